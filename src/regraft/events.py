@@ -1,0 +1,79 @@
+"""Work reports what it does as events; the terminal and the history file are listeners."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Note:
+    """Something that the user should know, in one sentence."""
+
+    text: str
+
+
+@dataclass(frozen=True)
+class Progress:
+    """`done` of `total` units of a job are finished. The job ends when they are equal."""
+
+    job: str
+    done: int
+    total: int
+
+
+@dataclass(frozen=True)
+class RunningLoss:
+    """The mean training loss since the previous such event."""
+
+    epoch: int
+    step: int
+    loss: float
+
+
+@dataclass(frozen=True)
+class Epoch:
+    """The figures of one pass over the training images. A probe counts as epoch 0."""
+
+    stage: int
+    epoch: int
+    train_loss: float
+    train_accuracy: float
+    validation_loss: float | None = None
+    validation_accuracy: float | None = None
+    learning_rate: float | None = None
+
+
+Event = Note | Progress | RunningLoss | Epoch
+Listener = Callable[[Event], None]
+
+_listeners: ContextVar[tuple[Listener, ...]] = ContextVar("listeners", default=())
+
+
+def emit(event: Event) -> None:
+    for listener in _listeners.get():
+        listener(event)
+
+
+@contextmanager
+def listening(listener: Listener) -> Iterator[None]:
+    """Send every event raised inside the block to `listener`."""
+    token = _listeners.set((*_listeners.get(), listener))
+    try:
+        yield
+    finally:
+        _listeners.reset(token)
+
+
+@contextmanager
+def job(name: str, total: int, done: int = 0) -> Iterator[Callable[[int], None]]:
+    """Announce a job, and give a function that reports so many more units as finished."""
+
+    def advance(units: int) -> None:
+        nonlocal done
+        done += units
+        emit(Progress(name, done, total))
+
+    if done < total:
+        advance(0)
+    yield advance

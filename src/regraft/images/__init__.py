@@ -1,0 +1,1 @@
+"""Decoding and framing: how any picture becomes a fixed-size array."""

@@ -1,0 +1,90 @@
+"""Where Regraft keeps things, and how a file comes to appear whole or not at all."""
+
+import hashlib
+import json
+import os
+import shutil
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import platformdirs
+
+from regraft.errors import InputError
+
+PathLike = str | os.PathLike[str]
+
+DEFAULT_CACHE_GIGABYTES = 20
+PARTIAL_SUFFIX = ".partial"
+OUTPUT_MARKER = ".regraft"  # in each folder that Regraft writes, so that it is never read as data
+
+
+def cache_root() -> Path:
+    return Path(os.environ.get("REGRAFT_CACHE") or platformdirs.user_cache_dir("regraft"))
+
+
+def cache_limit() -> int:
+    """The most bytes that cached pixels and features may take together."""
+    setting = os.environ.get("REGRAFT_CACHE_GB") or DEFAULT_CACHE_GIGABYTES
+    try:
+        return int(float(setting) * 1e9)
+    except (ValueError, OverflowError):
+        raise InputError(f'REGRAFT_CACHE_GB is "{setting}". Give a number, such as 20.') from None
+
+
+def digest(content: bytes | memoryview) -> bytes:
+    """128 bits of SHA-256 as 32 hexadecimal digits: the identity of anything stored."""
+    return hashlib.sha256(content).hexdigest()[:32].encode()
+
+
+def key_of(*parts: object) -> str:
+    """A file name that stands for `parts`, whose `repr` must cover all that matters of them."""
+    return digest(ascii(parts).encode()).decode()
+
+
+def file_identity(path: PathLike) -> tuple[object, ...]:
+    """Changes whenever the file does, even if its size and modification time are put back."""
+    status = os.stat(path)
+    return os.path.abspath(path), status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+@contextmanager
+def whole(path: Path) -> Iterator[Path]:
+    """Give a scratch path for a file or folder; it becomes `path` if the block ends well."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    scratch = path.with_name(f".{uuid.uuid4().hex}{PARTIAL_SUFFIX}")
+    try:
+        yield scratch
+        if scratch.is_file():
+            with scratch.open("r+b") as file:
+                os.fsync(file.fileno())
+        scratch.replace(path)
+    finally:
+        remove(scratch)
+
+
+def remove(path: Path) -> None:
+    if path.is_dir():
+        shutil.rmtree(path)
+    else:
+        path.unlink(missing_ok=True)
+
+
+def write_text(path: Path, text: str) -> None:
+    with whole(path) as scratch:
+        scratch.write_text(text, encoding="utf-8", errors="backslashreplace", newline="")
+
+
+def write_json(path: Path, document: object) -> None:
+    write_text(path, json.dumps(document, indent=2, ensure_ascii=False, allow_nan=False) + "\n")
+
+
+def read_text(path: Path) -> str:
+    """Read UTF-8, with or without the mark that Windows programs put first."""
+    try:
+        return path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError:
+        raise InputError(f"{path} is not UTF-8 text. Save it again with UTF-8 encoding.") from None
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from None

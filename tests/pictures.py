@@ -1,0 +1,29 @@
+"""Generated pictures whose classes even a random network tells apart."""
+
+import numpy as np
+from PIL import Image
+
+COLOURS = {"blue": (40, 60, 200), "green": (50, 180, 60), "red": (200, 50, 40), "grey": (120,) * 3}
+
+
+def picture(colour, seed, size=(48, 40)):
+    """Smooth noise around a colour; no two seeds look alike."""
+    random = np.random.default_rng([seed, *COLOURS[colour]])
+    coarse = np.array(COLOURS[colour]) + random.normal(0, 30, (6, 6, 1))
+    return Image.fromarray(coarse.clip(0, 255).astype(np.uint8)).resize(size, Image.BICUBIC)
+
+
+def write_classes(folder, counts, first_seed=0, names=None):
+    """`counts` maps colours to numbers of pictures; `names` may give their folders other names."""
+    for colour, count in counts.items():
+        class_folder = folder / (names or {}).get(colour, colour)
+        class_folder.mkdir(parents=True, exist_ok=True)
+        for seed in range(first_seed, first_seed + count):
+            picture(colour, seed).save(class_folder / f"{colour}{seed}.png")
+    return folder
+
+
+def write_splits(folder, colours=("blue", "green", "red"), **counts):
+    for index, (split, count) in enumerate(counts.items()):
+        write_classes(folder / split, dict.fromkeys(colours, count), first_seed=1000 * index)
+    return folder
