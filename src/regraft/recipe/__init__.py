@@ -1,0 +1,1 @@
+"""The description of a run: its schema, its file format and the presets."""

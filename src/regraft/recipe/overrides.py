@@ -1,0 +1,96 @@
+"""Changing a recipe by dotted keys, as `--set key=value` does."""
+
+import tomllib
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from regraft.errors import InputError
+from regraft.recipe.files import as_document
+from regraft.recipe.schema import Recipe
+from regraft.recipe.validation import STAGE_KINDS, unknown_key, valid_keys, validated
+
+Settings = Mapping[str, Any]
+
+_UNSET = ("auto", "none")
+
+
+def parse_setting(text: str) -> tuple[str, Any]:
+    """Read `key=value`. The value is TOML, or else text; `[a, b]` needs no quotes."""
+    key, equals, value = (part.strip() for part in text.partition("="))
+    if not (key and equals):
+        raise InputError(f'--set takes key=value, such as train.lr=0.001, but got "{text}".')
+    return key, _parse_value(value)
+
+
+def overridden(recipe: Recipe, settings: Settings) -> Recipe:
+    """Apply `settings`. `train.` and `probe.` address the last such stage, `stages.0.` the first.
+
+    A value of None, `"auto"` or `"none"` returns a key to its default.
+    """
+    document = as_document(recipe)
+    for key, value in settings.items():
+        table, name = _locate(document, key)
+        if value is None or (isinstance(value, str) and value.lower() in _UNSET):
+            table.pop(name, None)
+        else:
+            table[name] = value
+    return validated(document, where="Bad setting")
+
+
+def differences(asked: Recipe, stored: Recipe) -> list[str]:
+    """The keys that `asked` fixes at another value than the planned recipe `stored` has."""
+    planned = dict(_leaves(as_document(stored)))
+    return [
+        key
+        for key, value in _leaves(as_document(asked))
+        if value not in (planned.get(key), "find")
+        and not (key == "model.name" and planned[key].startswith(f"{value}."))
+    ]
+
+
+def _parse_value(text: str) -> Any:
+    if text.lower() in ("true", "false"):
+        return text.lower() == "true"
+    try:
+        return tomllib.loads(f"value = {text}")["value"]
+    except tomllib.TOMLDecodeError:
+        if text.startswith("[") and text.endswith("]"):
+            return [_parse_value(part.strip()) for part in text[1:-1].split(",")]
+        return text
+
+
+def _locate(document: dict[str, Any], key: str) -> tuple[dict[str, Any], str]:
+    """The table that holds `key`, and its name there."""
+    first, *rest = key.split(".")
+    stages = document["stages"]
+    if first == "stages" and len(rest) > 1:
+        if not rest[0].isdecimal() or int(rest[0]) >= len(stages):
+            raise InputError(f'"{key}": the stages of this recipe are 0 to {len(stages) - 1}.')
+        table, path = stages[int(rest[0])], rest[1:]
+        full_key = ".".join([table["kind"], *path])
+    elif first in STAGE_KINDS and rest:
+        matching = [stage for stage in stages if stage["kind"] == first]
+        if not matching:
+            raise InputError(f'"{key}" sets a {first} stage, and this recipe has none.')
+        table, path, full_key = matching[-1], rest, key
+    else:
+        table, path, full_key = document, [first, *rest], key
+
+    if path[0] == "rates" and len(path) > 1:  # layer names have dots of their own
+        path, full_key = ["rates", ".".join(path[1:])], "train.rates"
+    if full_key not in valid_keys():
+        raise InputError(f"Bad setting: {unknown_key(full_key)}")
+
+    for name in path[:-1]:
+        table = table.setdefault(name, {})
+    return table, path[-1]
+
+
+def _leaves(value: Any, key: str = "") -> Iterator[tuple[str, Any]]:
+    if key == "stages":
+        value = dict(enumerate(value))
+    if isinstance(value, dict):
+        for name, inner in value.items():
+            yield from _leaves(inner, f"{key}.{name}".lstrip("."))
+    else:
+        yield key, value

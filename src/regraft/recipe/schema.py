@@ -1,0 +1,284 @@
+"""Every setting of a run, declared once. docs/settings.md is generated from this file."""
+
+import re
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+
+from regraft.images.framing import (
+    MAX_SIDE,
+    WHOLE_PICTURE,
+    Fit,
+    Framing,
+    Interpolation,
+    Region,
+    check_region,
+)
+from regraft.scoring.metrics import MetricName
+
+
+def _height_and_width(size: Any) -> Any:
+    if isinstance(size, str) and (match := re.fullmatch(r"\s*(\d+)(?:\s*[xX×]\s*(\d+))?\s*", size)):
+        return match[1], match[2] or match[1]
+    if isinstance(size, str):
+        raise ValueError("give one number, such as 224, or height and width, such as 128x384")
+    return (size, size) if isinstance(size, int) else size
+
+
+def _several(value: Any) -> Any:
+    return (value,) if isinstance(value, str | int | float) else value
+
+
+def _ascending(bounds: tuple[float, float]) -> tuple[float, float]:
+    if bounds[0] > bounds[1]:
+        raise ValueError("give the smaller number first")
+    return bounds
+
+
+Count = Annotated[int, Field(ge=1)]
+Positive = Annotated[float, Field(gt=0)]
+NonNegative = Annotated[float, Field(ge=0)]
+Fraction = Annotated[float, Field(ge=0, lt=1)]
+Share = Annotated[float, Field(gt=0, le=1)]
+Side = Annotated[int, Field(ge=8, le=MAX_SIDE)]
+Size = Annotated[tuple[Side, Side], BeforeValidator(_height_and_width)]
+Several = BeforeValidator(_several)
+Precision = Literal["bf16", "fp16", "fp32"]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(
+        frozen=True, extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True
+    )
+
+    def changed(self, **values: Any) -> Self:
+        return self.model_validate({**dict(self), **values})
+
+
+class Data(Section):
+    """How the images are labelled and split."""
+
+    class_names: str | None = None
+    """A file of readable names for the labels: JSON, or text with one name a line."""
+    test_fraction: Annotated[float, Field(gt=0, lt=1)] | None = None
+    """The share held out when the data has no held-out split. Unset: 0.2, or every image
+    scored out of fold if there are at most 2,000 and the only stage is a probe."""
+    choose_on: Literal["train", "validation"] = "train"
+    """Where epochs, stages and the temperature are chosen when the only other split is
+    `validation`. Choosing on it leaves no held-out figure. `test` is never used for choices."""
+    choice_fraction: Fraction | None = None
+    """The share of `train` set aside for choices when no validation split serves. Unset: 0.15
+    if any stage has a choice to make, else none."""
+
+
+class Vgg(Section):
+    """Options of the networks `vgg-a` to `vgg-e`, which train from scratch."""
+
+    batch_norm: bool = False
+    """Batch norm after each convolution."""
+    activation: Literal["relu", "leaky_relu", "gelu", "silu"] = "relu"
+    """`leaky_relu` has slope 0.2."""
+    top: Literal["classic", "pool"] = "classic"
+    """Two layers of 4,096 units before the head, as in the paper, or an average pool."""
+
+
+class Model(Section):
+    """The backbone."""
+
+    name: str | None = None
+    """A timm name, a folder that timm saved, or `vgg-a` to `vgg-e`. Unset: the planner's."""
+    pretrained: bool = True
+    """Start from the published weights."""
+    init: Literal["default", "kaiming"] = "default"
+    """How a network that is not pretrained starts."""
+    vgg: Vgg | None = None
+
+
+class Head(Section):
+    """The new layers on top of the backbone."""
+
+    hidden: Annotated[tuple[Count, ...], Several] = ()
+    """Widths of hidden layers, each followed by ReLU. A probe needs none."""
+    one_logit: bool = False
+    """For two classes: one sigmoid output, the probability of the second."""
+    dropout: Fraction = 0.0
+    """Dropout before each linear layer."""
+    init: Literal["default", "xavier", "kaiming", "zeros"] = "default"
+    """How weights start. Biases start uniform within ±1/√fan-in, but for `zeros`."""
+
+
+class Input(Section):
+    """How a picture becomes the network's input."""
+
+    size: Size | None = None
+    """`224`, or height and width as `"128x384"`. Unset: the planner's, at the pictures' own
+    aspect ratio."""
+    fit: Fit = "stretch"
+    """`stretch` and `pad` keep the whole picture; `crop` keeps its centre."""
+    crop_fraction: Share = 0.875
+    """For `crop`: the part of the short side that is kept. 0.875 is 224 of 256."""
+    region: Annotated[Region, AfterValidator(check_region)] = WHOLE_PICTURE
+    """Left, top, right and bottom of the part to use. The lower half is `[0, 0.5, 1, 1]`."""
+    interpolation: Interpolation | None = None
+    """Unset: the backbone's own."""
+    channels: Literal[1, 3] = 3
+    """1 for grey input. A pretrained stem is summed over its channels."""
+    mean: Annotated[tuple[float, ...], Several] | None = None
+    """Subtracted from pixels scaled to 0–1: one number, or one a channel. Unset: the backbone's."""
+    std: Annotated[tuple[Positive, ...], Several] | None = None
+    """What they are then divided by. Unset: the backbone's."""
+
+    @model_validator(mode="after")
+    def _one_number_a_channel(self) -> Self:
+        if any(v is not None and len(v) not in (1, self.channels) for v in (self.mean, self.std)):
+            raise ValueError(f"mean and std take one number, or one a channel ({self.channels})")
+        return self
+
+    @property
+    def framing(self) -> Framing:
+        if not (self.size and self.interpolation):
+            raise ValueError("only a planned recipe has a framing")
+        crop_fraction = self.crop_fraction if self.fit == "crop" else 1.0
+        return Framing(
+            *self.size, self.fit, crop_fraction, self.region, self.interpolation, self.channels
+        )
+
+
+class Augment(Section):
+    """Random changes to training images, drawn for each image. Probes see none."""
+
+    mirror: bool = False
+    """Swap left and right half of the time."""
+    flip: bool = False
+    """Swap top and bottom half of the time."""
+    pad_crop: Annotated[int, Field(ge=0)] = 0
+    """Pad with so many black pixels, then crop back at random."""
+    crop_area: Annotated[tuple[Share, Share], AfterValidator(_ascending)] | None = None
+    """Random resized crop: the least and most of the area to keep, stretched by up to 4:3."""
+    rotate: Annotated[float, Field(ge=0, le=180)] = 0.0
+    """Most degrees of rotation, either way."""
+    shear: Annotated[float, Field(ge=0, le=60)] = 0.0
+    """Most degrees of horizontal shear, either way."""
+    scale: Annotated[tuple[Positive, Positive], AfterValidator(_ascending)] = (1.0, 1.0)
+    """Least and most zoom."""
+    brightness: Fraction = 0.0
+    """Colour jitter: brightness is multiplied by 1 ± at most this."""
+    contrast: Fraction = 0.0
+    """The same for contrast."""
+    saturation: Fraction = 0.0
+    """The same for saturation."""
+    hue: Annotated[float, Field(ge=0, le=0.5)] = 0.0
+    """Most turn of the colour wheel, either way; 0.5 is half of it."""
+    mixup: NonNegative = 0.0
+    """Blend pairs of images and their labels, in a ratio drawn from Beta(mixup, mixup)."""
+
+
+class Probe(Section):
+    """Run the frozen backbone once, and solve for a linear head on its features."""
+
+    kind: Literal["probe"] = "probe"
+    depth_weights: Annotated[tuple[NonNegative, ...], Several, Field(min_length=1)] = (0, 0.4, 1)
+    """Weights to try for the features of earlier depths, beside 1 for the final ones."""
+    penalties: Annotated[tuple[Positive, ...], Several, Field(min_length=1)] = (0.3, 0.03, 0.003)
+    """L2 penalties to try, against the summed loss on features of unit mean square length."""
+    folds: Annotated[int, Field(ge=2, le=20)] = 5
+    """Folds of the cross-validation that chooses among them."""
+
+
+class Train(Section):
+    """Gradient descent on chosen layers."""
+
+    kind: Literal["train"] = "train"
+    epochs: Count = 5
+    """Passes over the training images."""
+    layers: Annotated[tuple[str, ...], Several, Field(min_length=1)] = ("all",)
+    """`"all"`, `"head"`, or layer names from `regraft models NAME`. The head always trains."""
+    batch_size: Count = 32
+    """Images in one forward pass."""
+    accumulate: Count = 1
+    """Batches whose gradients make one step."""
+    optimizer: Literal["sgd", "adam", "adamw"] = "adamw"
+    """`sgd` and `adam` add the decay to every gradient (L2). `adamw` decays weights directly,
+    and spares biases and norms."""
+    lr: Positive | Literal["find"] = 1e-4
+    """The peak learning rate, or `"find"` to take it from a short range test."""
+    rates: dict[str, Positive] = {}
+    """Peak rates of their own for named layers or `head`."""
+    layer_decay: Share = 1.0
+    """Each block gets this fraction of the rate of the block above it."""
+    momentum: Fraction = 0.9
+    """SGD's momentum, or Adam's first beta."""
+    weight_decay: NonNegative = 0.0
+    """See `optimizer`."""
+    schedule: Literal["constant", "cosine", "one-cycle"] = "constant"
+    """How the rate moves, step by step."""
+    warmup: Fraction = 0.0
+    """The share of steps in which the rate climbs to its peak. For `one-cycle`, 0 means 0.3."""
+    label_smoothing: Fraction = 0.0
+    """The share of each label spread over all classes."""
+    clip: Positive | None = None
+    """The largest gradient norm."""
+    ema: Annotated[float, Field(gt=0, lt=1)] | None = None
+    """Score and keep a moving average of the weights, with this decay a step."""
+    keep: Literal["best", "last"] = "best"
+    """Which epoch becomes the model."""
+    keep_every: Count | None = None
+    """Also save every Nth epoch as a model file in `checkpoints/`."""
+    patience: Count | None = None
+    """Stop after so many epochs without a new best."""
+    stop_loss: Positive | None = None
+    """Stop when the validation loss is under this."""
+    log_every: Count | None = None
+    """Report the running loss every so many steps."""
+    checkpoint_seconds: NonNegative = 300.0
+    """Time between checkpoints inside an epoch."""
+
+    @property
+    def makes_choices(self) -> bool:
+        return self.keep == "best" or self.patience is not None or self.stop_loss is not None
+
+
+Stage = Annotated[Probe | Train, Field(discriminator="kind")]
+
+
+class Recipe(Section):
+    """A whole run."""
+
+    format: Literal[1] = 1
+    """The version of this file format."""
+    description: str = ""
+    """One line for `regraft recipes`."""
+    seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
+    """Decides the splits, the starting weights, the order of images and their augmentation."""
+    precision: Precision | None = None
+    """Of the backbone's arithmetic. Unset: `bf16` where the device has it natively, `fp16` on
+    older CUDA cards, else `fp32`."""
+    metric: MetricName | None = None
+    """What epochs and stages are chosen by. Unset: `mean_average_precision` for multi-label
+    data, `balanced_accuracy` with balancing, else `accuracy`."""
+    balance: bool | None = None
+    """Judge rare classes as if all were equally common. Unset: on if the metric is
+    `balanced_accuracy` or `macro_f1`."""
+    calibrate: bool = True
+    """Fit a temperature on the images used for choices, if there are any."""
+    start_from: str | None = None
+    """A run folder, model file or state dict to take the starting weights from."""
+    data: Data = Data()
+    model: Model = Model()
+    head: Head = Head()
+    input: Input = Input()
+    augment: Augment = Augment()
+    stages: Annotated[tuple[Stage, ...], Field(min_length=1)] = (Probe(),)
+
+    @model_validator(mode="after")
+    def _probe_has_a_linear_head(self) -> Self:
+        if self.head.hidden and any(isinstance(stage, Probe) for stage in self.stages):
+            raise ValueError(
+                "a probe solves a linear head, so head.hidden needs a recipe with train stages "
+                'only, such as "frozen-binary" or "resnet-finetune"'
+            )
+        return self
+
+    @property
+    def trains(self) -> bool:
+        return any(isinstance(stage, Train) for stage in self.stages)

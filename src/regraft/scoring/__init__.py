@@ -1,0 +1,1 @@
+"""From logits to probabilities, decisions and metrics, in NumPy."""

@@ -1,0 +1,61 @@
+"""Scores: what a model answered on labelled images, and how far the figures can be trusted."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import StrEnum
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+from regraft.scoring.task import Floats, Labels, Rows, Task
+
+
+class Role(StrEnum):
+    HELD_OUT = "held out"
+    OUT_OF_FOLD = "out of fold"
+    USED_FOR_CHOICES = "used for choices"
+    TRAINED_ON = "trained on"
+
+
+@dataclass(frozen=True)
+class Scores:
+    """Logits and decisions for some rows of a Catalog, beside their true labels."""
+
+    task: Task
+    role: Role
+    rows: Rows
+    labels: Labels
+    logits: Floats
+    decisions: Labels
+
+    @classmethod
+    def of(cls, task: Task, role: Role, rows: Rows, labels: Labels, logits: Floats) -> "Scores":
+        return cls(task, role, rows, labels, logits, task.decide(task.probabilities(logits)))
+
+    @classmethod
+    def joined(cls, folds: Sequence["Scores"]) -> "Scores":
+        """Several folds as one, in row order. Each keeps the decisions of its own thresholds."""
+        order = np.concatenate([fold.rows for fold in folds]).argsort()
+        columns = (
+            np.concatenate([getattr(fold, name) for fold in folds])[order]
+            for name in ("rows", "labels", "logits", "decisions")
+        )
+        return cls(folds[0].task, folds[0].role, *columns)
+
+    @cached_property
+    def probabilities(self) -> Floats:
+        return self.task.probabilities(self.logits)
+
+    @cached_property
+    def correct(self) -> NDArray[np.bool_]:
+        """Whether each image was answered exactly right."""
+        return np.asarray((self.decisions == self.labels).reshape(len(self.rows), -1).all(axis=1))
+
+    @property
+    def accuracy(self) -> float:
+        return float(self.correct.mean())
+
+    @property
+    def loss(self) -> float:
+        return self.task.loss(self.logits, self.labels)
