@@ -1,0 +1,1 @@
+"""From a source of labelled pictures to a Catalog and its Pixels."""

@@ -1,0 +1,115 @@
+"""Catalog: the examples of a run, each with its content hash, group and split."""
+
+import gzip
+import json
+import zlib
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from regraft.data.cache import DIGEST, Digests
+from regraft.data.listing import Classes, Listing, Split
+from regraft.errors import InputError
+from regraft.scoring.metrics import Skipped
+from regraft.scoring.scores import Role
+from regraft.scoring.task import Labels, Rows, Task
+from regraft.storage import whole
+
+FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True)
+class Catalog:
+    """A scanned and split Listing. Rows in `Split.NONE` take no part in the run.
+
+    `chooses_on` is the split that epochs, stages and the temperature are chosen on, if any.
+    `former` has the split of each picture that only the runs before this one had.
+    """
+
+    listing: Listing
+    digests: Digests
+    groups: NDArray[np.intp]
+    chooses_on: Split = Split.NONE
+    former: tuple[tuple[bytes, Split], ...] = ()
+
+    @property
+    def classes(self) -> Classes:
+        return self.listing.classes
+
+    @property
+    def labels(self) -> Labels:
+        return self.listing.labels
+
+    @property
+    def task(self) -> Task:
+        return Task("multi-label" if self.listing.multi_label else "single-label")
+
+    def rows(self, *splits: Split) -> Rows:
+        return np.flatnonzero(np.isin(self.listing.splits, splits))
+
+    @property
+    def choice_rows(self) -> Rows:
+        return self.rows(self.chooses_on) if self.chooses_on else self.rows()
+
+    @property
+    def reports_on(self) -> Split:
+        """The split that the run's figures come from; `TRAIN` means out of fold."""
+        held_out = (split for split in (Split.TEST, Split.VALIDATION) if len(self.rows(split)))
+        return next(held_out, Split.TRAIN)
+
+    @property
+    def role(self) -> Role:
+        if self.reports_on == Split.TRAIN:
+            return Role.OUT_OF_FOLD
+        return Role.USED_FOR_CHOICES if self.reports_on == self.chooses_on else Role.HELD_OUT
+
+    def split_by_digest(self) -> dict[bytes, Split]:
+        """The split of every picture in this run or in those that it was made from."""
+        pairs = zip(self.digests.tolist(), self.listing.splits.tolist(), strict=True)
+        return dict(self.former) | {digest: Split(split) for digest, split in pairs if split}
+
+    def save(self, path: Path) -> None:
+        listing = self.listing
+        document = {
+            "format": FORMAT_VERSION,
+            "name": listing.name,
+            "class_keys": self.classes.keys,
+            "class_names": self.classes.names,
+            "multi_label": listing.multi_label,
+            "chooses_on": str(self.chooses_on),
+            "paths": list(listing.paths),
+            "digests": self.digests.astype(str).tolist(),
+            "labels": self.labels.astype(int).tolist(),
+            "groups": self.groups.tolist(),
+            "splits": np.array([str(split) for split in Split])[listing.splits].tolist(),
+            "skipped": [(entry.path, entry.reason) for entry in listing.skipped],
+            "former": {digest.decode(): str(split) for digest, split in self.former},
+        }
+        with whole(path) as scratch:
+            scratch.write_bytes(gzip.compress(json.dumps(document).encode(), 1, mtime=0))
+
+    @classmethod
+    def load(cls, path: Path) -> "Catalog":
+        """Read a saved Catalog. It describes the pictures, and does not give access to them."""
+        try:
+            saved = json.loads(gzip.decompress(path.read_bytes()))
+        except (OSError, EOFError, ValueError, zlib.error) as error:
+            raise InputError(f"Cannot read {path}: {error}.") from None
+        if saved["format"] > FORMAT_VERSION:
+            raise InputError(f"{path} is from a newer Regraft. Upgrade to open it.")
+
+        split_of = {str(split): split for split in Split}
+        listing = Listing(
+            name=saved["name"],
+            classes=Classes(tuple(saved["class_keys"]), tuple(saved["class_names"])),
+            paths=saved["paths"],
+            items=(),
+            labels=np.array(saved["labels"], dtype=bool if saved["multi_label"] else np.intp),
+            splits=np.array([split_of[name] for name in saved["splits"]], dtype=np.int8),
+            skipped=tuple(Skipped(*entry) for entry in saved["skipped"]),
+        )
+        former = tuple((digest.encode(), split_of[s]) for digest, s in saved["former"].items())
+        digests, groups = np.array(saved["digests"], DIGEST), np.array(saved["groups"], np.intp)
+        return cls(listing, digests, groups, split_of[saved["chooses_on"]], former)

@@ -1,0 +1,179 @@
+"""Listing: what every source gives, before any picture has been read."""
+
+import os
+import unicodedata
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from enum import IntEnum
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from regraft.errors import UnreadableImage
+from regraft.scoring.metrics import Skipped
+from regraft.scoring.task import Labels, Rows, class_counts
+from regraft.storage import digest, file_identity
+
+
+class Split(IntEnum):
+    """Where a picture is found in two splits, the later of these keeps it."""
+
+    NONE = 0
+    TRAIN = 1
+    CHOICE = 2  # the part of `train` that is set aside to choose epochs and stages on
+    VALIDATION = 3
+    TEST = 4
+
+    def __str__(self) -> str:
+        return self.name.lower()
+
+
+@dataclass(frozen=True, slots=True)
+class Member:
+    """A file inside an uncompressed tar, read in place."""
+
+    archive: str
+    offset: int
+    size: int
+
+
+Item = str | Member | NDArray[Any] | Image.Image
+
+
+@dataclass(frozen=True)
+class Classes:
+    """The one ordered list of classes: the labels as the data spells them, and names to show."""
+
+    keys: tuple[str, ...]
+    names: tuple[str, ...]
+
+    @classmethod
+    def of(cls, keys: Iterable[str]) -> "Classes":
+        keys = tuple(keys)
+        return cls(keys, keys)
+
+    def __len__(self) -> int:
+        return len(self.keys)
+
+    def take(self, indices: Sequence[int] | Rows) -> "Classes":
+        return Classes(*(tuple(column[i] for i in indices) for column in (self.keys, self.names)))
+
+    def positions_in(self, other: "Classes") -> list[int | None]:
+        """The index that each of these classes has in `other`, by key or else by name."""
+        index = {text: i for column in (other.names, other.keys) for i, text in enumerate(column)}
+        return [index.get(k, index.get(n)) for k, n in zip(self.keys, self.names, strict=True)]
+
+
+@dataclass(frozen=True)
+class Listing:
+    """Columns with one entry an example. `paths` name the examples to the user."""
+
+    name: str
+    classes: Classes
+    paths: Sequence[str]
+    items: Sequence[Item]
+    labels: Labels
+    splits: NDArray[np.int8]
+    groups: Sequence[str] | None = None
+    skipped: tuple[Skipped, ...] = field(default=())
+
+    def __len__(self) -> int:
+        return len(self.paths)
+
+    @property
+    def multi_label(self) -> bool:
+        return self.labels.ndim == 2
+
+    def counts(self, rows: Rows | slice = slice(None)) -> NDArray[np.intp]:
+        return class_counts(self.labels[rows], len(self.classes))
+
+    def take(self, rows: Rows, skipped: Iterable[Skipped] = ()) -> "Listing":
+        """Only these rows, with `skipped` added to the account of what was left out."""
+        return replace(
+            self,
+            paths=[self.paths[row] for row in rows],
+            items=Selection(self.items, rows),
+            labels=self.labels[rows],
+            splits=self.splits[rows],
+            groups=self.groups and [self.groups[row] for row in rows],
+            skipped=(*self.skipped, *skipped),
+        )
+
+    def relabelled(self, classes: Classes) -> "Listing":
+        """The same examples, indexed by `classes`, which must hold every class that has any."""
+        positions = np.array([-1 if p is None else p for p in self.classes.positions_in(classes)])
+        if not self.multi_label:
+            return replace(self, classes=classes, labels=positions[self.labels])
+
+        labels = np.zeros((len(self), len(classes)), dtype=bool)
+        labels[:, positions[positions >= 0]] = self.labels[:, positions >= 0]
+        return replace(self, classes=classes, labels=labels)
+
+
+class Selection(Sequence[Item]):
+    """Some rows of a sequence, fetched when asked for: it may load its pictures lazily."""
+
+    def __init__(self, items: Sequence[Item], rows: Rows) -> None:
+        self._items, self._rows = items, rows
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def __getitem__(self, index: Any) -> Any:
+        return self._items[int(self._rows[index])]
+
+
+def index_labels(labels: Sequence[str]) -> tuple[Classes, Labels]:
+    """Classes in sorted order, as torchvision has them, and each label's index among them."""
+    cleaned = {label: class_key(label) for label in set(labels)}
+    index = {key: i for i, key in enumerate(sorted(set(cleaned.values())))}
+    return Classes.of(index), np.array([index[cleaned[label]] for label in labels], dtype=np.intp)
+
+
+def class_key(label: str) -> str:
+    """One spelling for text that looks the same: macOS stores accents and Hangul decomposed."""
+    printable = label.encode(errors="backslashreplace").decode()
+    return unicodedata.normalize("NFC", printable).strip()
+
+
+def content_of(item: Item) -> bytes | NDArray[Any] | Image.Image:
+    """The bytes of a stored picture; one in memory is its own content."""
+    try:
+        if isinstance(item, str):
+            with open(item, "rb") as file:
+                return file.read()
+        if isinstance(item, Member):
+            with open(item.archive, "rb") as file:
+                file.seek(item.offset)
+                return file.read(item.size)
+    except OSError as error:
+        raise UnreadableImage(error.strerror) from error
+    return item
+
+
+def content_digest(content: bytes | NDArray[Any] | Image.Image) -> bytes:
+    if isinstance(content, bytes):
+        return digest(content)
+    if isinstance(content, Image.Image):
+        form = (
+            content.size,
+            content.mode,
+            content.getpalette(),
+            sorted(content.info.items(), key=str),
+        )
+        return digest(repr(form).encode() + content.tobytes())
+    return digest(f"{content.shape}{content.dtype.str}".encode() + content.tobytes())
+
+
+def identity_of(item: Item) -> bytes:
+    """A name for an item that changes when its content does, found without reading a file."""
+    if not isinstance(item, str | Member):
+        return content_digest(item)
+
+    path, part = (item, None) if isinstance(item, str) else (item.archive, item.offset)
+    try:
+        return digest(ascii((file_identity(path), part)).encode())
+    except OSError:
+        return digest(os.fsencode(path))  # reading it will fail too, and give the reason

@@ -1,0 +1,64 @@
+"""Pixels: the framed `uint8` images of a Catalog, by row."""
+
+from functools import partial
+
+import numpy as np
+from numpy.typing import NDArray
+
+from regraft.data.catalog import Catalog
+from regraft.data.listing import Item, content_digest, content_of
+from regraft.data.parallel import in_parallel, in_threads
+from regraft.data.scan import pixel_store
+from regraft.errors import RegraftError, UnreadableImage
+from regraft.events import job
+from regraft.images.framing import Framing
+from regraft.scoring.task import Rows
+
+
+class Pixels:
+    """Served from the memory-mapped cache, and decoded on demand where that has no room."""
+
+    def __init__(self, catalog: Catalog, framing: Framing) -> None:
+        self.framing = framing
+        self._catalog = catalog
+        self._store = pixel_store(framing)
+        self._cached = self._store.find(catalog.digests)
+
+    def prepare(self, rows: Rows) -> None:
+        """Cache as many of these rows as there is room for, ahead of several passes."""
+        rows = rows[self._cached.missing[rows]]
+        with self._store.writing(len(rows)) as writer:
+            rows = rows[: writer.rows_left]
+            results = in_parallel(partial(_frame, self.framing), map(self._source, rows), len(rows))
+            with job("Decoding images", len(rows)) as advance:
+                for row, pixels in zip(rows, results, strict=True):
+                    writer.add(self._catalog.digests[row], pixels)
+                    advance(1)
+
+        if len(rows):
+            self._cached = self._store.find(self._catalog.digests)
+
+    def __getitem__(self, rows: Rows) -> NDArray[np.uint8]:
+        """An array of shape (rows, height, width, channels)."""
+        batch = self._cached.take(rows)
+        absent = np.flatnonzero(self._cached.shard_of[rows] < 0)
+        if len(absent):
+            sources = map(self._source, rows[absent])
+            batch[absent] = list(in_threads(partial(_frame, self.framing), sources))
+        return batch
+
+    def _source(self, row: int) -> tuple[str, Item, bytes]:
+        listing = self._catalog.listing
+        return listing.paths[row], listing.items[row], self._catalog.digests[row]
+
+
+def _frame(framing: Framing, source: tuple[str, Item, bytes]) -> NDArray[np.uint8]:
+    path, item, digest = source
+    try:
+        content = content_of(item)
+    except UnreadableImage as error:
+        raise RegraftError(f"{path} can no longer be read: {error}.") from None
+
+    if content_digest(content) != digest:
+        raise RegraftError(f"{path} changed during the run. Start again once the data is still.")
+    return framing(content)

@@ -1,0 +1,93 @@
+"""The scan reads each picture once: to hash it, to prove that it decodes, and to cache it."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+import PIL
+from numpy.typing import NDArray
+
+from regraft.data.cache import DIGEST, Digests, RowStore
+from regraft.data.listing import Item, Listing, content_digest, content_of, identity_of
+from regraft.data.parallel import in_parallel
+from regraft.errors import UnreadableImage
+from regraft.events import job
+from regraft.images.decoding import decode, opened, upright_size
+from regraft.images.framing import Framing
+from regraft.scoring.metrics import Skipped
+
+RECORD = np.dtype([("digest", DIGEST), ("width", "<u4"), ("height", "<u4"), ("mode", "S8")])
+
+_DECODER = 1, PIL.__version__  # raise the number when a picture would decode to other pixels
+
+
+@dataclass(frozen=True)
+class Scan:
+    """The examples that can be read, and a `RECORD` for each."""
+
+    listing: Listing
+    records: NDArray[Any]
+
+    @property
+    def digests(self) -> Digests:
+        return np.ascontiguousarray(self.records["digest"])
+
+
+def pixel_store(framing: Framing) -> RowStore:
+    return RowStore("pixels", (_DECODER, framing), np.uint8, framing.shape)
+
+
+def scan(listing: Listing, framing: Framing) -> Scan:
+    """Read what the cache does not know yet. A file that fails is moved to `skipped`."""
+    store = RowStore("scans", (_DECODER, framing), RECORD)
+    identities = np.array([identity_of(item) for item in listing.items], dtype=DIGEST)
+    known = store.find(identities)
+    records, new = known.take(), np.flatnonzero(known.missing).tolist()
+
+    skipped = []
+    results = in_parallel(partial(_examine, framing), (listing.items[i] for i in new), len(new))
+    with (
+        store.writing(len(new)) as record_writer,
+        pixel_store(framing).writing(len(new)) as pixel_writer,
+        job("Reading images", len(new)) as advance,
+    ):
+        for row, result in zip(new, results, strict=True):
+            if isinstance(result, str):
+                skipped.append(Skipped(listing.paths[row], result))
+            else:
+                records[row], pixels = result
+                record_writer.add(identities[row], records[row])
+                pixel_writer.add(result[0][0], pixels)
+            advance(1)
+
+    readable = np.flatnonzero(records["digest"] != b"")
+    return Scan(listing.take(readable, skipped), records[readable])
+
+
+def typical_size(listing: Listing, samples: int = 200) -> tuple[float, float]:
+    """Height and width with the median area and aspect ratio of evenly spaced pictures."""
+    sizes = []
+    for row in np.unique(np.linspace(0, len(listing) - 1, samples).astype(int)):
+        item = listing.items[row]
+        try:
+            with opened(item if isinstance(item, str) else content_of(item)) as image:
+                sizes.append(upright_size(image))
+        except UnreadableImage:
+            continue  # the scan names it
+
+    widths, heights = np.array(sizes or [(224, 224)], dtype=float).T
+    area, aspect = np.median(widths * heights), np.median(widths / heights)
+    return float(np.sqrt(area / aspect)), float(np.sqrt(area * aspect))
+
+
+def _examine(framing: Framing, item: Item) -> tuple[tuple[Any, ...], NDArray[np.uint8]] | str:
+    """A picture's record and pixels, or the reason why it has none."""
+    try:
+        content = content_of(item)
+        with opened(content) as image:
+            size, mode = upright_size(image), image.mode
+        pixels = framing.apply(decode(content, framing.scale_needed))
+    except UnreadableImage as error:
+        return str(error)
+    return (content_digest(content), *size, mode), pixels

@@ -1,0 +1,193 @@
+"""From a scan to a Catalog: honour the splits that the data has, and make those that it lacks."""
+
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from regraft.data.catalog import Catalog
+from regraft.data.dealing import FREE, deal
+from regraft.data.listing import Classes, Listing, Split
+from regraft.data.scan import Scan
+from regraft.errors import InputError, did_you_mean
+from regraft.recipe.schema import Probe, Recipe, Train
+from regraft.scoring.metrics import Skipped
+
+OUT_OF_FOLD_UP_TO = 2000
+_TEST_FRACTION, _CHOICE_FRACTION = 0.2, 0.15
+
+Splits = NDArray[np.int8]
+Groups = NDArray[np.intp]
+
+
+@dataclass(frozen=True)
+class Lineage:
+    """What a run takes over from the run that it starts from."""
+
+    classes: Classes = field(default_factory=lambda: Classes.of([]))
+    splits: dict[bytes, Split] = field(default_factory=dict)
+    learned: bool = False  # the starting weights were fitted to that run's training images
+
+
+def make_catalog(scan: Scan, groups: Groups, recipe: Recipe, lineage: Lineage) -> Catalog:
+    """Split a scan so that no group is on two sides, and each old picture stays where it was."""
+    listing = with_trainable_classes(scan.listing, lineage.classes)
+    old = np.array([lineage.splits.get(d, Split.NONE) for d in scan.digests.tolist()], np.int8)
+    learned = (old == Split.TRAIN) & lineage.learned
+
+    splits = np.where(old != Split.NONE, old, listing.splits)
+    if not _has_held_out(listing.splits):
+        splits = _with_test_split(listing, groups, old, recipe, lineage)
+    splits[splits == Split.NONE] = Split.TRAIN
+    splits, leaks = _without_leaks(listing, groups, splits, learned)
+    splits, chooses_on = _with_choice_split(listing, groups, splits, learned, recipe, lineage)
+
+    listing = replace(listing, splits=splits, skipped=(*listing.skipped, *leaks))
+    present = set(scan.digests.tolist()) if lineage.splits else set()
+    former = tuple(pair for pair in lineage.splits.items() if pair[0] not in present)
+    catalog = Catalog(listing, scan.digests, groups, chooses_on, former)
+    _check_usable(catalog, recipe, lineage)
+    return catalog
+
+
+def with_trainable_classes(listing: Listing, inherited: Classes) -> Listing:
+    """Index by the inherited classes, then those with training images. Refuse any other."""
+    if not len(listing):
+        reasons = "".join(f" {s.path}: {s.reason}." for s in listing.skipped[:3])
+        raise InputError(f"None of the images in {listing.name} can be read.{reasons}")
+
+    training = listing.counts(np.flatnonzero(listing.splits <= Split.TRAIN))
+    if not training.any():
+        raise InputError(f"{listing.name} has no training images. Add a train split.")
+
+    known = np.array([p is not None for p in listing.classes.positions_in(inherited)])
+    names = listing.classes.names
+    if not listing.multi_label:
+        for index in np.flatnonzero((listing.counts() > 0) & (training == 0) & ~known):
+            split = Split(listing.splits[listing.labels == index][0])
+            hint = did_you_mean(names[index], (names[i] for i in np.flatnonzero(training)))
+            raise InputError(
+                f'{split} has a class that train lacks: "{names[index]}"{hint}. '
+                "Rename it or add training images."
+            )
+
+    new = listing.classes.take(np.flatnonzero((training > 0) & ~known))
+    classes = Classes(inherited.keys + new.keys, inherited.names + new.names)
+    if len(classes) < 2:
+        raise InputError(
+            f'{listing.name} has only one class, "{classes.names[0]}". '
+            "A classifier needs two or more: put each class's images in a folder of its own."
+        )
+    return listing.relabelled(classes)
+
+
+def _has_held_out(splits: Splits) -> bool:
+    return bool((splits >= Split.VALIDATION).any())
+
+
+def _with_test_split(
+    listing: Listing, groups: Groups, old: Splits, recipe: Recipe, lineage: Lineage
+) -> Splits:
+    only_probes = not recipe.trains and not lineage.learned
+    small = len(listing) <= OUT_OF_FOLD_UP_TO and recipe.data.test_fraction is None
+    if only_probes and small and not _has_held_out(old):
+        return old.copy()
+
+    # Pictures that were only ever scored out of fold have no side yet, unless weights hold them.
+    settled = (
+        old != Split.NONE if _has_held_out(old) or lineage.learned else np.zeros_like(old, bool)
+    )
+    placed = np.where(settled, old >= Split.VALIDATION, FREE)
+    fraction = recipe.data.test_fraction or _TEST_FRACTION
+    parts = deal(listing.labels, groups, [1 - fraction, fraction], recipe.seed, placed)
+    return np.where(settled, old, np.where(parts == 1, Split.TEST, Split.TRAIN)).astype(np.int8)
+
+
+def _without_leaks(
+    listing: Listing, groups: Groups, splits: Splits, learned: NDArray[np.bool_]
+) -> tuple[Splits, list[Skipped]]:
+    """Leave each group in its most held-out split, or in `train` if weights have learned it."""
+    order = np.lexsort((splits, learned))
+    keeper = np.zeros(groups.max() + 1, dtype=np.intp)
+    np.maximum.at(keeper, groups, order.argsort())
+    keepers = order[keeper[groups]]
+
+    leaking = np.flatnonzero(splits != splits[keepers]).tolist()
+    leaks = [
+        Skipped(listing.paths[row], _leak_reason(listing, row, keepers[row], splits))
+        for row in leaking
+    ]
+    splits = splits.copy()
+    splits[leaking] = Split.NONE
+    return splits, leaks
+
+
+def _leak_reason(listing: Listing, row: int, keeper: int, splits: Splits) -> str:
+    same_group = (
+        listing.groups and listing.groups[row] and listing.groups[row] == listing.groups[keeper]
+    )
+    relation = "in the same group as" if same_group else "a copy of"
+    return f"{relation} {listing.paths[keeper]}, which is in {Split(splits[keeper])}"
+
+
+def _with_choice_split(
+    listing: Listing,
+    groups: Groups,
+    splits: Splits,
+    learned: NDArray[np.bool_],
+    recipe: Recipe,
+    lineage: Lineage,
+) -> tuple[Splits, Split]:
+    has_test, has_validation = (bool((splits == s).any()) for s in (Split.TEST, Split.VALIDATION))
+    fraction = recipe.data.choice_fraction
+    if fraction is None:
+        fraction = _CHOICE_FRACTION if _needs_choice_rows(recipe, lineage) else 0.0
+
+    rows = np.flatnonzero((splits == Split.TRAIN) | (splits == Split.CHOICE))
+    placed = np.select([splits[rows] == Split.CHOICE, learned[rows]], [1, 0], FREE)
+    splits = splits.copy()
+    splits[rows] = Split.TRAIN
+    if has_validation and (has_test or recipe.data.choose_on == "validation"):
+        return splits, Split.VALIDATION
+    if not fraction or not len(rows) or not _has_held_out(splits):
+        return splits, Split.NONE
+
+    parts = deal(listing.labels[rows], groups[rows], [1 - fraction, fraction], recipe.seed, placed)
+    splits[rows[parts == 1]] = Split.CHOICE
+    return splits, Split.CHOICE if parts.any() else Split.NONE
+
+
+def _needs_choice_rows(recipe: Recipe, lineage: Lineage) -> bool:
+    """A probe can cross-validate instead, but only on features that never saw these labels."""
+    first = recipe.stages[0]
+    if isinstance(first, Probe) and lineage.learned:
+        return True
+    return recipe.trains and (
+        len(recipe.stages) > 1 or (isinstance(first, Train) and first.makes_choices)
+    )
+
+
+def _check_usable(catalog: Catalog, recipe: Recipe, lineage: Lineage) -> None:
+    listing, training = catalog.listing, catalog.rows(Split.TRAIN)
+    if np.count_nonzero(listing.counts(training)) < 2:
+        example = (
+            f" {listing.skipped[-1].path} is {listing.skipped[-1].reason}."
+            if listing.skipped
+            else ""
+        )
+        raise InputError(
+            f"Fewer than two classes of {listing.name} have training images left, once copies "
+            f"and groups are kept on one side of each split.{example}"
+        )
+
+    out_of_fold = catalog.reports_on == Split.TRAIN
+    if out_of_fold and (recipe.trains or lineage.learned):
+        raise InputError(
+            f"No image of {listing.name} can be held out to score the model on: the starting "
+            "weights have learned them all, or they form one group. Add new images or a test split."
+        )
+    if out_of_fold and len(np.unique(catalog.groups)) < 3:
+        raise InputError(
+            f"{listing.name} has fewer than three different pictures or groups, which is too "
+            "few both to train on and to score. Add more images."
+        )

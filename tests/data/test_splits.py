@@ -1,0 +1,110 @@
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from pictures import write_classes, write_splits
+from regraft.data.catalog import Catalog
+from regraft.data.dealing import deal
+from regraft.data.duplicates import find_groups
+from regraft.data.listing import Split
+from regraft.data.scan import scan
+from regraft.data.sources import read_source
+from regraft.data.splits import Lineage, make_catalog
+from regraft.images.framing import Framing
+from regraft.recipe.files import read_recipe
+from regraft.scoring.scores import Role
+
+
+def catalog_of(folder, recipe="finetune", lineage=None):
+    scanned = scan(read_source(folder), Framing(16, 16))
+    return make_catalog(scanned, find_groups(scanned), read_recipe(recipe), lineage or Lineage())
+
+
+@given(st.lists(st.tuples(st.integers(0, 3), st.integers(0, 15)), min_size=1), st.integers(0, 9))
+def test_a_group_is_never_divided_and_no_part_is_needlessly_empty(rows, seed):
+    labels, groups = np.array(rows).T
+    parts = deal(labels, groups, [0.6, 0.2, 0.2], seed)
+
+    assert len(set(zip(groups, parts, strict=True))) == len(set(groups))
+    assert len(set(parts)) == min(3, len(set(groups)))
+
+
+@given(st.lists(st.integers(1, 200), min_size=2, max_size=6), st.integers(0, 9))
+def test_each_class_is_split_in_proportion(counts, seed):
+    labels = np.repeat(np.arange(len(counts)), counts)
+    parts = deal(labels, np.arange(len(labels)), [0.8, 0.2], seed)
+    held = np.bincount(labels[parts == 1], minlength=len(counts))
+
+    if max(counts) > 1:
+        assert np.abs(held - 0.2 * np.array(counts)).max() < 1
+        assert ((held > 0) == (np.array(counts) > 1)).all()
+
+
+@pytest.mark.parametrize(
+    ("splits", "recipe", "chooses_on", "reports_on", "role"),
+    [
+        (["train"], "probe", Split.NONE, Split.TRAIN, Role.OUT_OF_FOLD),
+        (["train"], "finetune", Split.CHOICE, Split.TEST, Role.HELD_OUT),
+        (["train", "val"], "probe", Split.NONE, Split.VALIDATION, Role.HELD_OUT),
+        (["train", "val"], "finetune", Split.CHOICE, Split.VALIDATION, Role.HELD_OUT),
+        (
+            ["train", "val"],
+            "resnet-finetune",
+            Split.VALIDATION,
+            Split.VALIDATION,
+            Role.USED_FOR_CHOICES,
+        ),
+        (["train", "test"], "resnet-finetune", Split.CHOICE, Split.TEST, Role.HELD_OUT),
+        (["train", "test"], "cifar10", Split.NONE, Split.TEST, Role.HELD_OUT),
+        (["train", "val", "test"], "finetune", Split.VALIDATION, Split.TEST, Role.HELD_OUT),
+    ],
+)
+def test_what_is_chosen_on_and_what_is_reported(
+    tmp_path, splits, recipe, chooses_on, reports_on, role
+):
+    catalog = catalog_of(write_splits(tmp_path, **dict.fromkeys(splits, 8)), recipe)
+    assert (catalog.chooses_on, catalog.reports_on, catalog.role) == (chooses_on, reports_on, role)
+
+
+def test_a_training_copy_of_a_held_out_image_is_left_out_and_listed(tmp_path):
+    write_splits(tmp_path, train=4, test=2)
+    shutil.copy(tmp_path / "test/red/red1000.png", tmp_path / "train/red/copy.png")
+
+    catalog = catalog_of(tmp_path, "probe")
+    (skipped,) = catalog.listing.skipped
+
+    assert (len(catalog.rows(Split.TRAIN)), len(catalog.rows(Split.TEST))) == (12, 6)
+    assert skipped.path.endswith("copy.png")
+    assert "red1000.png, which is in test" in skipped.reason
+
+
+def test_copies_stay_on_one_side_of_a_made_split(tmp_path):
+    for path in list(write_classes(tmp_path, {"red": 15, "blue": 15}).glob("*/*")):
+        shutil.copy(path, path.with_stem(f"{path.stem} copy"))
+    catalog = catalog_of(tmp_path)
+
+    assert len(set(zip(catalog.digests, catalog.listing.splits, strict=True))) == 30
+    assert (len(catalog.rows(Split.TEST)), catalog.listing.skipped) == (12, ())
+
+
+def test_old_pictures_keep_their_split_even_after_a_run_without_them(tmp_path):
+    first = catalog_of(write_classes(tmp_path / "a", {"red": 20, "blue": 20}))
+    inherited = Lineage(first.classes, first.split_by_digest(), learned=True)
+    second = catalog_of(
+        write_classes(tmp_path / "b", {"red": 9, "blue": 9}, 100), lineage=inherited
+    )
+    second.save(Path("saved"))
+
+    inherited = Lineage(second.classes, Catalog.load(Path("saved")).split_by_digest(), learned=True)
+    third = catalog_of(
+        write_classes(tmp_path / "c", {"red": 30, "blue": 30, "green": 10}), lineage=inherited
+    )
+
+    now = dict(zip(third.digests.tolist(), third.listing.splits, strict=True))
+    assert all(now[digest] == split for digest, split in first.split_by_digest().items())
+    assert third.classes.names == ("blue", "red", "green")
+    assert third.listing.counts(third.rows(Split.TEST)).tolist() == [6, 6, 2]
