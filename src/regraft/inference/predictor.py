@@ -1,0 +1,133 @@
+"""Predictor: pictures in, named probabilities out."""
+
+import os
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from regraft.data.parallel import in_threads
+from regraft.data.sources.tree import has_image_name, walk
+from regraft.errors import UnreadableImage
+from regraft.images.decoding import Picture
+from regraft.inference.batches import Compute, batch_size, one_ahead
+from regraft.inference.spec import ModelSpec
+from regraft.scoring.task import UNSURE, Floats, Labels
+
+
+@dataclass(frozen=True)
+class Prediction:
+    """The answer for one picture, or in `error` the reason why there is none.
+
+    A single-label model gives `label`, which is None if it is unsure, and `confidence` is that
+    label's probability. A multi-label model gives `labels`, and `confidence` is that of its least
+    certain yes or no. `probabilities` has the likeliest class first.
+    """
+
+    path: str | None
+    label: str | None = None
+    labels: tuple[str, ...] | None = None
+    confidence: float | None = None
+    probabilities: dict[str, float] = field(default_factory=dict)
+    error: str | None = None
+
+    def as_json(self) -> dict[str, Any]:
+        if self.error is not None:
+            return {"path": self.path, "error": self.error}
+        answer = {"label": self.label} if self.labels is None else {"labels": list(self.labels)}
+        figures = {"confidence": self.confidence, "probabilities": self.probabilities}
+        return {"path": self.path, **answer, **figures}
+
+
+class Predictor:
+    """A ModelSpec and a function from framed pixels to logits. `regraft.load` makes one."""
+
+    def __init__(self, spec: ModelSpec, compute: Compute) -> None:
+        self.spec, self.compute = spec, compute
+
+    @property
+    def classes(self) -> tuple[str, ...]:
+        return self.spec.classes
+
+    def predict(
+        self, pictures: Picture | Iterable[Picture], *, top: int | None = None
+    ) -> list[Prediction]:
+        """One Prediction for each picture, in order.
+
+        A picture is a path, the bytes of a file, a Pillow image, or an RGB or grey array of shape
+        (height, width[, channels]). A folder stands for the images under it. `top` keeps only so
+        many of the probabilities.
+
+        >>> regraft.load("runs/photos-1").predict(["a.jpg", "b.jpg"])[0].label  # doctest: +SKIP
+        'cat'
+        """
+        return list(self.stream(pictures, top=top))
+
+    def stream(
+        self, pictures: Picture | Iterable[Picture], *, top: int | None = None
+    ) -> Iterator[Prediction]:
+        """As `predict`, but lazily, in constant memory."""
+        remaining, size = expand(pictures), batch_size(self.spec.framing)
+        chunks = iter(lambda: list(islice(remaining, size)), [])
+        for chunk in one_ahead(lambda chunk: list(in_threads(self._frame, chunk)), chunks):
+            readable = [pixels for _, pixels in chunk if not isinstance(pixels, str)]
+            answers = self._answers(np.stack(readable)) if readable else iter(())
+            for path, pixels in chunk:
+                if isinstance(pixels, str):
+                    yield Prediction(path, error=pixels)
+                else:
+                    yield describe(self.spec, path, *next(answers), top=top)
+
+    def _answers(self, pixels: NDArray[np.uint8]) -> Iterator[tuple[Floats, Labels]]:
+        probabilities = self.spec.task.probabilities(self.compute(pixels))
+        return zip(probabilities, self.spec.task.decide(probabilities), strict=True)
+
+    def _frame(self, picture: Picture) -> tuple[str | None, NDArray[np.uint8] | str]:
+        path = os.fspath(picture) if isinstance(picture, str | os.PathLike) else None
+        try:
+            return path, self.spec.framing(picture)
+        except UnreadableImage as error:
+            return path, str(error)
+
+
+def describe(
+    spec: ModelSpec,
+    path: str | None,
+    probabilities: Floats,
+    decision: Labels,
+    top: int | None = None,
+) -> Prediction:
+    """Put names to one picture's probabilities and decision."""
+    order = np.argsort(-probabilities, kind="stable")
+    named = {spec.classes[index]: float(probabilities[index]) for index in order[:top]}
+    if spec.task.multi_label:
+        labels = tuple(spec.classes[index] for index in order if decision[index])
+        least_certain = float(np.where(decision, probabilities, 1 - probabilities).min())
+        return Prediction(path, labels=labels, confidence=least_certain, probabilities=named)
+
+    if decision == UNSURE:
+        return Prediction(path, confidence=float(probabilities.max()), probabilities=named)
+    return Prediction(
+        path, spec.classes[int(decision)], None, float(probabilities[decision]), named
+    )
+
+
+def expand(pictures: Any) -> Iterator[Picture]:
+    """One picture or several, with each folder replaced by the images under it."""
+    for picture in [pictures] if _is_one_picture(pictures) else pictures:
+        if isinstance(picture, str | os.PathLike) and os.path.isdir(picture):
+            yield from filter(has_image_name, walk(Path(picture)))
+        else:
+            yield picture
+
+
+def _is_one_picture(value: Any) -> bool:
+    if isinstance(value, str | bytes | os.PathLike | Image.Image):
+        return True
+    shape = list(getattr(value, "shape", ()))
+    return len(shape) == 2 or (len(shape) == 3 and (shape[2] in (1, 3, 4) or shape[0] in (1, 3)))

@@ -1,0 +1,84 @@
+"""ModelSpec: all that is needed, beside the weights, to use a model."""
+
+import json
+from typing import Any, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+
+from regraft.data.listing import Classes
+from regraft.errors import InputError
+from regraft.images.framing import Framing
+from regraft.recipe.schema import Head, Positive, Vgg
+from regraft.scoring.task import Task
+
+FORMAT_VERSION = 1
+METADATA_KEY = "regraft"  # where a model file and an ONNX file keep their spec
+
+
+class Architecture(BaseModel):
+    """How to build the network again."""
+
+    model_config = ConfigDict(frozen=True)
+
+    name: str  # a timm name with its tag, `vgg-a` to `vgg-e`, or `custom`
+    options: dict[str, Any] = {}  # timm's arguments, for a model from a local folder
+    vgg: Vgg | None = None
+    taps: tuple[int, ...] = ()  # the earlier depths that the head reads too
+    head: Head = Head()
+    tuned: bool = False  # whether the backbone has been trained since it was published
+
+
+class ModelSpec(BaseModel):
+    """Classes, task, framing, normalisation and architecture, stored as one JSON document."""
+
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False)
+
+    format: Literal[1] = 1
+    classes: tuple[str, ...] = Field(min_length=2)
+    class_keys: tuple[str, ...]  # the labels as the training data spelled them
+    task: Task
+    framing: Framing
+    mean: tuple[float, ...]  # one a channel, for pixels scaled to 0–1
+    std: tuple[Positive, ...]
+    architecture: Architecture
+
+    @model_validator(mode="after")
+    def _parts_agree(self) -> Self:
+        count = len(self.classes)
+        if len(self.class_keys) != count or len(self.task.thresholds) not in (0, count):
+            raise ValueError("keys and thresholds must have one entry a class")
+        if not len(self.mean) == len(self.std) == self.framing.channels:
+            raise ValueError("mean and std must have one entry a channel")
+        return self
+
+    @property
+    def class_list(self) -> Classes:
+        return Classes(self.class_keys, self.classes)
+
+    @property
+    def outputs(self) -> int:
+        return 1 if self.architecture.head.one_logit else len(self.classes)
+
+    def with_architecture(self, **changes: Any) -> "ModelSpec":
+        return self.model_copy(
+            update={"architecture": self.architecture.model_copy(update=changes)}
+        )
+
+
+def read_spec(metadata: dict[str, str] | None, source: object) -> ModelSpec:
+    """The spec in a file's metadata. `source` names the file in errors."""
+    text = (metadata or {}).get(METADATA_KEY)
+    if text is None:
+        raise InputError(f"{source} was not made by Regraft: it does not say what its classes are.")
+    try:
+        return ModelSpec.model_validate_json(text)
+    except ValidationError as error:
+        problem = error.errors()[0]
+
+    if problem["loc"] == ("format",):
+        raise InputError(
+            f"{source} has format {json.dumps(problem['input'])}, and this Regraft reads "
+            f"format {FORMAT_VERSION}. Upgrade Regraft to open it."
+        )
+    place = ".".join(map(str, problem["loc"]))
+    raise InputError(f"The description inside {source} is damaged: {place}: {problem['msg']}.")

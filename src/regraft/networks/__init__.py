@@ -1,0 +1,1 @@
+"""Networks: backbones, heads, the Classifier and its file."""

@@ -1,0 +1,154 @@
+"""Backbone: a network without its classifier, that gives pooled features from several depths."""
+
+from typing import Any
+
+import timm
+import torch
+import torch.nn.functional as F
+from timm import models
+from torch import Tensor, nn
+
+from regraft.errors import InputError
+from regraft.images.framing import Framing
+from regraft.inference.spec import Architecture
+from regraft.networks.vgg import CONFIGURATIONS, VggNetwork
+from regraft.networks.zoo import look_up, patch_size
+from regraft.recipe.schema import Vgg
+
+# Families whose `forward_intermediates` is tested to agree with their forward pass, and the stages
+# worth reading, counted from the last. Where the final features are just the last stage pooled,
+# that stage is left out. Transformers are in `default_taps`.
+_CONVOLUTIONAL_TAPS: dict[type, tuple[int, ...]] = {
+    models.ResNet: (-3, -2),
+    models.ConvNeXt: (-3, -2),
+    models.EfficientNet: (-3, -2, -1),
+    models.MobileNetV3: (-3, -2, -1),
+    models.VGG: (-3, -2, -1),
+}
+# Arguments of timm's factory that read files or reach the network. A model file cannot set them.
+_LOADER_OPTIONS = ("pretrained", "checkpoint", "cache_dir", "num_classes", "in_chans", "img_size")
+
+
+class Backbone(nn.Module):
+    """`net` maps normalised images to one feature vector each."""
+
+    def __init__(self, net: nn.Module, name: str, framing: Framing) -> None:
+        super().__init__()
+        self.net: Any = net
+        self.name, self.framing = name, framing
+        height, width = network_size(name, framing)
+        self.padding = 0, width - framing.width, 0, height - framing.height
+
+    @property
+    def is_transformer(self) -> bool:
+        return type(self.net) is models.VisionTransformer
+
+    @property
+    def default_taps(self) -> tuple[int, ...]:
+        """The earlier depths that a probe may read; none for a family that is not known here."""
+        if self.is_transformer:
+            depth = len(self.net.blocks)
+            return tuple(sorted({max(depth * quarter // 4, 1) - 1 for quarter in (1, 2, 3, 4)}))
+        return _CONVOLUTIONAL_TAPS.get(type(self.net), ())
+
+    def forward(self, images: Tensor, taps: tuple[int, ...] = ()) -> list[Tensor]:
+        """The final features, then those pooled at each tap, all fp32 of shape (images, width)."""
+        images = self._padded(images)
+        if not taps:
+            return [self.net(images).float()]
+
+        if self.is_transformer:
+            final, tapped = self.net.forward_intermediates(
+                images, list(taps), return_prefix_tokens=True, norm=True, output_fmt="NLC"
+            )
+            pooled = [
+                part
+                for tap, found in zip(taps, tapped, strict=True)
+                for part in self._pool_tokens(tap, found)
+            ]
+        else:
+            final, tapped = self.net.forward_intermediates(images, list(taps))
+            pooled = [feature_map.mean((2, 3), dtype=torch.float32) for feature_map in tapped]
+        return [self.net.forward_head(final, pre_logits=True).float(), *pooled]
+
+    def feature_map(self, images: Tensor) -> Tensor:
+        """The last feature map, of shape (images, channels, rows, columns)."""
+        images = self._padded(images)
+        if self.is_transformer:
+            (found,) = self.net.forward_intermediates(images, 1, norm=True, intermediates_only=True)
+        else:
+            found = self.net.forward_features(images)
+            if getattr(self.net, "output_fmt", None) == "NHWC":
+                found = found.permute(0, 3, 1, 2)
+        return torch.as_tensor(found)
+
+    def widths(self, taps: tuple[int, ...]) -> list[int]:
+        """The width of each part of the features. Refuses a size that the network cannot take."""
+        height, width, channels = self.framing.shape
+        device = next(self.parameters(), torch.empty(0)).device
+        try:
+            with torch.no_grad():
+                parts = self.eval()(torch.zeros(1, channels, height, width, device=device), taps)
+        except (RuntimeError, AssertionError, ValueError) as error:
+            raise InputError(
+                f"{self.name} cannot take images of {height} × {width} ({error}). Try another "
+                "--size."
+            ) from error
+
+        if parts[0].ndim != 2:
+            raise InputError(
+                "The model must give one vector an image, but gives shape "
+                f"{tuple(parts[0].shape[1:])}. "
+                "End it with pooling and nn.Flatten()."
+            )
+        return [part.shape[1] for part in parts]
+
+    def _padded(self, images: Tensor) -> Tensor:
+        return F.pad(images, self.padding) if any(self.padding) else images
+
+    def _pool_tokens(self, tap: int, found: Tensor | tuple[Tensor, Tensor]) -> list[Tensor]:
+        """The mean patch token and, below the last block, the class token."""
+        if isinstance(found, Tensor):
+            return [found.mean(1, dtype=torch.float32)]
+        patches, prefix = found
+        mean = patches.mean(1, dtype=torch.float32)
+        return [mean] if tap == len(self.net.blocks) - 1 else [mean, prefix[:, 0].float()]
+
+
+def build_backbone(
+    architecture: Architecture,
+    framing: Framing,
+    weights: dict[str, Tensor] | None = None,
+    outputs: int = 0,
+) -> Backbone:
+    """timm adapts published `weights` to the size and channels; without them they are random."""
+    name = architecture.name
+    if name in CONFIGURATIONS:
+        net = VggNetwork(name, architecture.vgg or Vgg(), framing.channels)
+        return Backbone(net, name, framing)
+
+    if not timm.is_model(name) or ":" in name:
+        raise InputError(
+            f'The installed timm has no model "{name}". Upgrade it: pip install -U timm'
+        )
+    options = {k: v for k, v in architecture.options.items() if not k.startswith(_LOADER_OPTIONS)}
+    if look_up(name).fixed_size:
+        options["img_size"] = network_size(name, framing)
+    if weights is not None:
+        options.update(
+            pretrained=True, pretrained_cfg_overlay={"state_dict": weights, "custom_load": False}
+        )
+
+    try:
+        built = timm.create_model(name, num_classes=outputs, in_chans=framing.channels, **options)
+    except (RuntimeError, AssertionError, ValueError, TypeError) as error:
+        raise InputError(
+            f"Cannot build {name} for {framing.height} × {framing.width}: {error}"
+        ) from error
+    return Backbone(built, name, framing)
+
+
+def network_size(name: str, framing: Framing) -> tuple[int, int]:
+    """The framed size, padded up to whole patches: a transformer would drop the odd edge."""
+    patch = patch_size(name) or 1
+    return -(-framing.height // patch) * patch, -(-framing.width // patch) * patch

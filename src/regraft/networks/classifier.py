@@ -1,0 +1,51 @@
+"""Classifier: the whole model, as an ordinary `nn.Module`."""
+
+import torch
+from torch import Tensor, nn
+
+from regraft.inference.spec import ModelSpec
+from regraft.networks.backbone import Backbone
+from regraft.networks.head import Head
+
+
+class Classifier(nn.Module):
+    """From pixels of 0 to 255, of any type and shape (images, channels, height, width), to logits.
+
+    Normalisation, class balancing and the temperature are all inside. `spec.framing` brings a
+    picture to the right size, and `spec.task` turns logits into probabilities.
+    """
+
+    mean: Tensor
+    std: Tensor
+
+    def __init__(self, spec: ModelSpec, backbone: Backbone) -> None:
+        super().__init__()
+        self.spec, self.backbone = spec, backbone
+        width = sum(backbone.widths(spec.architecture.taps))
+        self.head = Head(width, spec.outputs, spec.architecture.head)
+        for name, values in (("mean", spec.mean), ("std", spec.std)):
+            self.register_buffer(
+                name, 255 * torch.tensor(values).view(1, -1, 1, 1), persistent=False
+            )
+        self.eval()
+
+    @property
+    def readable_taps(self) -> tuple[int, ...]:
+        """The taps that the head reads or, if it reads none, those that a probe may choose to."""
+        return self.spec.architecture.taps or self.backbone.default_taps
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        logits: Tensor = self.head(self.features(pixels))
+        return logits
+
+    def features(self, pixels: Tensor, taps: tuple[int, ...] | None = None) -> Tensor:
+        """What the head reads, of shape (images, width); or the same for other `taps`."""
+        taps = self.spec.architecture.taps if taps is None else taps
+        return torch.cat(self.backbone(self.normalise(pixels), taps), dim=1)
+
+    def feature_map(self, pixels: Tensor) -> Tensor:
+        """The backbone's last feature map, of shape (images, channels, rows, columns)."""
+        return self.backbone.feature_map(self.normalise(pixels))
+
+    def normalise(self, pixels: Tensor) -> Tensor:
+        return (pixels - self.mean) / self.std

@@ -1,0 +1,56 @@
+"""The head: the new layers from features to logits."""
+
+import math
+from itertools import pairwise
+
+import torch
+from torch import Tensor, nn
+
+from regraft.recipe import schema
+
+
+class Head(nn.Module):
+    """Standardise with fixed statistics (the identity until a probe sets them), then the layers."""
+
+    centre: Tensor
+    scale: Tensor
+
+    def __init__(self, width: int, outputs: int, settings: schema.Head) -> None:
+        super().__init__()
+        self.register_buffer("centre", torch.zeros(width))
+        self.register_buffer("scale", torch.ones(width))
+        self.dropout = nn.Dropout(settings.dropout)
+
+        widths = (width, *settings.hidden)
+        hidden_init = (
+            "default" if settings.init == "zeros" else settings.init
+        )  # or none would learn
+        self.hidden = nn.ModuleList(_linear(a, b, hidden_init) for a, b in pairwise(widths))
+        self.last = _linear(widths[-1], outputs, settings.init)
+
+    def forward(self, features: Tensor) -> Tensor:
+        # Always fp32: standardising magnifies rounding, and these layers cost next to nothing.
+        with torch.autocast(features.device.type, enabled=False):
+            values = (features - self.centre) * self.scale
+            for layer in self.hidden:
+                values = layer(self.dropout(values)).relu()
+            logits: Tensor = self.last(self.dropout(values))
+        return logits
+
+    @torch.no_grad()
+    def cool(self, temperature: float) -> None:
+        """Divide every logit by `temperature`, for good."""
+        for parameter in self.last.parameters():
+            parameter.div_(temperature)
+
+
+def _linear(inputs: int, outputs: int, init: str) -> nn.Linear:
+    layer = nn.Linear(inputs, outputs)
+    if init == "xavier":
+        nn.init.xavier_uniform_(layer.weight)
+    elif init == "kaiming":
+        nn.init.normal_(layer.weight, std=math.sqrt(2 / inputs))
+    elif init == "zeros":
+        nn.init.zeros_(layer.weight)
+        nn.init.zeros_(layer.bias)
+    return layer

@@ -1,0 +1,34 @@
+"""The names by which a recipe picks layers of a backbone."""
+
+from collections.abc import Iterable
+
+from torch import nn
+
+from regraft.errors import InputError, did_you_mean
+from regraft.networks.classifier import Classifier
+
+ALL, HEAD = "all", "head"
+
+
+def layer_sizes(net: nn.Module, depth: int = 2) -> dict[str, int]:
+    """The number of parameters in each layer that has any, down to `depth` levels."""
+    sizes = {
+        name: sum(parameter.numel() for parameter in layer.parameters())
+        for name, layer in net.named_modules()
+        if name and name.count(".") < depth
+    }
+    return {name: size for name, size in sizes.items() if size}
+
+
+def find_layers(classifier: Classifier, names: Iterable[str]) -> list[nn.Module]:
+    """The module of each name. `head` is always Regraft's head, whatever the backbone has."""
+    net = classifier.backbone.net
+    known = {**dict(net.named_modules()), ALL: classifier, HEAD: classifier.head}
+    for name in names:
+        if not name or name not in known:
+            model = classifier.backbone.name
+            raise InputError(
+                f'{model} has no layer "{name}"{did_you_mean(name, [*layer_sizes(net), HEAD])}. '
+                f"`regraft models {model}` lists its layers."
+            )
+    return [known[name] for name in names]

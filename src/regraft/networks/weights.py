@@ -1,0 +1,33 @@
+"""Reading tensors from a file, without running any code that it holds."""
+
+import pickle
+from pathlib import Path
+
+import safetensors.torch
+import torch
+from torch import Tensor
+
+from regraft.errors import InputError
+
+_CONTAINER_KEYS = ("state_dict", "model_state_dict", "model", "net", "weights")
+
+
+def read_weights(path: Path) -> dict[str, Tensor]:
+    """The state dict in a safetensors file, a `torch.save` file or a script's checkpoint."""
+    try:
+        if path.suffix == ".safetensors":
+            return safetensors.torch.load_file(path)
+        found = torch.load(path, map_location="cpu", weights_only=True)
+    except pickle.UnpicklingError:
+        raise InputError(
+            f"{path} holds more than tensors, and loading it could run code. Where you trust it, "
+            "save its weights alone: torch.save(model.state_dict(), 'weights.pth')."
+        ) from None
+    except Exception as error:  # damaged files raise many types
+        raise InputError(f"Cannot read weights from {path}: {error}") from None
+
+    for key in _CONTAINER_KEYS:
+        if isinstance(found, dict) and isinstance(found.get(key), dict):
+            found = found[key]
+    weights = found.items() if isinstance(found, dict) else ()
+    return {str(name): value for name, value in weights if isinstance(value, Tensor)}

@@ -1,0 +1,113 @@
+"""The device that computes, and the fastest way to use it."""
+
+import ctypes
+import platform
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cache
+from typing import Any, TypeVar
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+
+from regraft.data.parallel import cores
+from regraft.errors import InputError
+from regraft.inference.batches import Compute
+from regraft.recipe.schema import Precision
+
+Module = TypeVar("Module", bound=nn.Module)
+
+_DTYPES = {"bf16": torch.bfloat16, "fp16": torch.float16, "fp32": None}
+
+
+@dataclass(frozen=True)
+class Device:
+    where: torch.device
+    precision: Precision
+
+    @property
+    def accelerated(self) -> bool:
+        return self.where.type != "cpu"
+
+    def __str__(self) -> str:
+        name = str(self.where) if self.accelerated else f"CPU × {torch.get_num_threads()}"
+        return f"{name}, {self.precision}"
+
+    def autocast(self) -> torch.autocast:
+        dtype = _DTYPES[self.precision]
+        return torch.autocast(self.where.type, dtype, enabled=dtype is not None)
+
+    def place(self, module: Module) -> Module:
+        """Move a module here, with its convolutions' weights channels-last."""
+        for parameter in module.to(self.where).parameters():
+            if parameter.ndim == 4 and self.where.type != "mps":
+                parameter.data = parameter.data.contiguous(memory_format=torch.channels_last)
+        return module
+
+    def upload(self, array: NDArray[Any]) -> Tensor:
+        tensor = torch.from_numpy(array)
+        if self.where.type == "cuda":  # on MPS a copy that does not block corrupts the tensor
+            return tensor.pin_memory().to(self.where, non_blocking=True)
+        return tensor.to(self.where)
+
+    def images(self, pixels: NDArray[np.uint8]) -> Tensor:
+        """Still `uint8`, and as (images, channels, height, width) channels-last for free."""
+        images = self.upload(pixels).permute(0, 3, 1, 2)
+        return images.contiguous() if self.where.type == "mps" else images
+
+    def computing(self, function: Callable[[Tensor], Tensor]) -> Compute:
+        """Wrap a model that is already here, to take and give NumPy arrays."""
+
+        def compute(pixels: NDArray[np.uint8]) -> NDArray[np.float32]:
+            with torch.inference_mode(), self.autocast():
+                return function(self.images(pixels)).float().cpu().numpy()
+
+        return compute
+
+
+def choose_device(name: str | None = None, precision: Precision | None = None) -> Device:
+    """The named device, or else CUDA, MPS or the CPU, whichever is there first."""
+    available = {
+        "cuda": torch.cuda.device_count(),
+        "mps": int(torch.backends.mps.is_available()),
+        "cpu": 1,
+    }
+    if name in (None, "auto"):
+        name = next(kind for kind, count in available.items() if count)
+    kind, _, index = str(name).lower().partition(":")
+    if not (index or "0").isdecimal() or int(index or 0) >= available.get(kind, 0):
+        found = ", ".join(kind for kind, count in available.items() if count)
+        raise InputError(f'There is no device "{name}" on this machine, which has: {found}.')
+
+    _tune_process()
+    where = torch.device(str(name).lower())
+    return Device(where, precision or _fastest_precision(where))
+
+
+def _fastest_precision(where: torch.device) -> Precision:
+    if where.type == "cuda":
+        capability = torch.cuda.get_device_capability(where)
+        return "bf16" if capability >= (8, 0) else "fp16" if capability >= (7, 0) else "fp32"
+    if where.type != "cpu" or not torch.backends.mkldnn.is_available():
+        return "fp32"
+
+    # oneDNN also claims bf16 on x86 processors that only emulate it, more slowly than fp32.
+    native = platform.machine() == "aarch64" or torch.cpu._is_avx512_bf16_supported()
+    return "bf16" if native and torch.ops.mkldnn._is_mkldnn_bf16_supported() else "fp32"
+
+
+@cache
+def _tune_process() -> None:
+    """Use no more threads than a container allows, and have glibc keep freed memory.
+
+    Otherwise it returns each large activation to the system, and takes page faults for the next.
+    """
+    torch.set_num_threads(min(torch.get_num_threads(), cores()))
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_threshold = -1, -3
+        with suppress(OSError, AttributeError):
+            for option in (trim_threshold, mmap_threshold):
+                ctypes.CDLL(None).mallopt(option, 1 << 30)

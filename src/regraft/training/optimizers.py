@@ -1,0 +1,67 @@
+"""Optimisers with a rate for each group of layers, and the schedules of those rates."""
+
+import math
+from collections import defaultdict
+
+import torch
+from timm.optim import param_groups_layer_decay
+from torch import nn
+
+from regraft.networks.classifier import Classifier
+from regraft.networks.layers import find_layers
+from regraft.recipe.schema import Train
+
+
+def build_optimizer(classifier: Classifier, stage: Train, rate: float) -> torch.optim.Optimizer:
+    """Each group holds its `peak` rate. Only parameters that need gradients take part."""
+    peaks = _peak_rates(classifier, stage, rate)
+    groups: dict[tuple[float, float], list[nn.Parameter]] = defaultdict(list)
+    for parameter in classifier.parameters():
+        if parameter.requires_grad:
+            spared = stage.optimizer == "adamw" and parameter.squeeze().ndim <= 1
+            groups[peaks.get(parameter, rate), 0.0 if spared else stage.weight_decay].append(
+                parameter
+            )
+
+    settings = [
+        {"params": parameters, "lr": peak, "peak": peak, "weight_decay": decay}
+        for (peak, decay), parameters in groups.items()
+    ]
+    if stage.optimizer == "sgd":
+        return torch.optim.SGD(settings, momentum=stage.momentum, fused=True)
+    adam = torch.optim.AdamW if stage.optimizer == "adamw" else torch.optim.Adam
+    return adam(settings, betas=(stage.momentum, 0.999), fused=True)
+
+
+def rate_factor(stage: Train, step: int, steps: int) -> float:
+    """The share of the peak rate at `step`, counted from 0. One-cycle's rates are torch's."""
+    if stage.schedule == "one-cycle":
+        peak_step = (stage.warmup or 0.3) * steps - 1
+        if step < peak_step:
+            return _cosine(1 / 25, 1, step / peak_step)
+        return _cosine(1, 1 / 25e4, (step - peak_step) / (steps - 1 - peak_step))
+
+    warm_steps = int(stage.warmup * steps)
+    if step < warm_steps:
+        return (step + 1) / warm_steps
+    if stage.schedule == "cosine":
+        return _cosine(1, 0, (step - warm_steps) / (steps - warm_steps))
+    return 1.0
+
+
+def _cosine(start: float, end: float, progress: float) -> float:
+    return end + (start - end) * (1 + math.cos(math.pi * progress)) / 2
+
+
+def _peak_rates(classifier: Classifier, stage: Train, rate: float) -> dict[nn.Parameter, float]:
+    peaks = {}
+    if stage.layer_decay < 1:  # timm knows each family's blocks, and only labels them with a scale
+        for group in param_groups_layer_decay(
+            classifier.backbone.net, layer_decay=stage.layer_decay
+        ):
+            peaks.update(dict.fromkeys(group["params"], rate * group["lr_scale"]))
+
+    names = sorted(stage.rates, key=lambda name: (name != "all", len(name)))  # the narrowest wins
+    for name, layer in zip(names, find_layers(classifier, names), strict=True):
+        peaks.update(dict.fromkeys(layer.parameters(), stage.rates[name]))
+    return peaks

@@ -1,0 +1,52 @@
+"""The learning-rate range test (Smith, arXiv 1506.01186)."""
+
+import itertools
+import math
+
+import numpy as np
+import torch
+
+from regraft.events import job
+from regraft.networks.classifier import Classifier
+from regraft.recipe.schema import Train
+from regraft.training.feed import Feed
+from regraft.training.learner import Learner
+from regraft.training.workspace import Workspace
+
+_RATES = np.geomspace(1e-6, 3, 60).tolist()
+_SMOOTHING = 0.7
+
+
+def find_rate(
+    classifier: Classifier, stage: Train, index: int, space: Workspace
+) -> tuple[float, list[tuple[float, float]]]:
+    """Train a throwaway copy at rising rates. Gives a tenth of the rate with the lowest loss.
+
+    Also gives the curve, as pairs of rate and smoothed loss.
+    """
+    feed = Feed(stage, index, space)
+    learner = Learner(
+        classifier,
+        stage.changed(ema=None, rates={}, layers=(*stage.layers, *stage.rates)),
+        1.0,
+        space,
+    )
+    learner.begin_training()
+    batches = itertools.chain.from_iterable(map(feed.epoch, itertools.count()))
+
+    curve: list[tuple[float, float]] = []
+    average = 0.0
+    with torch.random.fork_rng(), job("Finding a learning rate", len(_RATES)) as advance:
+        for step, (rate, batch) in enumerate(zip(_RATES, batches, strict=False), start=1):
+            loss = float(learner.step(batch.pixels, batch.labels, rate, batch.random)[0])
+            average = _SMOOTHING * average + (1 - _SMOOTHING) * loss / len(batch.labels)
+            smoothed = average / (1 - _SMOOTHING**step)
+            if curve and not smoothed < 4 * max(curve[0][1], math.log(2)):
+                break
+            curve.append((rate, smoothed))
+            advance(1)
+        if len(curve) < len(_RATES):
+            advance(len(_RATES) - len(curve))
+
+    settled = curve[5:] or curve  # the first few are one batch's luck
+    return float(f"{min(settled, key=lambda point: point[1])[0] / 10:.1g}"), curve

@@ -1,0 +1,105 @@
+"""Penalised logistic regression for many subsets of the same rows at once.
+
+The features are rotated onto their principal axes. That leaves the problem as it is, shrinks it
+to at most one axis a row, and makes its curvature nearly diagonal, so that L-BFGS needs tens of
+steps where it would need hundreds. All folds share each matrix product.
+"""
+
+import math
+from dataclasses import dataclass
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+_MAX_STEPS = 60
+_CHUNK_LOGITS = 4_000_000  # bounds the memory of one pass, whatever the rows and classes
+_BIAS_PENALTY = 1e-3  # keeps the bias finite for a class that a fold has no example of
+
+
+@dataclass(frozen=True)
+class Solution:
+    """For each subset a linear model on the solver's axes."""
+
+    weights: Tensor  # axes × subsets × classes
+    biases: Tensor  # subsets × classes
+
+
+class Solver:
+    """`features` are centred; `labels` are class indices or a boolean matrix."""
+
+    def __init__(self, features: Tensor, labels: Tensor, classes: int) -> None:
+        self.labels, self.classes = labels, classes
+        rows, width = features.shape
+        wide = rows < width
+        variances, axes = torch.linalg.eigh(
+            features @ features.T if wide else features.T @ features
+        )
+        kept = variances > 1e-6 * variances[-1].clamp(min=1e-6)
+        self._variances, axes = variances[kept], axes[:, kept]
+
+        if wide:
+            self.coordinates = axes * self._variances.sqrt()
+            self._to_features = lambda w: (
+                features.T @ (axes @ (w / self._variances.sqrt()[:, None]))
+            )
+        else:
+            self.coordinates = features @ axes
+            self._to_features = lambda w: axes @ w
+
+    def solve(self, subsets: Tensor, penalty: float, start: Solution | None = None) -> Solution:
+        """Minimise summed loss + penalty / 2 × squared weights, on each column of `subsets`."""
+        rows, count = subsets.shape
+        curvature = 0.06 / math.sqrt(self.classes)  # of the loss in a logit, near a typical optimum
+        weight_unit = ((curvature * self._variances + penalty) / rows).rsqrt()[:, None, None]
+        bias_unit = curvature**-0.5
+
+        weights = torch.zeros(len(weight_unit), count, self.classes)
+        biases = torch.zeros(count, self.classes)
+        if start:
+            weights, biases = start.weights / weight_unit, start.biases / bias_unit
+        optimizer = torch.optim.LBFGS(
+            [weights.requires_grad_(), biases.requires_grad_()],
+            max_iter=_MAX_STEPS,
+            history_size=8,
+            tolerance_change=1e-6,
+            line_search_fn="strong_wolfe",
+        )
+
+        def objective() -> float:
+            optimizer.zero_grad()
+            total = 0.0
+            for chunk in torch.arange(rows).split(max(_CHUNK_LOGITS // biases.numel(), 1)):
+                place = slice(int(chunk[0]), int(chunk[-1]) + 1)
+                now = Solution(weights * weight_unit, biases * bias_unit)
+                loss = (self._losses(self.logits(now, place), place) * subsets[place]).sum()
+                if place.start == 0:
+                    loss += (
+                        penalty * now.weights.square().sum()
+                        + _BIAS_PENALTY * now.biases.square().sum()
+                    ) / 2
+                (loss / rows).backward()
+                total += loss.item() / rows
+            return total
+
+        with torch.enable_grad():
+            optimizer.step(objective)
+        return Solution(weights.detach() * weight_unit, biases.detach() * bias_unit)
+
+    def logits(self, solution: Solution, rows: slice | Tensor) -> Tensor:
+        """Of shape (rows, subsets, classes)."""
+        return torch.tensordot(self.coordinates[rows], solution.weights, dims=1) + solution.biases
+
+    def weights_on_features(self, solution: Solution, subset: int) -> Tensor:
+        """Of shape (classes, width)."""
+        return torch.as_tensor(self._to_features(solution.weights[:, subset])).T
+
+    def _losses(self, logits: Tensor, rows: slice) -> Tensor:
+        labels = self.labels[rows]
+        if labels.ndim == 2:
+            targets = labels[:, None].expand_as(logits).float()
+            return F.binary_cross_entropy_with_logits(logits, targets, reduction="none").sum(2)
+        repeated = labels.repeat_interleave(logits.shape[1])
+        return F.cross_entropy(logits.flatten(0, 1), repeated, reduction="none").view(
+            len(labels), -1
+        )

@@ -1,0 +1,113 @@
+"""Carrying out the stages of a recipe in turn, keeping the best model."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import torch
+
+from regraft.data.listing import Split
+from regraft.events import Note, emit
+from regraft.networks.classifier import Classifier
+from regraft.recipe.schema import Probe, Train
+from regraft.scoring.scores import Role, Scores
+from regraft.training.checkpoints import Checkpoints, Position
+from regraft.training.decisions import settle
+from regraft.training.loop import Training
+from regraft.training.probe import probe
+from regraft.training.rate_finder import find_rate
+from regraft.training.workspace import Workspace
+
+# Told a stage's index, the rate found for it and the test's curve, before the rate is used.
+RateRecorder = Callable[[int, float, list[tuple[float, float]]], None]
+
+
+@dataclass(frozen=True)
+class Start:
+    """The model before the first stage. A `fitted` one is a rival that stages must beat."""
+
+    classifier: Classifier
+    fitted: bool = False
+
+
+def run_stages(
+    start: Start, space: Workspace, checkpoints: Checkpoints, record_rate: RateRecorder
+) -> Classifier:
+    """Give the finished classifier: the best on the choice rows, calibrated."""
+    stages, checkpoint = space.recipe.stages, checkpoints.load(start.classifier)
+    kept = checkpoint.kept if checkpoint else start.classifier
+    position = checkpoint.position if checkpoint else Position()
+    held = None
+    if checkpoint:
+        emit(Note(f"Resuming from step {position.step}."))
+
+    for index in range(position.stage, len(stages)):
+        stage = stages[index]
+        resume_from = checkpoint if checkpoint and index == checkpoint.position.stage else None
+        if not resume_from:
+            torch.manual_seed(space.recipe.seed + index + 1)
+            has_rival = index > 0 or (start.fitted and isinstance(stage, Train))
+            rival_merit = _merit(kept, space) if has_rival else None
+            position = Position(
+                index,
+                rival_merit=rival_merit,
+                kept_stage=position.kept_stage,
+                kept_epoch=position.kept_epoch,
+            )
+
+        if isinstance(stage, Probe):
+            probed, scores = probe(kept, stage, space.catalog.rows(Split.TRAIN), space, index)
+            if position.rival_merit is None or (_merit(probed, space) or 0) > position.rival_merit:
+                kept, held, position.kept_stage = probed, scores, index
+            continue
+
+        if stage.lr == "find":
+            rate, curve = find_rate(kept, stage, index, space)
+            record_rate(index, rate, curve)
+            stage = stage.changed(lr=rate)
+        Training(kept, stage, position, space, checkpoints).run(resume_from)
+        _say_what_is_kept(position, stage)
+
+    return _finished(kept, position, held, space)
+
+
+def _merit(classifier: Classifier, space: Workspace) -> float | None:
+    scores = _choice_scores(classifier, space)
+    return space.merit(scores) if scores else None
+
+
+def _choice_scores(classifier: Classifier, space: Workspace) -> Scores | None:
+    rows = space.catalog.choice_rows
+    return space.score(classifier, rows, Role.USED_FOR_CHOICES, "Validating") if len(rows) else None
+
+
+def _say_what_is_kept(position: Position, stage: Train) -> None:
+    if position.kept_stage != position.stage:
+        emit(Note("Training did not beat the model that it started from, so that one is kept."))
+    elif position.best is not None and stage.keep == "best":
+        emit(Note(f"Keeping epoch {position.kept_epoch}, the best on validation."))
+    elif stage.makes_choices and position.best is None:
+        emit(Note("No images are set aside to choose an epoch on, so the last one is kept."))
+
+
+def _finished(
+    kept: Classifier, position: Position, held: Scores | None, space: Workspace
+) -> Classifier:
+    catalog, stages = space.catalog, space.recipe.stages
+    winner = stages[position.kept_stage] if position.kept_stage >= 0 else None
+    if (
+        isinstance(winner, Probe)
+        and catalog.chooses_on == Split.CHOICE
+        and not kept.spec.architecture.tuned
+    ):
+        # The rows that were set aside have done their job, and a probe needs none.
+        kept, held = probe(
+            kept, winner, catalog.rows(Split.TRAIN, Split.CHOICE), space, len(stages)
+        )
+    elif len(catalog.choice_rows) or not isinstance(winner, Probe):
+        held = _choice_scores(kept, space)
+
+    if held:
+        temperature, task = settle(held, space.recipe, catalog.classes)
+        kept.head.cool(temperature)
+        kept.spec = kept.spec.model_copy(update={"task": task})
+    return kept
