@@ -1,0 +1,36 @@
+"""Arguments and options that several commands share."""
+
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+
+def option(flag: str, metavar: str, help: str) -> Any:
+    return Option(flag, metavar=metavar, help=help, show_default=False)
+
+
+Data = Annotated[
+    str,
+    Argument(
+        metavar="DATA",
+        help="A folder of class folders, an archive, cifar10, fashion-mnist, mnist or "
+        "kaggle:owner/slug.",
+    ),
+]
+Model = Annotated[
+    str,
+    Argument(metavar="MODEL", help="A run folder, a model file or the name of an ImageNet model."),
+]
+Name = Annotated[
+    str | None, Argument(metavar="[NAME]", help="The one to show.", show_default=False)
+]
+Out = Annotated[str | None, option("--out", "DIR", "The folder to write to.")]
+Recipe = Annotated[str | None, option("--recipe", "NAME_OR_FILE", "A preset or a TOML file.")]
+Set = Annotated[
+    list[str] | None, option("--set", "KEY=VALUE", "Change any recipe setting; repeatable.")
+]
+ClassNames = Annotated[
+    str | None, option("--class-names", "FILE", "Readable names for the labels.")
+]
+Device = Annotated[str | None, option("--device", "NAME", "cpu, cuda, cuda:1 or mps.")]
+Json = Annotated[bool, Option("--json", help="Print one JSON document on stdout.")]

@@ -1,0 +1,1 @@
+"""Progress and results as rich text."""

@@ -1,0 +1,94 @@
+"""The listener that shows progress: bars in a terminal or notebook, plain lines in a log."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+
+from rich import progress as bars
+
+from regraft.display.text import console, percent, plain
+from regraft.events import Epoch, Event, Note, Progress, RunningLoss, listening
+
+_SECONDS_BETWEEN_LINES = 20
+
+
+@contextmanager
+def showing_progress(enabled: bool = True) -> Iterator[None]:
+    if not enabled:
+        yield
+        return
+
+    display = _Display()
+    try:
+        with listening(display):
+            yield
+    finally:
+        display.close()
+
+
+class _Display:
+    def __init__(self) -> None:
+        self._console = console(stderr=True)
+        self._live = self._console.is_terminal or self._console.is_jupyter
+        self._bars = bars.Progress(
+            bars.TextColumn("{task.description}", markup=False),
+            bars.BarColumn(),
+            bars.MofNCompleteColumn(),
+            bars.TimeRemainingColumn(),
+            console=self._console,
+            transient=True,
+            refresh_per_second=2,
+            redirect_stdout=False,
+            speed_estimate_period=120,
+        )
+        self._tasks: dict[str, bars.TaskID] = {}
+        self._last_line = time.monotonic()
+
+    def __call__(self, event: Event) -> None:
+        match event:
+            case Progress():
+                self._advance(event)
+            case Note(text):
+                self._say(text)
+            case RunningLoss(epoch, step, loss):
+                self._say(f"Epoch {epoch}, step {step}: running loss {loss:.4f}")
+            case Epoch() if event.epoch:
+                self._say(_epoch_line(event))
+
+    def close(self) -> None:
+        if self._bars.live.is_started:
+            self._bars.stop()
+
+    def _advance(self, event: Progress) -> None:
+        if event.job not in self._tasks:
+            self._tasks[event.job] = self._bars.add_task(
+                event.job, total=event.total, completed=event.done
+            )
+            if self._live:
+                self._bars.start()
+        self._bars.update(self._tasks[event.job], completed=event.done)
+
+        if event.done >= event.total:
+            self._bars.remove_task(self._tasks.pop(event.job))
+        elif not self._live and time.monotonic() - self._last_line > _SECONDS_BETWEEN_LINES:
+            task = next(task for task in self._bars.tasks if task.id == self._tasks[event.job])
+            if task.time_remaining is not None:
+                left = timedelta(seconds=task.time_remaining)
+                self._say(f"{event.job}: {event.done:,} of {event.total:,}, {left} left")
+
+    def _say(self, text: str) -> None:
+        self._console.print(plain(text), soft_wrap=True)
+        self._last_line = time.monotonic()
+
+
+def _epoch_line(epoch: Epoch) -> str:
+    figures = {
+        "train": (epoch.train_loss, epoch.train_accuracy),
+        "validation": (epoch.validation_loss, epoch.validation_accuracy),
+    }
+    return f"Epoch {epoch.epoch}: " + "; ".join(
+        f"{name} loss {loss:.4f}, accuracy {percent(accuracy)}"
+        for name, (loss, accuracy) in figures.items()
+        if loss is not None
+    )

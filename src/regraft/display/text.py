@@ -1,0 +1,47 @@
+"""Users' text in a terminal stays text: neither markup nor control codes."""
+
+import os
+import re
+import shlex
+import subprocess
+from collections.abc import Iterable, Sequence
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+_CONTROL = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
+
+
+def plain(text: object, style: str = "") -> Text:
+    return Text(_CONTROL.sub(lambda match: ascii(match[0])[1:-1], str(text)), style)
+
+
+def quoted(argument: object) -> str:
+    """An argument as it must be typed in this system's shell."""
+    return (
+        subprocess.list2cmdline([str(argument)]) if os.name == "nt" else shlex.quote(str(argument))
+    )
+
+
+def percent(fraction: float | None) -> str:
+    return "–" if fraction is None else f"{fraction:.1%}"
+
+
+def console(stderr: bool = False) -> Console:
+    return Console(stderr=stderr, highlight=False, markup=False, emoji=False)
+
+
+def table(
+    headings: Sequence[str], rows: Iterable[Sequence[object]], text_columns: int = 1
+) -> Table:
+    """Text on the left, and figures aligned right."""
+    result = Table(box=box.SIMPLE_HEAD, pad_edge=False)
+    for index, heading in enumerate(headings):
+        result.add_column(
+            heading, justify="left" if index < text_columns else "right", overflow="fold"
+        )
+    for row in rows:
+        result.add_row(*map(plain, row))
+    return result

@@ -1,0 +1,149 @@
+"""`fit`: labelled images to a trained, scored classifier in a run folder."""
+
+import os
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from regraft.data.listing import Split
+from regraft.data.sources import Source
+from regraft.display.progress import showing_progress
+from regraft.errors import InputError
+from regraft.events import Note, emit, listening
+from regraft.recipe.files import as_toml, read_recipe
+from regraft.recipe.overrides import Settings, overridden
+from regraft.recipe.schema import Probe, Recipe
+from regraft.scoring.metrics import MetricName, measure
+from regraft.storage import PathLike, write_text
+from regraft.workflows import outputs
+from regraft.workflows.prepare import Prepared, check_unchanged, prepare
+from regraft.workflows.request import requested_recipe, resumed_recipe
+from regraft.workflows.run import Run
+
+if TYPE_CHECKING:
+    from torch import nn
+
+
+def fit(
+    data: Source,
+    *,
+    out: PathLike | None = None,
+    recipe: PathLike | Recipe | None = None,
+    model: "PathLike | nn.Module | None" = None,
+    size: int | str | tuple[int, int] | None = None,
+    epochs: int | None = None,
+    seed: int | None = None,
+    metric: MetricName | None = None,
+    class_names: PathLike | None = None,
+    start_from: PathLike | None = None,
+    settings: Settings | None = None,
+    device: str | None = None,
+    resume: bool = False,
+    progress: bool = True,
+) -> Run:
+    """Train a classifier, score it on images that it has not seen, and save it.
+
+    Args:
+        data: A folder of class folders, an archive of one, `cifar10`, `fashion-mnist`, `mnist`
+            or `kaggle:owner/slug`.
+        out: The run folder. By default the next free `runs/NAME-N`.
+        recipe: A preset's name, a TOML file or a `Recipe`. By default a probe.
+        model: A timm name, a folder that timm saved, `vgg-a` to `vgg-e`, or your own module.
+        size: `224`, `"128x384"` or `(128, 384)`, height first.
+        epochs: Of the last train stage. Without a recipe, this adds one after the probe.
+        seed: Decides splits, starting weights, order and augmentation.
+        metric: What epochs and stages are chosen by.
+        class_names: A file of readable names for the labels.
+        start_from: A run folder, model file or state dict to build on.
+        settings: Any recipe keys, as in `{"train.lr": 1e-3, "augment.mirror": True}`.
+        device: `"cpu"`, `"cuda"`, `"cuda:1"` or `"mps"`. By default the best that is there.
+        resume: Start the run in `out`, continue it, or just return it if it has finished.
+        progress: Whether to show progress on stderr.
+
+    >>> run = regraft.fit("photos/")  # doctest: +SKIP
+    >>> run.metrics.accuracy, run.predict("new.jpg")[0].label  # doctest: +SKIP
+    (0.97, 'cat')
+    """
+    if model is None or isinstance(model, str | os.PathLike):
+        name, module = model and os.fspath(model), None
+    else:
+        name, module = "custom", model
+    shortcuts = {
+        "model.name": name,
+        "input.size": size,
+        "train.epochs": epochs,
+        "seed": seed,
+        "metric": metric,
+        "data.class_names": class_names and os.path.abspath(class_names),
+        "start_from": start_from and os.path.abspath(start_from),
+    }
+    settings = {**{k: v for k, v in shortcuts.items() if v is not None}, **(settings or {})}
+    folder = None if out is None else Path(out).expanduser()
+    if resume and folder is None:
+        raise InputError("--resume needs --out, to say which run.")
+
+    with showing_progress(progress):
+        if resume and folder and (folder / outputs.CATALOG).is_file():
+            prepared = prepare(data, resumed_recipe(folder, recipe, settings), device, module)
+            check_unchanged(prepared.space.catalog, folder)
+        else:
+            if folder:
+                outputs.check_free(
+                    folder, f"Choose another --out, or build on it with --from {folder}."
+                )
+            prepared = prepare(data, requested_recipe(recipe, settings), device, module)
+            folder, resume = (
+                folder or outputs.numbered_folder(prepared.space.catalog.listing.name),
+                False,
+            )
+
+        if resume and outputs.is_finished(folder):
+            emit(Note(f"{folder} has finished already."))
+        else:
+            _carry_out(prepared, folder, resume, module)
+    return Run(folder, module)
+
+
+def _carry_out(
+    prepared: Prepared, folder: Path, resuming: bool, module: "nn.Module | None"
+) -> None:
+    from regraft.networks.modelfile import load_classifier, save_classifier
+    from regraft.training.checkpoints import Checkpoints
+    from regraft.training.probe import out_of_fold
+    from regraft.training.stages import run_stages
+
+    space, catalog = prepared.space, prepared.space.catalog
+    with outputs.claimed(folder), listening(outputs.History(folder)):
+        if not resuming:
+            outputs.check_free(folder)  # again, now that no other run can begin here
+            write_text(folder / outputs.RECIPE, as_toml(space.recipe))
+            catalog.save(folder / outputs.CATALOG)
+
+        checkpoints = Checkpoints(folder / outputs.CHECKPOINTS)
+        trained = run_stages(prepared.start, space, checkpoints, partial(_record_rate, folder))
+        save_classifier(trained, folder / outputs.MODEL)
+
+        reloaded, rows = (
+            load_classifier(folder / outputs.MODEL, module),
+            catalog.rows(catalog.reports_on),
+        )
+        last = space.recipe.stages[-1]
+        if catalog.reports_on == Split.TRAIN and isinstance(last, Probe):
+            scores = out_of_fold(reloaded, last, rows, space)
+        else:
+            scores = space.score(reloaded, rows, catalog.role, f"Scoring {catalog.reports_on}")
+
+        metrics = measure(
+            scores, catalog.classes.names, str(catalog.reports_on), catalog.listing.skipped
+        )
+        outputs.write_results(folder, reloaded.spec, catalog.listing, scores, metrics)
+        checkpoints.path.unlink(missing_ok=True)
+
+
+def _record_rate(folder: Path, stage: int, rate: float, curve: list[tuple[float, float]]) -> None:
+    emit(Note(f"Learning rate: {rate:g}, from the range test in {folder / 'rate-test.csv'}."))
+    write_text(
+        folder / "rate-test.csv", "rate,loss\n" + "".join(f"{r:.3g},{x:.5g}\n" for r, x in curve)
+    )
+    recipe = overridden(read_recipe(folder), {f"stages.{stage}.lr": rate})
+    write_text(folder / outputs.RECIPE, as_toml(recipe))

@@ -1,0 +1,126 @@
+"""The folders that Regraft writes, and the files in them."""
+
+import itertools
+import json
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from regraft.data.listing import Listing
+from regraft.errors import InputError
+from regraft.events import Epoch, Event
+from regraft.inference.predictor import describe
+from regraft.inference.spec import ModelSpec
+from regraft.inference.spreadsheet import LABEL_SEPARATOR, prediction_table
+from regraft.scoring.metrics import Metrics
+from regraft.scoring.scores import Scores
+from regraft.scoring.task import indicators
+from regraft.storage import OUTPUT_MARKER, PARTIAL_SUFFIX, read_text, remove, write_json, write_text
+
+RECIPE, CATALOG, MODEL = "recipe.toml", "catalog.json.gz", "model.safetensors"
+HISTORY, PREDICTIONS, CHECKPOINTS = "history.jsonl", "predictions.csv", "checkpoints"
+METRICS = "metrics.json"  # written last: a folder that has it is finished
+
+
+def is_finished(folder: Path) -> bool:
+    return (folder / METRICS).is_file()
+
+
+def run_of(model_file: Path) -> Path | None:
+    """The run folder that a model file lies in, if it does."""
+    folder = (
+        model_file.parent.parent if model_file.parent.name == CHECKPOINTS else model_file.parent
+    )
+    return folder if (folder / CATALOG).is_file() else None
+
+
+def check_free(folder: Path, advice: str = "Choose another --out.") -> None:
+    """Refuse a folder in which something would be overwritten."""
+    nearest = next(path for path in (folder, *folder.absolute().parents) if path.exists())
+    if not nearest.is_dir():
+        raise InputError(f"{nearest} is a file, and --out takes a folder.")
+    if is_finished(folder):
+        raise InputError(f"{folder} holds finished results, which are never overwritten. {advice}")
+    if (folder / CATALOG).exists():
+        raise InputError(
+            f"{folder} holds an unfinished run. Add --resume to continue it, or choose another "
+            "--out."
+        )
+
+    if not (folder / OUTPUT_MARKER).exists() and any(folder.glob("[!.]*")):
+        raise InputError(f"{folder} has other files in it. Give a new or empty folder as --out.")
+
+
+def numbered_folder(name: str) -> Path:
+    """Make `runs/NAME-1`, or the next number that is free."""
+    stem = re.sub(r"[^\w-]+", "-", name).strip("-") or "data"
+    for number in itertools.count(1):
+        folder = Path("runs", f"{stem}-{number}")
+        if not folder.exists():
+            try:
+                folder.mkdir(parents=True)
+            except FileExistsError:  # another run took it this instant
+                continue
+            except OSError as error:
+                raise InputError(f"Cannot create {folder}: {error.strerror}. Give --out.") from None
+            break
+    return folder
+
+
+@contextmanager
+def claimed(folder: Path) -> Iterator[Path]:
+    """Hold a folder against other processes, and sweep up what a killed one left."""
+    lock = FileLock(folder / ".lock")
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        (folder / OUTPUT_MARKER).touch()
+        lock.acquire(blocking=False)
+    except Timeout:
+        raise InputError(
+            f"Another run is writing to {folder}. Wait, or choose another --out."
+        ) from None
+    except OSError as error:
+        raise InputError(f"Cannot write to {folder}: {error.strerror}.") from None
+
+    try:
+        for leftover in list(folder.rglob(f".*{PARTIAL_SUFFIX}")):
+            remove(leftover)
+        yield folder
+    finally:
+        lock.release()
+
+
+class History:
+    """The listener that keeps `history.jsonl`. An epoch that is repeated replaces its old line."""
+
+    def __init__(self, folder: Path) -> None:
+        self._path, self._epochs = folder / HISTORY, read_history(folder)
+
+    def __call__(self, event: Event) -> None:
+        if isinstance(event, Epoch):
+            earlier = (e for e in self._epochs if (e.stage, e.epoch) < (event.stage, event.epoch))
+            self._epochs = [*earlier, event]
+            write_text(self._path, "".join(json.dumps(asdict(e)) + "\n" for e in self._epochs))
+
+
+def read_history(folder: Path) -> list[Epoch]:
+    lines = read_text(folder / HISTORY).splitlines() if (folder / HISTORY).is_file() else []
+    return [Epoch(**json.loads(line)) for line in lines]
+
+
+def write_results(
+    folder: Path, spec: ModelSpec, listing: Listing, scores: Scores, metrics: Metrics
+) -> None:
+    paths = [listing.paths[row] for row in scores.rows]
+    truths = indicators(scores.labels, len(spec.classes))
+    with prediction_table(folder / PREDICTIONS, spec, paths, "true") as add:
+        for path, truth, *answer in zip(
+            paths, truths, scores.probabilities, scores.decisions, strict=True
+        ):
+            true_names = LABEL_SEPARATOR.join(spec.classes[i] for i in truth.nonzero()[0])
+            add(describe(spec, path, *answer), true_names)
+    write_json(folder / METRICS, metrics.model_dump())

@@ -1,0 +1,132 @@
+"""From what the user asked for to the recipe to plan, and the earlier work that it builds on."""
+
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from regraft.data.catalog import Catalog
+from regraft.data.splits import Lineage
+from regraft.errors import InputError
+from regraft.events import Note, emit
+from regraft.inference.spec import ModelSpec
+from regraft.recipe.files import read_recipe
+from regraft.recipe.overrides import Settings, differences, overridden
+from regraft.recipe.schema import Model, Probe, Recipe, Train
+from regraft.storage import PathLike
+from regraft.workflows.load import model_file
+from regraft.workflows.outputs import CATALOG, RECIPE, run_of
+
+
+@dataclass(frozen=True)
+class Parent:
+    """What `--from` names. A user's state dict has only `weights`."""
+
+    weights: Path
+    spec: ModelSpec | None = None
+    run: Path | None = None
+
+    @classmethod
+    def at(cls, path: PathLike) -> "Parent":
+        weights = model_file(path)
+        if weights is None:
+            raise InputError(
+                f'--from takes a run folder, a model file or a state dict, and "{path}" is none.'
+            )
+
+        from regraft.networks.modelfile import read_model_spec
+        from regraft.training.start import is_model_file
+
+        if not is_model_file(weights):
+            return cls(weights)
+        return cls(weights, read_model_spec(weights), run_of(weights))
+
+    def lineage(self, recipe: Recipe) -> Lineage:
+        """A probe on an untouched backbone starts afresh, so it inherits nothing learned."""
+        tuned = self.spec is None or self.spec.architecture.tuned
+        learned = tuned or isinstance(recipe.stages[0], Train)
+        if self.spec and self.run:
+            return Lineage(
+                self.spec.class_list, Catalog.load(self.run / CATALOG).split_by_digest(), learned
+            )
+
+        if learned:
+            emit(
+                Note(
+                    f"{self.weights.name} does not say which images it was trained on. The figures "
+                    "hold "
+                    "only if none of them is in the split that is scored here."
+                )
+            )
+        return (
+            Lineage(self.spec.class_list, learned=learned) if self.spec else Lineage(learned=True)
+        )
+
+
+def requested_recipe(named: PathLike | Recipe | None, settings: Settings) -> Recipe:
+    """The named recipe, or else the one that suits the settings, with those applied."""
+    if named is not None:
+        recipe = overridden(named if isinstance(named, Recipe) else read_recipe(named), settings)
+        if recipe.start_from and not recipe.model.name:
+            recipe = _on_network_of(Parent.at(recipe.start_from), recipe)
+        return recipe
+
+    trains = any(key.startswith(("train.", "augment.", "stages.1.")) for key in settings)
+    if settings.get("start_from"):
+        return overridden(
+            _continuation(Parent.at(settings["start_from"]), trains, settings), settings
+        )
+    if settings.get("model.pretrained") is False or str(settings.get("model.name")).startswith(
+        "vgg-"
+    ):
+        return overridden(read_recipe("scratch"), settings)
+    return overridden(read_recipe("finetune" if trains else "probe"), settings)
+
+
+def resumed_recipe(folder: Path, named: PathLike | Recipe | None, settings: Settings) -> Recipe:
+    """The recipe that the run in `folder` was planned with. Refuses a request for another."""
+    stored = read_recipe(folder / RECIPE)
+    asked = requested_recipe(stored if named is None else named, settings)
+    if changed := differences(asked, stored):
+        raise InputError(
+            f"{folder} was started with other settings ({', '.join(changed[:5])}), and --resume "
+            f"continues a run as it was. To build on it with new ones, use --from {folder}."
+        )
+    return stored
+
+
+def _continuation(parent: Parent, trains: bool, settings: Settings) -> Recipe:
+    """The parent's own recipe, less what would undo its training and plus what is asked for."""
+    finetune = read_recipe("finetune")
+    recipe = finetune if trains else read_recipe("probe")
+    if parent.spec is None:
+        return recipe if "model.name" in settings else _on_network_of(parent, recipe)
+
+    if parent.run:
+        recipe = read_recipe(parent.run / RECIPE)
+    else:
+        head = parent.spec.architecture.head
+        recipe = finetune.changed(stages=finetune.stages[1:]) if head.hidden else recipe
+        recipe = _on_network_of(parent, recipe.changed(head=head))
+    if trains and not recipe.trains:
+        recipe = recipe.changed(
+            stages=(*recipe.stages, finetune.stages[-1]), augment=finetune.augment
+        )
+    if parent.spec.architecture.tuned and recipe.trains:
+        recipe = recipe.changed(stages=[s for s in recipe.stages if not isinstance(s, Probe)])
+    return overridden(recipe, {"precision": None})
+
+
+def _on_network_of(parent: Parent, recipe: Recipe) -> Recipe:
+    """Give `recipe` the parent's network, and its input where the recipe says nothing else."""
+    if parent.spec is None:
+        raise InputError(
+            f"Say with --model which network {parent.weights.name} is for, such as resnet18."
+        )
+
+    spec, framing = parent.spec, asdict(parent.spec.framing)
+    size = framing.pop("height"), framing.pop("width")
+    given = recipe.input.model_dump(exclude_defaults=True)
+    model = Model(name=spec.architecture.name, vgg=spec.architecture.vgg, pretrained=False)
+    return recipe.changed(
+        model=read_recipe(parent.run / RECIPE).model if parent.run else model,
+        input={"size": size, "mean": spec.mean, "std": spec.std, **framing, **given},
+    )

@@ -1,0 +1,64 @@
+"""Run: a finished run folder, and the names of the files in one."""
+
+import json
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from regraft.events import Epoch
+from regraft.images.decoding import Picture
+from regraft.inference.predictor import Prediction, Predictor
+from regraft.recipe.files import read_recipe
+from regraft.recipe.schema import Recipe
+from regraft.scoring.metrics import Metrics
+from regraft.storage import read_text
+from regraft.workflows.load import load, load_module
+from regraft.workflows.outputs import METRICS, RECIPE, read_history
+
+if TYPE_CHECKING:
+    from torch import nn
+
+    from regraft.networks.classifier import Classifier
+
+
+@dataclass(frozen=True)
+class Run:
+    """What `regraft.fit` returns. `Run("runs/photos-1")` opens an earlier one."""
+
+    folder: Path
+    module: "nn.Module | None" = field(default=None, repr=False)  # the user's own, if it had one
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "folder", Path(self.folder))
+
+    def __fspath__(self) -> str:
+        return str(self.folder)
+
+    @cached_property
+    def metrics(self) -> Metrics:
+        return Metrics(**json.loads(read_text(self.folder / METRICS)))
+
+    @cached_property
+    def recipe(self) -> Recipe:
+        return read_recipe(self.folder / RECIPE)
+
+    @cached_property
+    def history(self) -> list[Epoch]:
+        return read_history(self.folder)
+
+    @cached_property
+    def model(self) -> "Classifier":
+        """An ordinary `nn.Module` from 0–255 pixels to logits, on the CPU, in evaluation mode."""
+        return load_module(self.folder, self.module)
+
+    def predict(
+        self, pictures: Picture | Iterable[Picture], *, top: int | None = None
+    ) -> list[Prediction]:
+        """As `regraft.load(run).predict`."""
+        return self._predictor.predict(pictures, top=top)
+
+    @cached_property
+    def _predictor(self) -> Predictor:
+        return load(self.folder, module=self.module)

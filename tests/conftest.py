@@ -1,0 +1,92 @@
+import http.server
+import os
+import threading
+from functools import partial
+
+import pytest
+from hypothesis import settings
+
+import regraft
+from pictures import write_splits
+
+settings.register_profile("quick", derandomize=True, max_examples=60, deadline=None, database=None)
+settings.load_profile("quick")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _session_cache(tmp_path_factory):
+    os.environ["REGRAFT_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture(autouse=True)
+def _own_cache_and_folder(tmp_path_factory, monkeypatch):
+    monkeypatch.setenv("REGRAFT_CACHE", str(tmp_path_factory.mktemp("cache")))
+    monkeypatch.chdir(tmp_path_factory.mktemp("work"))
+
+
+def _saved_timm_model(name, folder):
+    import timm
+    import torch
+    from timm.models._hub import save_for_hf
+
+    torch.manual_seed(0)
+    model = timm.create_model(name)
+    for module in model.modules():  # timm zeroes these, which would hide whole branches
+        if isinstance(module, torch.nn.BatchNorm2d):
+            torch.nn.init.ones_(module.weight)
+    save_for_hf(model, folder, safe_serialization=True)
+    return str(folder)
+
+
+@pytest.fixture(scope="session")
+def tiny_resnet(tmp_path_factory):
+    """A real timm ResNet with random weights, as a local folder."""
+    return _saved_timm_model("test_resnet", tmp_path_factory.mktemp("resnet"))
+
+
+@pytest.fixture(scope="session")
+def tiny_vit(tmp_path_factory):
+    return _saved_timm_model("test_vit", tmp_path_factory.mktemp("vit"))
+
+
+@pytest.fixture(scope="session")
+def photos(tmp_path_factory):
+    """Three classes with 20 training and 6 test pictures each. Read only."""
+    return write_splits(tmp_path_factory.mktemp("data") / "photos", train=20, test=6)
+
+
+@pytest.fixture(scope="session")
+def fit(tiny_resnet):
+    """`regraft.fit`, small and quiet."""
+    return partial(regraft.fit, model=tiny_resnet, size=32, progress=False, device="cpu")
+
+
+@pytest.fixture(scope="session")
+def finished_run(_session_cache, fit, photos, tmp_path_factory):
+    """Read only."""
+    return fit(photos, out=tmp_path_factory.mktemp("runs") / "photos")
+
+
+@pytest.fixture
+def events():
+    from regraft.events import listening
+
+    seen = []
+    with listening(seen.append):
+        yield seen
+
+
+@pytest.fixture
+def serving():
+    """Start an HTTP server on loopback for a handler class; gives its address."""
+    servers = []
+
+    def start(handler):
+        servers.append(http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler))
+        threading.Thread(target=servers[-1].serve_forever, args=(0.01,), daemon=True).start()
+        return f"http://127.0.0.1:{servers[-1].server_port}"
+
+    yield start
+    for server in servers:
+        server.shutdown()
+        server.server_close()
