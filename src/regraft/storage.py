@@ -83,8 +83,14 @@ def write_json(path: Path, document: object) -> None:
 def read_text(path: Path) -> str:
     """Read UTF-8, with or without the mark that Windows programs put first."""
     try:
-        return path.read_text(encoding="utf-8-sig")
+        text = path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError:
-        raise InputError(f"{path} is not UTF-8 text. Save it again with UTF-8 encoding.") from None
+        text = "\0"
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from None
+
+    if "\0" in text:
+        raise InputError(
+            f'{path} is not UTF-8 text. Save it again as UTF-8 (in Excel, "CSV UTF-8").'
+        )
+    return text

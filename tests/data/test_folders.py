@@ -11,10 +11,11 @@ from regraft.data.names import named, read_class_names
 from regraft.data.sources import read_source
 from regraft.data.splits import with_trainable_classes
 from regraft.errors import InputError
+from regraft.recipe.schema import Data
 
 
-def examples(folder):
-    listing = with_trainable_classes(read_source(folder), Classes.of([]))
+def examples(folder, settings=None):
+    listing = with_trainable_classes(read_source(folder, settings or Data()), Classes.of([]))
     columns = zip(listing.paths, listing.labels, listing.splits, strict=True)
     return sorted((Path(p).name, listing.classes.names[label], Split(s)) for p, label, s in columns)
 
@@ -44,6 +45,19 @@ def test_splits_may_be_inside_the_classes(clean, tmp_path):
     for folder in clean.glob("*/*"):
         shutil.copytree(folder, tmp_path / "turned" / folder.name / folder.parent.name)
     assert examples(tmp_path / "turned") == examples(clean)
+
+
+def test_labels_and_groups_can_come_from_file_names(clean, tmp_path):
+    for path in clean.glob("*/*/*"):
+        (tmp_path / "flat" / path.parts[-3]).mkdir(parents=True, exist_ok=True)
+        shutil.copy(path, tmp_path / "flat" / path.parts[-3])
+    settings = Data(labels="^[a-z]+", group=r"(\d+)\.png")
+    listing = read_source(tmp_path / "flat", settings)
+
+    assert examples(tmp_path / "flat", settings) == examples(clean)
+    assert set(listing.groups) == {"0", "1", "1000", "2000"}
+    with pytest.raises(InputError, match="matches no file"):
+        read_source(clean, Data(group="patient"))
 
 
 def test_train_is_a_class_among_vehicles(tmp_path):

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from pictures import write_classes, write_splits
 from regraft.data.catalog import Catalog
 from regraft.data.dealing import deal
-from regraft.data.duplicates import find_groups
+from regraft.data.duplicates import find_duplicates
 from regraft.data.listing import Split
 from regraft.data.scan import scan
 from regraft.data.sources import read_source
@@ -21,7 +21,9 @@ from regraft.scoring.scores import Role
 
 def catalog_of(folder, recipe="finetune", lineage=None):
     scanned = scan(read_source(folder), Framing(16, 16))
-    return make_catalog(scanned, find_groups(scanned), read_recipe(recipe), lineage or Lineage())
+    return make_catalog(
+        scanned, find_duplicates(scanned).groups, read_recipe(recipe), lineage or Lineage()
+    )
 
 
 @given(st.lists(st.tuples(st.integers(0, 3), st.integers(0, 15)), min_size=1), st.integers(0, 9))

@@ -75,6 +75,7 @@ class Catalog:
         document = {
             "format": FORMAT_VERSION,
             "name": listing.name,
+            "source": listing.source,
             "class_keys": self.classes.keys,
             "class_names": self.classes.names,
             "multi_label": listing.multi_label,
@@ -106,6 +107,7 @@ class Catalog:
             classes=Classes(tuple(saved["class_keys"]), tuple(saved["class_names"])),
             paths=saved["paths"],
             items=(),
+            source=saved["source"],
             labels=np.array(saved["labels"], dtype=bool if saved["multi_label"] else np.intp),
             splits=np.array([split_of[name] for name in saved["splits"]], dtype=np.int8),
             skipped=tuple(Skipped(*entry) for entry in saved["skipped"]),

@@ -1,11 +1,132 @@
 """Which rows show the same picture, or must stay together for another reason."""
 
+from collections import defaultdict
+from dataclasses import dataclass
+
 import numpy as np
 from numpy.typing import NDArray
+from PIL import Image
 
+from regraft.data.listing import Item, content_of
+from regraft.data.parallel import in_parallel
 from regraft.data.scan import Scan
+from regraft.data.sketches import Pairs, close_pairs
+from regraft.errors import UnreadableImage
+from regraft.events import Note, emit, job
+from regraft.images.decoding import Size, decode
+
+# More different files than this that all pass for one picture are taken for look-alikes, as a
+# fixed camera gives: treating them as one would leave a whole class on one side of the split.
+MOST_COPIES = 12
+
+_COMPARED_SIDES = 24, 128  # the least and most pixels at which two pictures are compared
 
 
-def find_groups(scan: Scan) -> NDArray[np.intp]:
-    """Number the rows so that copies of one picture share a number."""
-    return np.unique(scan.digests, return_inverse=True)[1]
+@dataclass(frozen=True)
+class Duplicates:
+    """For each row, a number that it shares with its copies, and one for its whole group."""
+
+    copies: NDArray[np.intp]
+    groups: NDArray[np.intp]
+
+
+def row_sets(numbers: NDArray[np.intp]) -> list[list[int]]:
+    """The rows of each number that occurs more than once."""
+    rows = defaultdict(list)
+    for row in np.flatnonzero(np.bincount(numbers)[numbers] > 1).tolist():
+        rows[numbers[row]].append(row)
+    return list(rows.values())
+
+
+def find_duplicates(scan: Scan, near: bool = True) -> Duplicates:
+    """Groups join equal files, near copies with equal labels, and the user's own groups.
+
+    Near copies with different labels stay apart: they may be a good part and a faulty one.
+    """
+    listing, count = scan.listing, len(scan.listing)
+    _, firsts, files = np.unique(scan.digests, return_index=True, return_inverse=True)
+    exact = np.column_stack([np.arange(count), firsts[files]])
+    similar = _near_copies(scan, firsts) if near and count else exact[:0]
+
+    labels = listing.labels[:, None] if listing.labels.ndim == 1 else listing.labels
+    agreeing = similar[(labels[similar[:, 0]] == labels[similar[:, 1]]).all(axis=1)]
+    first_of: dict[str, int] = {}
+    named = [(row, first_of.setdefault(g, row)) for row, g in enumerate(listing.groups or ()) if g]
+    links = np.concatenate([exact, agreeing, np.array(named, np.intp).reshape(-1, 2)])
+    return Duplicates(_connected(np.concatenate([exact, similar]), count), _connected(links, count))
+
+
+def _near_copies(scan: Scan, rows: NDArray[np.intp]) -> Pairs:
+    pairs = rows[close_pairs(scan.records["sketch"][rows])]
+    sizes = np.column_stack([scan.records["width"], scan.records["height"]]).astype(np.intp)
+    items = scan.listing.items
+    cases = ((items[a], items[b], np.minimum(sizes[a], sizes[b])) for a, b in pairs.tolist())
+
+    confirmed = np.zeros(len(pairs), dtype=bool)
+    with job("Comparing similar images", len(pairs)) as advance:
+        for index, same in enumerate(in_parallel(_same_picture, cases, len(pairs))):
+            confirmed[index] = same
+            advance(1)
+
+    pairs = pairs[confirmed]
+    clusters = _connected(pairs, len(sizes))
+    crowded = np.bincount(clusters)[clusters] > MOST_COPIES
+    if crowded.any():
+        emit(
+            Note(
+                f"{crowded.sum():,} images look alike in large sets, such as "
+                f"{scan.listing.paths[int(crowded.argmax())]}, "
+                "and are treated as different. If they show the same objects, keep them together "
+                "with --group."
+            )
+        )
+    return pairs[~crowded[pairs[:, 0]]]
+
+
+def _same_picture(case: tuple[Item, Item, NDArray[np.intp]]) -> bool:
+    """Whether resizing and compression can explain the whole difference.
+
+    They keep fine detail correlated, leave colours alone, and make errors that are spread out
+    and that grow with the amount of detail.
+    """
+    *items, smaller = case
+    longest = smaller.max()
+    scale = min(np.clip(longest / 2, *_COMPARED_SIDES) / longest, 1)
+    size = max(round(smaller[0] * scale), 1), max(round(smaller[1] * scale), 1)
+    try:
+        (a, colour_a), (b, colour_b) = (_reduced(item, size) for item in items)
+    except UnreadableImage:
+        return False
+
+    detail_a, detail_b = a - _blurred(a, 5), b - _blurred(b, 5)
+    detail = float(np.sqrt(detail_a.std() * detail_b.std()))
+    correlation = float((detail_a * detail_b).mean()) / max(detail**2, 1e-9)
+    worst_spot = np.abs(_blurred(a - b, 3)).max()
+    if np.abs(colour_a - colour_b).max() > 3 + 0.2 * detail:
+        return False
+    if detail < 2:  # nearly flat, so that compression is as large as the detail itself
+        return bool(correlation > 0.3 and worst_spot < 1.3 + 0.5 * detail)
+    return bool(correlation > 0.8 and worst_spot < 2.5 + 0.3 * detail)
+
+
+def _reduced(item: Item, size: Size) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
+    """The picture in grey at `size`, and the mean colour of each quarter."""
+    image = decode(content_of(item), lambda full: max(size[0] / full[0], size[1] / full[1]))
+    grey = image.convert("F").resize(size, Image.Resampling.BILINEAR)
+    colour = image.resize((2, 2), Image.Resampling.BOX).convert("RGB")
+    return np.asarray(grey), np.asarray(colour, np.float32)
+
+
+def _blurred(values: NDArray[np.float32], side: int) -> NDArray[np.float32]:
+    from scipy.ndimage import uniform_filter
+
+    return uniform_filter(values, side)
+
+
+def _connected(links: Pairs, count: int) -> NDArray[np.intp]:
+    """Number rows so that those joined by any chain of links share a number."""
+    from scipy.sparse import coo_array
+    from scipy.sparse.csgraph import connected_components
+
+    graph = coo_array((np.ones(len(links), bool), tuple(links.T)), shape=(count, count))
+    return connected_components(graph, directed=False)[1].astype(np.intp)

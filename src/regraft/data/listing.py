@@ -3,7 +3,7 @@
 import os
 import unicodedata
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from enum import IntEnum
 from typing import Any
 
@@ -77,7 +77,8 @@ class Listing:
     labels: Labels
     splits: NDArray[np.int8]
     groups: Sequence[str] | None = None
-    skipped: tuple[Skipped, ...] = field(default=())
+    skipped: tuple[Skipped, ...] = ()
+    source: str | None = None  # the DATA that lists it again; None for pictures in memory
 
     def __len__(self) -> int:
         return len(self.paths)
@@ -130,6 +131,14 @@ def index_labels(labels: Sequence[str]) -> tuple[Classes, Labels]:
     cleaned = {label: class_key(label) for label in set(labels)}
     index = {key: i for i, key in enumerate(sorted(set(cleaned.values())))}
     return Classes.of(index), np.array([index[cleaned[label]] for label in labels], dtype=np.intp)
+
+
+def index_label_sets(sets: Sequence[Sequence[str]]) -> tuple[Classes, Labels]:
+    """The same for several labels an image, as a boolean matrix."""
+    classes, columns = index_labels([label for labels in sets for label in labels])
+    matrix = np.zeros((len(sets), len(classes)), dtype=bool)
+    matrix[np.repeat(np.arange(len(sets)), [len(labels) for labels in sets]), columns] = True
+    return classes, matrix
 
 
 def class_key(label: str) -> str:

@@ -11,13 +11,22 @@ from numpy.typing import NDArray
 from regraft.data.cache import DIGEST, Digests, RowStore
 from regraft.data.listing import Item, Listing, content_digest, content_of, identity_of
 from regraft.data.parallel import in_parallel
+from regraft.data.sketches import SIDE, sketch
 from regraft.errors import UnreadableImage
 from regraft.events import job
 from regraft.images.decoding import decode, opened, upright_size
 from regraft.images.framing import Framing
 from regraft.scoring.metrics import Skipped
 
-RECORD = np.dtype([("digest", DIGEST), ("width", "<u4"), ("height", "<u4"), ("mode", "S8")])
+RECORD = np.dtype(
+    [
+        ("digest", DIGEST),
+        ("width", "<u4"),
+        ("height", "<u4"),
+        ("mode", "S8"),
+        ("sketch", "<f2", (SIDE**2,)),
+    ]
+)
 
 _DECODER = 1, PIL.__version__  # raise the number when a picture would decode to other pixels
 
@@ -87,7 +96,7 @@ def _examine(framing: Framing, item: Item) -> tuple[tuple[Any, ...], NDArray[np.
         content = content_of(item)
         with opened(content) as image:
             size, mode = upright_size(image), image.mode
-        pixels = framing.apply(decode(content, framing.scale_needed))
+        decoded = decode(content, framing.scale_needed)
     except UnreadableImage as error:
         return str(error)
-    return (content_digest(content), *size, mode), pixels
+    return (content_digest(content), *size, mode, sketch(decoded)), framing.apply(decoded)

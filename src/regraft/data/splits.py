@@ -162,9 +162,9 @@ def _needs_choice_rows(recipe: Recipe, lineage: Lineage) -> bool:
     first = recipe.stages[0]
     if isinstance(first, Probe) and lineage.learned:
         return True
-    return recipe.trains and (
-        len(recipe.stages) > 1 or (isinstance(first, Train) and first.makes_choices)
-    )
+    if recipe.trains and (len(recipe.stages) > 1 or recipe.decisions.need_images):
+        return True
+    return isinstance(first, Train) and first.makes_choices
 
 
 def _check_usable(catalog: Catalog, recipe: Recipe, lineage: Lineage) -> None:

@@ -76,8 +76,13 @@ def _locate(document: dict[str, Any], key: str) -> tuple[dict[str, Any], str]:
     else:
         table, path, full_key = document, [first, *rest], key
 
-    if path[0] == "rates" and len(path) > 1:  # layer names have dots of their own
-        path, full_key = ["rates", ".".join(path[1:])], "train.rates"
+    for by_name in (
+        "train.rates",
+        "decisions.min_recall",
+    ):  # whose names may have dots of their own
+        if full_key.startswith(f"{by_name}."):
+            name = full_key.removeprefix(f"{by_name}.")
+            path, full_key = [*path[: -name.count(".") - 1], name], by_name
     if full_key not in valid_keys():
         raise InputError(f"Bad setting: {unknown_key(full_key)}")
 

@@ -58,6 +58,24 @@ class Section(BaseModel):
 class Data(Section):
     """How the images are labelled and split."""
 
+    labels: str | None = None
+    """A table's label column, or a regular expression that finds the label in a file's name.
+    Unset: class folders, or a column with a usual name."""
+    group: str | None = None
+    """A column, or a regular expression on the path. Images with the same value stay on one side
+    of every split. Unset: a column with a usual name, if there is one."""
+    image_column: str | None = None
+    """A table's column of paths or ids. Unset: one with a usual name."""
+    split_column: str | None = None
+    """A table's column of splits. Unset: one with a usual name, if there is one."""
+    separator: Literal["comma", "semicolon", "pipe", "space", "off"] | None = None
+    """What parts several labels in one cell. Unset: what the cells show."""
+    images: str | None = None
+    """The folder that a table's images are under. Unset: the table's own."""
+    ignore_tables: bool = False
+    """Read class folders, whatever tables lie beside them."""
+    near_duplicates: bool = True
+    """Also treat resized and re-saved copies as one picture."""
     class_names: str | None = None
     """A file of readable names for the labels: JSON, or text with one name a line."""
     test_fraction: Annotated[float, Field(gt=0, lt=1)] | None = None
@@ -173,6 +191,21 @@ class Augment(Section):
     """Blend pairs of images and their labels, in a ratio drawn from Beta(mixup, mixup)."""
 
 
+class Decisions(Section):
+    """Thresholds for a stated need. They are chosen on validation, and stored in the model."""
+
+    min_recall: dict[str, Share] = {}
+    """By class name, the share of its images that must be found, at the cost of false alarms."""
+    min_accuracy: Share | None = None
+    """Answer "unsure" as often as it takes for the other answers to be right this often."""
+    unsure_below: Share | None = None
+    """Answer "unsure" when the likeliest class has less than this probability."""
+
+    @property
+    def need_images(self) -> bool:
+        return bool(self.min_recall or self.min_accuracy)
+
+
 class Probe(Section):
     """Run the frozen backbone once, and solve for a linear head on its features."""
 
@@ -268,6 +301,7 @@ class Recipe(Section):
     head: Head = Head()
     input: Input = Input()
     augment: Augment = Augment()
+    decisions: Decisions = Decisions()
     stages: Annotated[tuple[Stage, ...], Field(min_length=1)] = (Probe(),)
 
     @model_validator(mode="after")

@@ -3,75 +3,142 @@
 import os
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from regraft.data.listing import Classes, Listing
 from regraft.data.sources.archives import is_archive, unpacked
 from regraft.data.sources.cifar import read_cifar_folder
+from regraft.data.sources.columns import find_table
 from regraft.data.sources.downloads import PUBLISHED, download, download_from_kaggle
 from regraft.data.sources.folders import read_folders
+from regraft.data.sources.grids import SUFFIXES as TABLE_SUFFIXES
+from regraft.data.sources.grids import grid_of_columns
 from regraft.data.sources.idx import read_idx_folder
 from regraft.data.sources.imagenet import TRAIN_TAR, VALIDATION_TAR, read_imagenet_folder
+from regraft.data.sources.memory import read_memory
+from regraft.data.sources.patterns import grouped_by_pattern, read_by_pattern
+from regraft.data.sources.tables import Sheet, read_sheets, require_table, sheet_at, sheets_in
 from regraft.data.sources.tree import contents, split_named
 from regraft.errors import InputError, did_you_mean
+from regraft.events import Note, emit
+from regraft.recipe.schema import Data
 from regraft.storage import PathLike
 
-Source = PathLike
+# A path or name; a DataFrame; (pictures, labels); a torch Dataset; or those two by split.
+Source = PathLike | Any
 
 _FORMATS = (read_cifar_folder, read_idx_folder, read_imagenet_folder)
 
 
-def read_source(source: Source) -> Listing:
-    """List the examples of a path, of a published set or of `kaggle:owner/slug`."""
-    text = os.fspath(source)
-    path = Path(text).expanduser()
-    if text and path.exists():
-        return replace(_read_path(path), name=path.resolve().name.split(".")[0] or "data")
-
-    if text.startswith("kaggle:"):
-        handle = text.removeprefix("kaggle:")
-        return replace(_read_path(download_from_kaggle(handle)), name=handle.split("/")[1])
-
-    if published := PUBLISHED.get(text.lower()):
-        listing = _read_path(download(published))
-        names = published.class_names or listing.classes.names
-        return replace(listing, name=text.lower(), classes=Classes(listing.classes.keys, names))
-
-    nearby = [str(sibling) for sibling in path.parent.glob("*")]
-    raise InputError(
-        f'There is no folder or file "{text}"{did_you_mean(text, [*nearby, *PUBLISHED])}.'
+def read_source(source: Source, settings: Data = Data()) -> Listing:  # noqa: B008
+    """List the examples of any DATA."""
+    if isinstance(source, str | os.PathLike):
+        text = os.path.expanduser(source)
+        listing = replace(
+            _read_named(text, settings),
+            source=os.path.abspath(text) if os.path.exists(text) else text,
+        )
+    elif hasattr(source, "columns"):
+        grid = grid_of_columns({name: list(source[name]) for name in source.columns})
+        table = require_table("The DataFrame", find_table("The DataFrame", [grid], settings))
+        listing = read_sheets("data", [Sheet(table, Path())], settings)
+    else:
+        listing = read_memory(source)
+    return (
+        grouped_by_pattern(listing, settings.group)
+        if settings.group and not listing.groups
+        else listing
     )
 
 
-def _read_path(path: Path) -> Listing:
+def _read_named(text: str, settings: Data) -> Listing:
+    path = Path(text)
+    if text and path.exists():
+        resolved = path.resolve()
+        named = resolved.parent if path.is_file() and split_named(path.stem) else resolved
+        return replace(_read_path(path, settings), name=named.name.split(".")[0] or "data")
+
+    if text.startswith("kaggle:"):
+        handle = text.removeprefix("kaggle:")
+        return replace(
+            _read_path(download_from_kaggle(handle), settings), name=handle.split("/")[1]
+        )
+
+    if published := PUBLISHED.get(text.lower()):
+        listing = _read_path(download(published), settings)
+        names = published.class_names or listing.classes.names
+        return replace(listing, name=text.lower(), classes=Classes(listing.classes.keys, names))
+
+    hint = did_you_mean(text, [*map(str, path.parent.glob("*")), *PUBLISHED])
+    raise InputError(f'There is no folder or file "{text}"{hint}.')
+
+
+def _read_path(path: Path, settings: Data) -> Listing:
     if path.is_dir():
         folder = path
     elif path.name in (TRAIN_TAR, VALIDATION_TAR):
         folder = path.parent
     elif is_archive(path):
         folder = unpacked(path)
+    elif path.suffix.lower() in TABLE_SUFFIXES:
+        return read_sheets(path.stem, [sheet_at(path, settings)], settings)
     else:
-        raise InputError(f"{path} is not a folder, or a zip or tar archive.")
+        raise InputError(f"{path} is not a folder, a label table, or a zip or tar archive.")
 
-    listing = _read_folder(folder)
+    listing = _read_folder(folder, settings)
     if not len(listing):
         found = (
             f" {listing.skipped[0].path}: {listing.skipped[0].reason}." if listing.skipped else ""
         )
         raise InputError(
-            f"{path} has no labelled images.{found} Give each class a folder of its own, "
-            "as in photos/cat/1.jpg and photos/dog/2.jpg."
+            f"{path} has no labelled images.{found} Give each class a folder of its own, as in "
+            "photos/cat/1.jpg and photos/dog/2.jpg; or give a table with image and label columns; "
+            "or take labels from names such as cat_1.jpg with --labels '^[^_]+'."
         )
     return listing
 
 
-def _read_folder(folder: Path) -> Listing:
+def _read_folder(folder: Path, settings: Data) -> Listing:
     for read in _FORMATS:
-        if (listing := read(folder)) is not None:
+        if not settings.labels and (listing := read(folder)) is not None:
             return listing
 
-    inside = contents(folder)
-    if len(inside.folders) == 1 and not split_named(inside.folders[0].name):
-        wrapped = _read_folder(inside.folders[0])  # one folder around it all, as unzipping leaves
-        if len(wrapped):
-            return wrapped
-    return read_folders(folder)
+    listing, inside = _by_folders_or_table(folder, settings), contents(folder)
+    if (
+        len(listing.classes) < 2
+        and len(inside.folders) == 1
+        and not split_named(inside.folders[0].name)
+    ):
+        return _read_folder(inside.folders[0], settings) or listing  # as unzipping leaves it
+    return listing
+
+
+def _by_folders_or_table(folder: Path, settings: Data) -> Listing:
+    """Where there are both, they must agree: a table beside class folders may be anything."""
+    in_folders = read_folders(folder)
+    has_classes = len(in_folders.classes) > 1
+    try:
+        sheets = [] if settings.ignore_tables else sheets_in(folder, settings)
+        in_table = read_sheets(folder.name, sheets, settings) if sheets else None
+    except InputError as error:
+        if not (has_classes or settings.labels):
+            raise
+        emit(Note(f"Not using a table: {error}"))
+        in_table = None
+
+    if in_table is None:
+        return read_by_pattern(folder, settings.labels) if settings.labels else in_folders
+    if not has_classes or settings.labels or _agree(in_table, in_folders):
+        return in_table
+    raise InputError(
+        f"{folder} has both class folders and {sheets[0].table.name}, and they differ. Give the "
+        "table as DATA to use it, or add --set data.ignore_tables=true to use the folders."
+    )
+
+
+def _agree(a: Listing, b: Listing) -> bool:
+    def labelled(listing: Listing) -> set[tuple[str, str]]:
+        pairs = zip(listing.paths, listing.labels.tolist(), strict=True)
+        return {(os.path.normpath(path), listing.classes.keys[label]) for path, label in pairs}
+
+    return not a.multi_label and labelled(a) == labelled(b)

@@ -1,0 +1,102 @@
+"""A table file or a DataFrame as rows of text, before anything is made of its columns."""
+
+import csv
+import io
+import json
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from regraft.errors import InputError
+from regraft.storage import read_text
+
+MAX_BYTES = 1_000_000_000
+TEXT_SUFFIXES, SHEET_SUFFIXES = (".csv", ".tsv", ".txt"), (".xlsx", ".xls", ".ods")
+SUFFIXES = (*TEXT_SUFFIXES, *SHEET_SUFFIXES, ".parquet", ".jsonl", ".ndjson")
+
+Grid = Iterator[tuple[int, list[str]]]  # each row with the number that the user sees beside it
+
+
+def readings(path: Path) -> Iterator[Grid]:
+    """Each way that the file could be a table: one a separator, or one a sheet."""
+    if path.stat().st_size > MAX_BYTES:
+        raise InputError(f"{path} is over {MAX_BYTES / 1e9:g} GB, the limit for a label table.")
+
+    suffix = path.suffix.lower()
+    if suffix in TEXT_SUFFIXES:
+        text = read_text(path)
+        yield from (_delimited(path, text, separator) for separator in ",;\t|")
+    elif suffix in SHEET_SUFFIXES:
+        yield from _sheets(path)
+    else:
+        yield _parquet(path) if suffix == ".parquet" else _json_lines(path)
+
+
+def grid_of_columns(columns: Mapping[Any, Sequence[Any]]) -> Grid:
+    yield 0, [cell_text(name) for name in columns]
+    for number, row in enumerate(zip(*columns.values(), strict=True), start=1):
+        yield number, [cell_text(value) for value in row]
+
+
+def cell_text(value: Any) -> str:
+    """Whole numbers lose the `.0` that spreadsheets give them, and lists become JSON."""
+    if isinstance(value, str):
+        return value.strip()
+    if hasattr(value, "tolist"):
+        return cell_text(value.tolist())
+    if isinstance(value, list | tuple | set):
+        return json.dumps([cell_text(part) for part in value])
+    if isinstance(value, float):
+        return "" if math.isnan(value) else str(value).removesuffix(".0")
+    return "" if value is None or str(value) in ("<NA>", "NaT") else str(value)
+
+
+def _delimited(path: Path, text: str, separator: str) -> Grid:
+    reader = csv.reader(io.StringIO(text, newline=None), delimiter=separator, skipinitialspace=True)
+    try:
+        for number, row in enumerate(reader, start=1):
+            yield number, [cell.strip() for cell in row]
+    except csv.Error as error:
+        raise InputError(
+            f"{path}, line {reader.line_num}: {error}. Is a quote left open?"
+        ) from None
+
+
+def _sheets(path: Path) -> Iterator[Grid]:
+    from python_calamine import CalamineError, CalamineWorkbook
+
+    try:
+        with CalamineWorkbook.from_path(path, load_merged_cells=False) as book:
+            sheets = [
+                book.get_sheet_by_name(n).to_python(skip_empty_area=False) for n in book.sheet_names
+            ]
+    except (CalamineError, OSError) as error:
+        raise InputError(f"Cannot read {path} as a spreadsheet: {error}.") from None
+    for rows in sheets:
+        yield ((number, list(map(cell_text, row))) for number, row in enumerate(rows, start=1))
+
+
+def _parquet(path: Path) -> Grid:
+    import pyarrow
+    from pyarrow import parquet
+
+    try:
+        return grid_of_columns(parquet.read_table(path).to_pydict())
+    except (pyarrow.ArrowException, OSError) as error:
+        raise InputError(f"Cannot read {path} as Parquet: {error}") from None
+
+
+def _json_lines(path: Path) -> Grid:
+    records = {}
+    for number, line in enumerate(read_text(path).split("\n"), start=1):
+        try:
+            if line.strip():
+                records[number] = {**json.loads(line)}
+        except (ValueError, TypeError):
+            raise InputError(f"{path}, line {number}: this is not one JSON object.") from None
+
+    names = list({name: None for record in records.values() for name in record})
+    yield 0, names
+    for number, record in records.items():
+        yield number, [cell_text(record.get(name)) for name in names]

@@ -1,0 +1,127 @@
+"""Pictures that are already in Python: arrays, lists, or a torch Dataset."""
+
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from regraft.data.listing import (
+    Classes,
+    Item,
+    Listing,
+    Split,
+    identity_of,
+    index_label_sets,
+    index_labels,
+)
+from regraft.data.sources.grids import cell_text
+from regraft.data.sources.tree import split_named
+from regraft.errors import InputError, UnreadableImage
+from regraft.events import job
+from regraft.images.decoding import as_pixels
+
+_KEPT_BYTES = 1_000_000_000  # of a Dataset's pictures; it is asked again for the rest
+
+_USAGE = (
+    "Give a path, a DataFrame, (pictures, labels), a Dataset of (picture, label) pairs, "
+    'or a dictionary such as {"train": ..., "test": ...} of those two.'
+)
+
+
+class _Pictures(Sequence[Item]):
+    """Items in hand, or the Dataset and index to fetch each from."""
+
+    def __init__(self) -> None:
+        self.entries: list[Item | tuple[Any, int]] = []
+
+    def __len__(self) -> int:
+        return len(self.entries)
+
+    def __getitem__(self, index: Any) -> Any:
+        entry = self.entries[index]
+        return _item(entry[0][entry[1]][0]) if isinstance(entry, tuple) else entry
+
+
+def read_memory(data: Any) -> Listing:
+    parts = data if isinstance(data, Mapping) else {"train": data}
+    pictures, paths, splits, labels, room = _Pictures(), [], [], [], _KEPT_BYTES
+    for name, part in parts.items():
+        if not (split := split_named(str(name))):
+            raise InputError(f'"{name}" is not a split. {_USAGE}')
+
+        examples, names = _examples(part), getattr(getattr(part, "dataset", part), "classes", None)
+        with job("Listing pictures", len(examples)) as advance:
+            for index in range(len(examples)):
+                item, label = _example(examples, index, f"{split}/{index}")
+                room -= getattr(item, "nbytes", 0) or 3 * int(np.prod(getattr(item, "size", 0)))
+                pictures.entries.append(item if room > 0 or examples is not part else (part, index))
+                paths.append(item if isinstance(item, str) else f"{split}/{index}")
+                splits.append(split if len(parts) > 1 else Split.NONE)
+                labels.append(_label(label, names, paths[-1]))
+                advance(1)
+
+    if not labels:
+        raise InputError("There are no pictures in the data.")
+    classes, indices = _indexed(labels)
+    return Listing("data", classes, paths, pictures, indices, np.array(splits, np.int8))
+
+
+def _examples(part: Any) -> Any:
+    """Something that gives a (picture, label) pair for each index."""
+    if not (hasattr(part, "__len__") and hasattr(part, "__getitem__")):
+        raise InputError(f"A {type(part).__name__} is not data that Regraft can read. {_USAGE}")
+    if isinstance(part, tuple) and len(part) == 2 and not isinstance(part[0], tuple):
+        if len(part[0]) != len(part[1]):
+            raise InputError(f"There are {len(part[0]):,} pictures but {len(part[1]):,} labels.")
+        return list(zip(*part, strict=True))
+    return part
+
+
+def _example(examples: Any, index: int, path: str) -> tuple[Item, Any]:
+    example = examples[index]
+    if not (isinstance(example, tuple | list) and len(example) == 2):
+        raise InputError(f"{path} is not a (picture, label) pair. {_USAGE}")
+    try:
+        item = _item(example[0])
+        again = item if index >= 8 or isinstance(item, str) else _item(examples[index][0])
+    except UnreadableImage as error:
+        raise InputError(f"{path}: {error}.") from None
+
+    if again is not item and identity_of(item) != identity_of(again):
+        raise InputError(
+            "The Dataset gives another picture each time that it is asked. Take out its random "
+            "transforms: Regraft augments by itself, and must not score on augmented pictures."
+        )
+    return item, example[1]
+
+
+def _item(picture: Any) -> Item:
+    if isinstance(picture, str | os.PathLike):
+        return str(picture)
+    return picture if isinstance(picture, Image.Image) else as_pixels(picture)
+
+
+def _label(label: Any, names: Sequence[str] | None, path: str) -> str | list[Any]:
+    label = label.tolist() if hasattr(label, "tolist") else label
+    if isinstance(label, list | tuple | set):
+        if names and len(label) == len(names) and set(label) <= {0, 1}:
+            return [name for name, present in zip(names, label, strict=True) if present]
+        return list(label)
+    if not cell_text(label):
+        raise InputError(f"{path} has no label.")
+    return cell_text(names[label] if names and isinstance(label, int) else label)
+
+
+def _indexed(labels: list[Any]) -> tuple[Classes, Any]:
+    """Rows of zeros and ones are one-hot or multi-hot; other lists hold the labels themselves."""
+    rows = [label if isinstance(label, list) else [label] for label in labels]
+    widths = {len(row) for row in rows}
+    if len(widths) == 1 and min(widths) > 1 and {value for row in rows for value in row} <= {0, 1}:
+        rows = [np.flatnonzero(row).tolist() for row in rows]
+
+    sets = [tuple(map(cell_text, row)) for row in rows]
+    if all(len(found) == 1 for found in sets):
+        return index_labels([found[0] for found in sets])
+    return index_label_sets(sets)

@@ -1,0 +1,64 @@
+"""Labels and groups from a regular expression on each file's name or path."""
+
+import os
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from regraft.data.listing import Listing, Split, index_labels
+from regraft.data.sources.tree import has_image_name, split_named, walk
+from regraft.errors import InputError
+from regraft.events import Note, emit
+from regraft.scoring.metrics import Skipped
+
+
+def read_by_pattern(root: Path, pattern: str) -> Listing:
+    """Every image under `root`, in the split of the folder that it is in, if that names one."""
+    images = [path for path in walk(root) if has_image_name(path)]
+    found = dict(zip(images, _matches(pattern, images, "--labels"), strict=True))
+    paths = [path for path in images if found[path]]
+    folders = (Path(path).relative_to(root).parts[:-1] for path in paths)
+    splits = np.array([max(map(split_named, f), default=Split.NONE) for f in folders], np.int8)
+    skipped = tuple(
+        Skipped(path, "--labels does not match it") for path in images if not found[path]
+    )
+    classes, labels = index_labels([found[path] for path in paths])
+    return Listing(root.name, classes, paths, paths, labels, splits, None, skipped)
+
+
+def grouped_by_pattern(listing: Listing, pattern: str) -> Listing:
+    groups = _matches(pattern, listing.paths, "--group")
+    alone = f" {groups.count(''):,} images do not match, and stand alone." if "" in groups else ""
+    emit(
+        Note(f'{len(set(groups) - {""}):,} groups, such as "{next(filter(None, groups))}".{alone}')
+    )
+    return replace(listing, groups=groups)
+
+
+def _matches(pattern: str, paths: Sequence[str], option: str) -> list[str]:
+    """The first bracketed part of each match, or else all of it; empty where there is none.
+
+    The file's name is tried first, then its path from the folder that holds all the files.
+    """
+    try:
+        expression = re.compile(pattern)
+    except re.error as error:
+        raise InputError(f'{option} "{pattern}" is not a regular expression: {error}.') from None
+
+    ends = [os.path.dirname(os.path.abspath(end(paths, default=""))) for end in (min, max)]
+    start = len(os.path.commonpath(ends))
+    results = []
+    for path in paths:
+        relative = os.path.abspath(path)[start:].replace(os.sep, "/").lstrip("/")
+        match = expression.search(os.path.basename(path)) or expression.search(relative)
+        results.append((match[min(expression.groups, 1)] or "") if match else "")
+
+    if paths and not any(results):
+        raise InputError(
+            f'{option} "{pattern}" is not the name of a column, and as a regular expression it '
+            f'matches no file, such as "{os.path.basename(paths[0])}".'
+        )
+    return results
