@@ -1,5 +1,6 @@
 import http.server
 import os
+import shutil
 import threading
 from functools import partial
 
@@ -90,3 +91,42 @@ def serving():
     for server in servers:
         server.shutdown()
         server.server_close()
+
+
+@pytest.fixture(scope="session")
+def default_weights():
+    from regraft.networks.zoo import look_up, published_weights
+    from regraft.training.planner import DEFAULT_MODEL
+
+    try:
+        published_weights(look_up(DEFAULT_MODEL))
+    except regraft.InputError:
+        pytest.skip("the default weights cannot be downloaded here")
+
+
+@pytest.fixture
+def visit():
+    """Open an address in headless Chromium. A console error or an outside request fails."""
+    from playwright.sync_api import sync_playwright
+
+    program = shutil.which("chromium") or shutil.which("google-chrome")
+    if not program:
+        pytest.skip("Chromium is not installed")
+    faults = []
+
+    def open_page(url, **options):
+        page = browser.new_page(**options)
+        own = (url, "data:", "blob:")
+        page.on("console", lambda message: message.type == "error" and faults.append(message.text))
+        page.on("pageerror", faults.append)
+        page.on(
+            "request", lambda request: request.url.startswith(own) or faults.append(request.url)
+        )
+        page.goto(url)
+        return page
+
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=program)
+        yield open_page
+        browser.close()
+    assert faults == []

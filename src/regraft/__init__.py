@@ -16,10 +16,13 @@ if TYPE_CHECKING:
     from regraft.inference.predictor import Prediction as Prediction
     from regraft.inference.predictor import Predictor as Predictor
     from regraft.recipe.schema import Recipe as Recipe
+    from regraft.report.checkup import Checkup as Checkup
     from regraft.scoring.metrics import Metrics as Metrics
     from regraft.workflows.demo import demo as demo
     from regraft.workflows.evaluate import evaluate as evaluate
     from regraft.workflows.fit import fit as fit
+    from regraft.workflows.inspect import inspect as inspect
+    from regraft.workflows.inspect import preview as preview
     from regraft.workflows.listings import cache as cache
     from regraft.workflows.listings import models as models
     from regraft.workflows.listings import recipes as recipes
@@ -34,7 +37,9 @@ _HOMES = {
     "Predictor": "inference.predictor",
     "Recipe": "recipe.schema",
     "Metrics": "scoring.metrics",
+    "Checkup": "report.checkup",
     "Run": "workflows.run",
+    **dict.fromkeys(("inspect", "preview"), "workflows.inspect"),
     **dict.fromkeys(("cache", "models", "recipes"), "workflows.listings"),
     **{verb: f"workflows.{verb}" for verb in ("demo", "evaluate", "fit", "load", "predict")},
 }

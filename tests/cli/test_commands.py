@@ -6,12 +6,10 @@ import sys
 import tomllib
 from pathlib import Path
 
-import pytest
 from typer.testing import CliRunner
 
 from pictures import write_classes
 from regraft.cli.app import app
-from regraft.errors import InputError
 
 
 def regraft(*arguments):
@@ -116,14 +114,7 @@ def test_listings():
     assert json.loads(regraft("cache", "--json").stdout)["folder"] == os.environ["REGRAFT_CACHE"]
 
 
-def test_the_demo_learns_with_the_real_default_model():
-    from regraft.networks.zoo import look_up, published_weights
-    from regraft.training.planner import DEFAULT_MODEL
-
-    try:
-        published_weights(look_up(DEFAULT_MODEL))
-    except InputError:
-        pytest.skip("the default weights cannot be downloaded here")
+def test_the_demo_learns_with_the_real_default_model(default_weights):
     metrics = json.loads(regraft("demo", "--json").stdout)
 
     assert metrics["classes"][0] == "T-shirt/top"

@@ -53,6 +53,7 @@ def _with_exit_status(command: Callable[..., None]) -> Callable[..., None]:
 
 _COMMANDS: tuple[Callable[..., None], ...] = (
     training.demo,
+    training.inspect,
     training.fit,
     using.evaluate,
     using.predict,

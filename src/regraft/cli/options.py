@@ -5,6 +5,12 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 
+def parsed(settings: list[str] | None) -> dict[str, Any]:
+    from regraft.recipe.overrides import parse_setting
+
+    return dict(map(parse_setting, settings or ()))
+
+
 def option(flag: str, metavar: str, help: str) -> Any:
     return Option(flag, metavar=metavar, help=help, show_default=False)
 
@@ -13,7 +19,7 @@ Data = Annotated[
     str,
     Argument(
         metavar="DATA",
-        help="A folder of class folders, an archive, cifar10, fashion-mnist, mnist or "
+        help="Class folders, a label table, an archive, cifar10, fashion-mnist, mnist or "
         "kaggle:owner/slug.",
     ),
 ]
@@ -28,6 +34,13 @@ Out = Annotated[str | None, option("--out", "DIR", "The folder to write to.")]
 Recipe = Annotated[str | None, option("--recipe", "NAME_OR_FILE", "A preset or a TOML file.")]
 Set = Annotated[
     list[str] | None, option("--set", "KEY=VALUE", "Change any recipe setting; repeatable.")
+]
+Labels = Annotated[
+    str | None,
+    option("--labels", "REGEX_OR_COLUMN", "Where labels are, if not in folders or a usual column."),
+]
+Group = Annotated[
+    str | None, option("--group", "REGEX_OR_COLUMN", "What must stay on one side of a split.")
 ]
 ClassNames = Annotated[
     str | None, option("--class-names", "FILE", "Readable names for the labels.")

@@ -1,5 +1,6 @@
-"""The commands that make a model."""
+"""The commands that check data and make a model."""
 
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
@@ -9,6 +10,7 @@ from regraft.cli import options
 from regraft.cli.options import option
 from regraft.cli.output import print_json, show
 from regraft.display.text import plain, quoted
+from regraft.errors import InputError
 
 if TYPE_CHECKING:
     from regraft.workflows.run import Run
@@ -42,7 +44,22 @@ def fit(
             "accuracy, balanced_accuracy, macro_f1, mean_average_precision or loss.",
         ),
     ] = None,
+    labels: options.Labels = None,
+    group: options.Group = None,
     class_names: options.ClassNames = None,
+    min_recall: Annotated[
+        list[str] | None,
+        option("--min-recall", "CLASS=SHARE", "Find at least this share of a class; repeatable."),
+    ] = None,
+    min_accuracy: Annotated[
+        float | None,
+        option(
+            "--min-accuracy", "SHARE", 'Say "unsure" often enough to be this accurate otherwise.'
+        ),
+    ] = None,
+    unsure_below: Annotated[
+        float | None, option("--unsure-below", "P", 'Say "unsure" under this probability.')
+    ] = None,
     start_from: Annotated[
         str | None, option("--from", "RUN_OR_WEIGHTS", "Build on an earlier run or a state dict.")
     ] = None,
@@ -51,7 +68,6 @@ def fit(
     json: options.Json = False,
 ) -> None:
     """Train a classifier, score it on unseen images, and save it."""
-    from regraft.recipe.overrides import parse_setting
 
     changes: dict[str, Any] = {"metric": metric} if metric else {}
     run = regraft.fit(
@@ -62,13 +78,63 @@ def fit(
         size=size,
         epochs=epochs,
         seed=seed,
+        labels=labels,
+        group=group,
         class_names=class_names,
+        min_recall=dict(map(_recall_need, min_recall)) if min_recall else None,
+        min_accuracy=min_accuracy,
+        unsure_below=unsure_below,
         start_from=start_from,
-        settings=changes | dict(map(parse_setting, settings or ())),
+        settings=changes | options.parsed(settings),
         device=device,
         resume=resume,
     )
     _report(run, json, f"regraft predict {quoted(run.folder)} NEW_IMAGES/")
+
+
+def inspect(
+    data: options.Data,
+    out: options.Out = None,
+    recipe: options.Recipe = None,
+    settings: options.Set = None,
+    labels: options.Labels = None,
+    group: options.Group = None,
+    class_names: options.ClassNames = None,
+    device: options.Device = None,
+    json: options.Json = False,
+) -> None:
+    """Check data for unreadable files, duplicates, leaks and wrong labels."""
+    from regraft.display.summary import checkup_summary
+
+    checkup = regraft.inspect(
+        data,
+        out=out,
+        recipe=recipe,
+        labels=labels,
+        group=group,
+        class_names=class_names,
+        settings=options.parsed(settings),
+        device=device,
+    )
+    if json:
+        print_json(checkup.model_dump())
+    else:
+        show(
+            [
+                *checkup_summary(checkup),
+                plain(f"See the pictures: {Path(str(checkup.folder), 'report.html')}", "bold"),
+            ]
+        )
+
+
+def _recall_need(text: str) -> tuple[str, float]:
+    name, _, share = text.rpartition("=")
+    try:
+        return name, float(share.removesuffix("%")) / (100 if share.endswith("%") else 1)
+    except ValueError:
+        raise InputError(
+            f'--min-recall takes CLASS=SHARE, such as defect=0.98, not "{text}".'
+        ) from None
 
 
 def _report(run: "Run", json: bool, next_command: str) -> None:
@@ -80,7 +146,7 @@ def _report(run: "Run", json: bool, next_command: str) -> None:
         show(
             [
                 *summary(run.metrics),
-                plain(f"Saved in {run.folder}"),
+                plain(f"Saved in {run.folder}. The report is {run.folder / 'report.html'}"),
                 plain(f"Next: {next_command}", "bold"),
             ]
         )

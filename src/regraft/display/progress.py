@@ -7,7 +7,7 @@ from datetime import timedelta
 
 from rich import progress as bars
 
-from regraft.display.text import console, percent, plain
+from regraft.display.text import console, plain
 from regraft.events import Epoch, Event, Note, Progress, RunningLoss, listening
 
 _SECONDS_BETWEEN_LINES = 20
@@ -88,7 +88,7 @@ def _epoch_line(epoch: Epoch) -> str:
         "validation": (epoch.validation_loss, epoch.validation_accuracy),
     }
     return f"Epoch {epoch.epoch}: " + "; ".join(
-        f"{name} loss {loss:.4f}, accuracy {percent(accuracy)}"
+        f"{name} loss {loss:.4f}, accuracy {accuracy:.1%}"
         for name, (loss, accuracy) in figures.items()
         if loss is not None
     )

@@ -6,19 +6,22 @@ from rich.console import RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from regraft.display.text import percent, plain, table
+from regraft.display.text import plain, table
 from regraft.inference.predictor import Prediction
+from regraft.report.checkup import Checkup
+from regraft.report.findings import (
+    ROLE_MEANINGS,
+    counted,
+    decision_costs,
+    headline,
+    listed,
+    percent,
+    scored_images,
+    sizes_and_modes,
+)
 from regraft.scoring.metrics import Metrics, Skipped
-from regraft.scoring.scores import Role
 
-_MOST_CLASSES, _MOST_SKIPPED = 25, 5
-
-ROLE_MEANINGS = {
-    Role.HELD_OUT: "held out: they had no part in training or in any choice",
-    Role.OUT_OF_FOLD: "each scored by a head that never saw it; the saved model learned from all",
-    Role.USED_FOR_CHOICES: "also used for choices, so the figure may be a little high",
-    Role.TRAINED_ON: "which the model learned from, so the figure says little about new ones",
-}
+_MOST_CLASSES, _MOST_LINES = 25, 5
 
 
 def summary(metrics: Metrics) -> Iterator[RenderableType]:
@@ -26,36 +29,52 @@ def summary(metrics: Metrics) -> Iterator[RenderableType]:
     yield plain(headline(metrics), "bold")
     yield plain(f"On {scored_images(metrics)}, {ROLE_MEANINGS[metrics.role]}.")
     yield plain(_other_figures(metrics))
+    yield from map(plain, decision_costs(metrics))
     yield _class_table(metrics)
 
     unscored = [name for name, figures in metrics.per_class.items() if not figures.support]
     if unscored:
-        more = f" and {len(unscored) - 5} more" if len(unscored) > 5 else ""
-        yield plain(
-            f"Cannot be scored, for want of images: {', '.join(unscored[:5])}{more}.", "yellow"
-        )
+        yield plain(f"Cannot be scored, for want of images: {listed(unscored, 5)}.", "yellow")
     yield from skipped_lines(metrics.skipped)
 
 
-def headline(metrics: Metrics) -> str:
-    if metrics.multi_label:
-        return f"Mean average precision {percent(metrics.mean_average_precision)}"
-    low, high = metrics.accuracy_interval
-    return f"Accuracy {percent(metrics.accuracy)} (95% interval {percent(low)} to {percent(high)})"
+def checkup_summary(checkup: Checkup) -> Iterator[RenderableType]:
+    yield Text()
+    yield plain(
+        f"{counted(checkup.images, 'image')} in {counted(len(checkup.classes), 'class')}", "bold"
+    )
+    yield plain(sizes_and_modes(checkup))
+    heading, names = "Class", checkup.classes
+    if len(names) > _MOST_CLASSES:
+        heading = "The 10 smallest classes"
+        names = tuple(sorted(names, key=lambda n: sum(c[n] for c in checkup.counts.values()))[:10])
+    rows = ((name, *(f"{counts[name]:,}" for counts in checkup.counts.values())) for name in names)
+    yield table((heading, *checkup.counts), rows)
 
-
-def scored_images(metrics: Metrics) -> str:
-    split = f" {metrics.split}" if metrics.split in ("test", "validation") else ""
-    return f"{metrics.images:,}{split} images"
+    yield from skipped_lines(checkup.skipped)
+    for title, sets in (
+        ("Pictures that occur more than once", checkup.duplicates),
+        ("Of those, under different labels", checkup.conflicts),
+        ("Pictures or groups in more than one split", checkup.leaks),
+    ):
+        yield from _some(title, [" = ".join(paths[:3]) for paths in sets])
+    suspects = (
+        f"{s.path}: {s.label or 'lacks'} → {s.suggested or 'remove'} ({s.confidence:.0%})"
+        for s in checkup.suspect_labels
+    )
+    yield from _some(f"Suspect labels ({checkup.strong_suspects:,} strongly)", list(suspects))
 
 
 def skipped_lines(skipped: Sequence[Skipped]) -> Iterator[Text]:
-    if skipped:
-        yield plain(f"Left out: {len(skipped):,}", "yellow")
-    for entry in skipped[:_MOST_SKIPPED]:
-        yield plain(f"  {entry.path}: {entry.reason}")
-    if len(skipped) > _MOST_SKIPPED:
-        yield plain(f"  and {len(skipped) - _MOST_SKIPPED:,} more, all named in the JSON results")
+    return _some("Left out", [f"{entry.path}: {entry.reason}" for entry in skipped])
+
+
+def _some(title: str, lines: Sequence[str]) -> Iterator[Text]:
+    if lines:
+        yield plain(f"{title}: {len(lines):,}", "yellow")
+    yield from (plain(f"  {line}") for line in lines[:_MOST_LINES])
+    if len(lines) > _MOST_LINES:
+        yield plain(f"  and {len(lines) - _MOST_LINES:,} more, all named in the JSON results")
 
 
 def prediction_line(prediction: Prediction, top: int | None) -> Text:

@@ -1,7 +1,7 @@
 """Predictor: pictures in, named probabilities out."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
@@ -17,7 +17,10 @@ from regraft.errors import UnreadableImage
 from regraft.images.decoding import Picture
 from regraft.inference.batches import Compute, batch_size, one_ahead
 from regraft.inference.spec import ModelSpec
-from regraft.scoring.task import UNSURE, Floats, Labels
+from regraft.scoring.task import UNSURE, Floats, Labels, Rows
+
+# From framed pixels and a class for each to heat maps of shape (images, height, width).
+Explain = Callable[[NDArray[np.uint8], Rows], Floats]
 
 
 @dataclass(frozen=True)
@@ -47,8 +50,8 @@ class Prediction:
 class Predictor:
     """A ModelSpec and a function from framed pixels to logits. `regraft.load` makes one."""
 
-    def __init__(self, spec: ModelSpec, compute: Compute) -> None:
-        self.spec, self.compute = spec, compute
+    def __init__(self, spec: ModelSpec, compute: Compute, explain: Explain | None = None) -> None:
+        self.spec, self.compute, self.explain = spec, compute, explain
 
     @property
     def classes(self) -> tuple[str, ...]:

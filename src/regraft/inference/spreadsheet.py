@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
+from regraft.errors import InputError
 from regraft.inference.predictor import Prediction
 from regraft.inference.spec import ModelSpec
 from regraft.storage import whole
@@ -12,6 +13,16 @@ from regraft.storage import whole
 LABEL_SEPARATOR = "; "
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+
+
+def check_table_path(path: Path) -> None:
+    """Only an earlier table of predictions is overwritten: never labels, nor a photo."""
+    if path.suffix.lower() != ".csv":
+        raise InputError(f'--csv takes the name of a .csv file to write, not "{path}".')
+    if path.exists():
+        with path.open("rb") as file:
+            if b'"confidence","error"' not in file.read(100):
+                raise InputError(f"--csv would overwrite {path}. Give a new file name.")
 
 
 @contextmanager

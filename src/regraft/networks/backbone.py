@@ -53,23 +53,37 @@ class Backbone(nn.Module):
 
     def forward(self, images: Tensor, taps: tuple[int, ...] = ()) -> list[Tensor]:
         """The final features, then those pooled at each tap, all fp32 of shape (images, width)."""
+        if not taps:
+            return [self.net(self._padded(images)).float()]
+        return self.pool(*self.maps(images, taps), taps)
+
+    def maps(self, images: Tensor, taps: tuple[int, ...]) -> tuple[Tensor, list[Tensor]]:
+        """What `pool` reads: the last map and the tapped ones; for a transformer, tokens."""
         images = self._padded(images)
         if not taps:
-            return [self.net(images).float()]
+            return self.net.forward_features(images), []
+        if not self.is_transformer:
+            return self.net.forward_intermediates(images, list(taps))
 
-        if self.is_transformer:
-            final, tapped = self.net.forward_intermediates(
-                images, list(taps), return_prefix_tokens=True, norm=True, output_fmt="NLC"
-            )
-            pooled = [
-                part
-                for tap, found in zip(taps, tapped, strict=True)
-                for part in self._pool_tokens(tap, found)
-            ]
-        else:
-            final, tapped = self.net.forward_intermediates(images, list(taps))
-            pooled = [feature_map.mean((2, 3), dtype=torch.float32) for feature_map in tapped]
-        return [self.net.forward_head(final, pre_logits=True).float(), *pooled]
+        final, tapped = self.net.forward_intermediates(
+            images, list(taps), return_prefix_tokens=True, norm=True, output_fmt="NLC"
+        )
+        return final, [t if isinstance(t, Tensor) else torch.cat(t[::-1], dim=1) for t in tapped]
+
+    def pool(self, final: Tensor, tapped: list[Tensor], taps: tuple[int, ...]) -> list[Tensor]:
+        parts = [self.net.forward_head(final, pre_logits=True).float()]
+        for tap, found in zip(taps, tapped, strict=True):
+            if not self.is_transformer:
+                parts.append(found.mean((2, 3), dtype=torch.float32))
+                continue
+
+            prefix = self.net.num_prefix_tokens
+            parts.append(found[:, prefix:].mean(1, dtype=torch.float32))
+            if (
+                prefix and tap < len(self.net.blocks) - 1
+            ):  # the last class token is the final features
+                parts.append(found[:, 0].float())
+        return parts
 
     def feature_map(self, images: Tensor) -> Tensor:
         """The last feature map, of shape (images, channels, rows, columns)."""
@@ -105,14 +119,6 @@ class Backbone(nn.Module):
 
     def _padded(self, images: Tensor) -> Tensor:
         return F.pad(images, self.padding) if any(self.padding) else images
-
-    def _pool_tokens(self, tap: int, found: Tensor | tuple[Tensor, Tensor]) -> list[Tensor]:
-        """The mean patch token and, below the last block, the class token."""
-        if isinstance(found, Tensor):
-            return [found.mean(1, dtype=torch.float32)]
-        patches, prefix = found
-        mean = patches.mean(1, dtype=torch.float32)
-        return [mean] if tap == len(self.net.blocks) - 1 else [mean, prefix[:, 0].float()]
 
 
 def build_backbone(

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict
 
 from regraft.scoring.scores import Role, Scores
-from regraft.scoring.task import Floats, indicators
+from regraft.scoring.task import UNSURE, Floats, Task, indicators
 
 MetricName = Literal["accuracy", "balanced_accuracy", "macro_f1", "mean_average_precision", "loss"]
 
@@ -44,6 +44,26 @@ class Means:
     f1: float
 
 
+@dataclass(frozen=True)
+class ThresholdCost:
+    """A class's threshold, and its figures had the likeliest class been answered instead."""
+
+    threshold: float
+    plain_precision: float
+    plain_recall: float | None
+
+
+@dataclass(frozen=True)
+class DecisionCost:
+    """What a single-label model's thresholds change. Elsewhere, "unsure" counts as a mistake."""
+
+    plain_accuracy: float
+    unsure_below: float
+    unsure: float
+    accuracy_when_sure: float | None
+    thresholds: dict[str, ThresholdCost]
+
+
 class Metrics(BaseModel):
     """The content of `metrics.json`. Fractions run from 0 to 1."""
 
@@ -65,6 +85,7 @@ class Metrics(BaseModel):
     macro: Means
     weighted: Means
     per_class: dict[str, ClassMetrics]
+    decisions: DecisionCost | None = None
     skipped: tuple[Skipped, ...] = ()
 
     @property
@@ -110,6 +131,7 @@ def measure(
         macro=Means(*macro[:3].tolist()),
         weighted=Means(*weighted[:3].tolist()),
         per_class=per_class,
+        decisions=_decision_cost(scores, classes),
         skipped=tuple(skipped),
     )
 
@@ -166,6 +188,30 @@ def _class_metrics(
         support=support,
         mean_confidence=float(probabilities[found].mean()) if hits else None,
         average_precision=float(np.diff(true, prepend=0) @ (true / (true + false))) / support,
+    )
+
+
+def _decision_cost(scores: Scores, classes: Sequence[str]) -> DecisionCost | None:
+    task = scores.task
+    if task.multi_label or task == Task():
+        return None
+
+    plain = measure(
+        Scores.of(Task(), scores.role, scores.rows, scores.labels, scores.logits), classes, ""
+    )
+    sure = scores.decisions != UNSURE
+    return DecisionCost(
+        plain_accuracy=plain.accuracy,
+        unsure_below=task.unsure_below,
+        unsure=float(1 - sure.mean()),
+        accuracy_when_sure=float(scores.correct[sure].mean()) if sure.any() else None,
+        thresholds={
+            name: ThresholdCost(
+                threshold, plain.per_class[name].precision, plain.per_class[name].recall
+            )
+            for name, threshold in zip(classes, task.thresholds, strict=False)
+            if threshold is not None
+        },
     )
 
 

@@ -34,14 +34,14 @@ class Scores:
         return cls(task, role, rows, labels, logits, task.decide(task.probabilities(logits)))
 
     @classmethod
-    def joined(cls, folds: Sequence["Scores"]) -> "Scores":
+    def joined(cls, task: Task, folds: Sequence["Scores"]) -> "Scores":
         """Several folds as one, in row order. Each keeps the decisions of its own thresholds."""
         order = np.concatenate([fold.rows for fold in folds]).argsort()
         columns = (
             np.concatenate([getattr(fold, name) for fold in folds])[order]
             for name in ("rows", "labels", "logits", "decisions")
         )
-        return cls(folds[0].task, folds[0].role, *columns)
+        return cls(task, folds[0].role, *columns)
 
     @cached_property
     def probabilities(self) -> Floats:

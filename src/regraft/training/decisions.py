@@ -1,14 +1,83 @@
 """The last choices of a run: its temperature and its thresholds."""
 
-from regraft.data.listing import Classes
-from regraft.recipe.schema import Recipe
+from dataclasses import replace
+
+from regraft.data.catalog import Catalog
+from regraft.data.listing import Classes, Split, class_key
+from regraft.errors import InputError, did_you_mean
+from regraft.events import Note, emit
+from regraft.recipe.schema import Decisions, Recipe
 from regraft.scoring.calibration import fit_temperature
 from regraft.scoring.scores import Scores
-from regraft.scoring.task import Task
+from regraft.scoring.task import Task, indicators
+from regraft.scoring.thresholds import for_accuracy, for_f1, for_recall
 
 
-def settle(scores: Scores, recipe: Recipe, classes: Classes) -> tuple[float, Task]:
+def settle(scores: Scores | None, recipe: Recipe, catalog: Catalog) -> tuple[float, Task]:
     """The temperature and the Task to deploy, from images that the model was not fitted to."""
-    if not (recipe.calibrate and len(scores.rows)):
-        return 1.0, scores.task
-    return fit_temperature(scores.task, scores.logits, scores.labels), scores.task
+    task, classes, needs = catalog.task, catalog.classes, recipe.decisions
+    if scores is None or not len(scores.rows):
+        return 1.0, replace(task, unsure_below=needs.unsure_below or 0.0)
+
+    temperature = fit_temperature(task, scores.logits, scores.labels) if recipe.calibrate else 1.0
+    probabilities = task.probabilities(scores.logits / temperature)
+    truth = indicators(scores.labels, len(classes))
+    thresholds: list[float | None] = [None] * len(classes)
+    if task.multi_label:
+        thresholds = [*for_f1(truth, probabilities)]
+    for index, recall in recall_needs(needs, classes).items():
+        if not truth[:, index].any():
+            raise InputError(
+                f'No image of "{classes.names[index]}" is free to choose its threshold on. Add '
+                "more."
+            )
+        needed = for_recall(probabilities[truth[:, index], index], recall)
+        thresholds[index] = min(needed, thresholds[index] or 1.0)
+
+    unsure_below = needs.unsure_below or 0.0
+    if needs.min_accuracy:
+        right = probabilities.argmax(axis=1) == scores.labels
+        unsure_below = max(
+            unsure_below, for_accuracy(probabilities.max(axis=1), right, needs.min_accuracy)
+        )
+    has_any = any(threshold is not None for threshold in thresholds)
+    return temperature, Task(task.kind, tuple(thresholds) if has_any else (), unsure_below)
+
+
+def recall_needs(needs: Decisions, classes: Classes) -> dict[int, float]:
+    """`min_recall` by class index."""
+    wanted = Classes.of(map(class_key, needs.min_recall))
+    indices = {}
+    for name, index, recall in zip(
+        wanted.names, wanted.positions_in(classes), needs.min_recall.values(), strict=True
+    ):
+        if index is None:
+            raise InputError(
+                f'--min-recall names no class: "{name}"{did_you_mean(name, classes.names)}.'
+            )
+        indices[index] = recall
+    return indices
+
+
+def check_decisions(needs: Decisions, catalog: Catalog, trains: bool) -> None:
+    """Refuse, before training, the needs that no threshold could be chosen for."""
+    if catalog.task.multi_label and (needs.unsure_below or needs.min_accuracy):
+        raise InputError('A multi-label model has no "unsure" answer. Use --min-recall.')
+    if needs.need_images and trains and not len(catalog.choice_rows):
+        raise InputError(
+            "Thresholds need images to be chosen on. Raise data.choice_fraction above 0."
+        )
+
+    counts = catalog.listing.counts(
+        catalog.choice_rows if len(catalog.choice_rows) else catalog.rows(Split.TRAIN)
+    )
+    for index, recall in recall_needs(needs, catalog.classes).items():
+        if (counts[index] + 1) * (1 - recall) < 1 - 1e-9:
+            emit(
+                Note(
+                    f'{counts[index]} images of "{catalog.classes.names[index]}" are too few to '
+                    "promise a recall of "
+                    f"{recall:g}. Its threshold will catch all of them; check the result on the "
+                    "scored images."
+                )
+            )

@@ -46,6 +46,16 @@ def probe(
     return _with_head(classifier, head), held if checked else None
 
 
+def cross_validated(classifier: Classifier, rows: Rows, space: Workspace) -> Scores:
+    """Out-of-fold scores of a probe on all of these rows, to check their labels by."""
+    features, stage = space.features(classifier, rows, "Extracting features"), Probe()
+    with job("Checking labels", 1) as advance:
+        problem = _problem(classifier, features, rows, stage, space)
+        head = _solve(replace(problem, folds=_folds(rows, stage, space)), stage, rows, space)
+        advance(1)
+    return _scores(head.held_logits, rows[head.held_rows], Role.USED_FOR_CHOICES, space)
+
+
 def out_of_fold(classifier: Classifier, stage: Probe, rows: Rows, space: Workspace) -> Scores:
     """Score each row with a head whose every choice was made without that row's fold."""
     features = space.features(classifier, rows, "Extracting features")
@@ -61,13 +71,13 @@ def out_of_fold(classifier: Classifier, stage: Probe, rows: Rows, space: Workspa
                 held = _scores(
                     head.held_logits, rows[inner][head.held_rows], Role.USED_FOR_CHOICES, space
                 )
-                temperature, task = settle(held, space.recipe, space.catalog.classes)
+                temperature, task = settle(held, space.recipe, space.catalog)
                 logits = head.logits(features[outer]) / temperature
                 labels = space.catalog.labels[rows[outer]]
                 yield Scores.of(task, Role.OUT_OF_FOLD, rows[outer], labels, logits)
                 advance(1)
 
-    return Scores.joined(list(score_folds()))
+    return Scores.joined(classifier.spec.task, list(score_folds()))
 
 
 def _folds(rows: Rows, stage: Probe, space: Workspace) -> Rows:

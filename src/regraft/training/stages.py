@@ -1,7 +1,7 @@
 """Carrying out the stages of a recipe in turn, keeping the best model."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 
@@ -13,7 +13,7 @@ from regraft.scoring.scores import Role, Scores
 from regraft.training.checkpoints import Checkpoints, Position
 from regraft.training.decisions import settle
 from regraft.training.loop import Training
-from regraft.training.probe import probe
+from regraft.training.probe import out_of_fold, probe
 from regraft.training.rate_finder import find_rate
 from regraft.training.workspace import Workspace
 
@@ -29,10 +29,16 @@ class Start:
     fitted: bool = False
 
 
+@dataclass(frozen=True)
+class Outcome:
+    classifier: Classifier
+    unseen: Scores | None  # on the images that its last choices were made on
+
+
 def run_stages(
     start: Start, space: Workspace, checkpoints: Checkpoints, record_rate: RateRecorder
-) -> Classifier:
-    """Give the finished classifier: the best on the choice rows, calibrated."""
+) -> Outcome:
+    """Give the finished classifier: the best on the choice rows, with its temperature and Task."""
     stages, checkpoint = space.recipe.stages, checkpoints.load(start.classifier)
     kept = checkpoint.kept if checkpoint else start.classifier
     position = checkpoint.position if checkpoint else Position()
@@ -70,6 +76,15 @@ def run_stages(
     return _finished(kept, position, held, space)
 
 
+def final_scores(classifier: Classifier, space: Workspace) -> Scores:
+    """What the run reports: its most held-out split, or else every image out of fold."""
+    catalog, last = space.catalog, space.recipe.stages[-1]
+    rows = catalog.rows(catalog.reports_on)
+    if catalog.role == Role.OUT_OF_FOLD and isinstance(last, Probe):
+        return out_of_fold(classifier, last, rows, space)
+    return space.score(classifier, rows, catalog.role, f"Scoring {catalog.reports_on}")
+
+
 def _merit(classifier: Classifier, space: Workspace) -> float | None:
     scores = _choice_scores(classifier, space)
     return space.merit(scores) if scores else None
@@ -91,7 +106,7 @@ def _say_what_is_kept(position: Position, stage: Train) -> None:
 
 def _finished(
     kept: Classifier, position: Position, held: Scores | None, space: Workspace
-) -> Classifier:
+) -> Outcome:
     catalog, stages = space.catalog, space.recipe.stages
     winner = stages[position.kept_stage] if position.kept_stage >= 0 else None
     if (
@@ -106,8 +121,7 @@ def _finished(
     elif len(catalog.choice_rows) or not isinstance(winner, Probe):
         held = _choice_scores(kept, space)
 
-    if held:
-        temperature, task = settle(held, space.recipe, catalog.classes)
-        kept.head.cool(temperature)
-        kept.spec = kept.spec.model_copy(update={"task": task})
-    return kept
+    temperature, task = settle(held, space.recipe, catalog)
+    kept.head.cool(temperature)
+    kept.spec = kept.spec.model_copy(update={"task": task})
+    return Outcome(kept, held and replace(held, logits=held.logits / temperature))

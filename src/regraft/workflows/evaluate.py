@@ -1,5 +1,6 @@
 """`evaluate`: how good a finished model is on labelled images."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -12,15 +13,21 @@ from regraft.data.scan import Scan, scan
 from regraft.data.sources import Source, read_source
 from regraft.display.progress import showing_progress
 from regraft.errors import InputError, did_you_mean
+from regraft.events import listening
 from regraft.inference.batches import batch_size, forward
 from regraft.inference.spec import ModelSpec
-from regraft.recipe.schema import Precision
+from regraft.recipe.overrides import Settings, overridden
+from regraft.recipe.schema import Precision, Recipe
+from regraft.report.page import Report
+from regraft.report.pictures import Album
 from regraft.scoring.metrics import Metrics, Skipped, measure
 from regraft.scoring.scores import Role, Scores
-from regraft.scoring.task import Rows
+from regraft.scoring.task import Rows, indicators
 from regraft.storage import PathLike
 from regraft.workflows import outputs
 from regraft.workflows.load import load, model_file
+from regraft.workflows.reporting import Stopwatch, write_report
+from regraft.workflows.request import data_settings
 
 if TYPE_CHECKING:
     from torch import nn
@@ -31,6 +38,8 @@ def evaluate(
     data: Source,
     *,
     out: PathLike | None = None,
+    labels: str | None = None,
+    settings: Settings | None = None,
     device: str | None = None,
     precision: Precision = "fp32",
     module: "nn.Module | None" = None,
@@ -40,7 +49,8 @@ def evaluate(
 
     `model` is a run folder, a model file or the name of an ImageNet model. Classes are matched by
     name. Images that the run learned from are left out and listed, unless there are no others.
-    With `out`, `metrics.json` and `predictions.csv` are written there.
+    With `out`, the report, `metrics.json` and `predictions.csv` are written there. `labels` and
+    the `data.` keys of `settings` say how to read `data`, as in `fit`.
 
     >>> regraft.evaluate("runs/photos-1", "new-photos/").accuracy  # doctest: +SKIP
     0.95
@@ -48,8 +58,14 @@ def evaluate(
     if out is not None:
         outputs.check_free(Path(out))
 
-    with showing_progress(progress):
-        listing, split = _most_held_out(read_source(data))
+    if others := [key for key in settings or () if not key.startswith("data.")]:
+        raise InputError(
+            f'evaluate takes only settings that start with "data.", not "{others[0]}".'
+        )
+    reading = overridden(Recipe(), {**data_settings(labels, None, None), **(settings or {})}).data
+
+    with showing_progress(progress), listening(stopwatch := Stopwatch()):
+        listing, split = _most_held_out(read_source(data, reading))
         predictor = load(model, device=device, precision=precision, module=module)
         spec = predictor.spec
 
@@ -64,6 +80,11 @@ def evaluate(
     if out is not None:
         with outputs.claimed(Path(out)) as folder:
             outputs.check_free(folder)
+            title = f"{Path(model).name} on {listing.name}"
+            album, facts = Album(catalog, pixels), stopwatch.facts()
+            write_report(
+                folder, Report(title, album, metrics, scores, predictor.explain, facts=facts)
+            )
             outputs.write_results(folder, spec, catalog.listing, scores, metrics)
     return metrics
 
@@ -86,7 +107,12 @@ def _in_classes_of(spec: ModelSpec, listing: Listing) -> Listing:
                 f'The data has a class that the model lacks: "{name}"{hint}. Rename it, leave it '
                 "out, or teach it to the model with fit --from."
             )
-    return listing.relabelled(spec.class_list)
+    listing = listing.relabelled(spec.class_list)
+    if listing.multi_label and not spec.task.multi_label:
+        raise InputError("The data has several labels an image, and the model gives only one.")
+    if spec.task.multi_label:
+        return replace(listing, labels=indicators(listing.labels, len(spec.classes)))
+    return listing
 
 
 def _unseen(scanned: Scan, model: PathLike) -> tuple[Rows, Role, list[Skipped]]:

@@ -1,23 +1,27 @@
 """`fit`: labelled images to a trained, scored classifier in a run folder."""
 
 import os
+from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from regraft.data.listing import Split
 from regraft.data.sources import Source
 from regraft.display.progress import showing_progress
 from regraft.errors import InputError
 from regraft.events import Note, emit, listening
-from regraft.recipe.files import as_toml, read_recipe
+from regraft.recipe.files import as_toml, read_recipe, recipe_text
 from regraft.recipe.overrides import Settings, overridden
-from regraft.recipe.schema import Probe, Recipe
+from regraft.recipe.schema import Recipe
+from regraft.report.checkup import check_up
+from regraft.report.page import Report
+from regraft.report.pictures import Album
 from regraft.scoring.metrics import MetricName, measure
-from regraft.storage import PathLike, write_text
+from regraft.storage import PathLike, write_json, write_text
 from regraft.workflows import outputs
 from regraft.workflows.prepare import Prepared, check_unchanged, prepare
-from regraft.workflows.request import requested_recipe, resumed_recipe
+from regraft.workflows.reporting import Stopwatch, facts_of, write_report
+from regraft.workflows.request import data_settings, requested_recipe, resumed_recipe
 from regraft.workflows.run import Run
 
 if TYPE_CHECKING:
@@ -34,7 +38,12 @@ def fit(
     epochs: int | None = None,
     seed: int | None = None,
     metric: MetricName | None = None,
+    labels: str | None = None,
+    group: str | None = None,
     class_names: PathLike | None = None,
+    min_recall: Mapping[str, float] | None = None,
+    min_accuracy: float | None = None,
+    unsure_below: float | None = None,
     start_from: PathLike | None = None,
     settings: Settings | None = None,
     device: str | None = None,
@@ -44,8 +53,9 @@ def fit(
     """Train a classifier, score it on images that it has not seen, and save it.
 
     Args:
-        data: A folder of class folders, an archive of one, `cifar10`, `fashion-mnist`, `mnist`
-            or `kaggle:owner/slug`.
+        data: A folder of class folders, a label table, an archive, `cifar10`, `fashion-mnist`,
+            `mnist` or `kaggle:owner/slug`; a DataFrame; `(pictures, labels)` or a torch Dataset,
+            alone or as `{"train": ..., "test": ...}`.
         out: The run folder. By default the next free `runs/NAME-N`.
         recipe: A preset's name, a TOML file or a `Recipe`. By default a probe.
         model: A timm name, a folder that timm saved, `vgg-a` to `vgg-e`, or your own module.
@@ -53,7 +63,12 @@ def fit(
         epochs: Of the last train stage. Without a recipe, this adds one after the probe.
         seed: Decides splits, starting weights, order and augmentation.
         metric: What epochs and stages are chosen by.
+        labels: A table's label column, or a pattern that finds the label in a file's name.
+        group: A column, or a pattern on the path, whose images must stay in one split.
         class_names: A file of readable names for the labels.
+        min_recall: By class, the share of its images that must be found: `{"defect": 0.98}`.
+        min_accuracy: Answer "unsure" as often as it takes to be right this often otherwise.
+        unsure_below: Answer "unsure" under this probability.
         start_from: A run folder, model file or state dict to build on.
         settings: Any recipe keys, as in `{"train.lr": 1e-3, "augment.mirror": True}`.
         device: `"cpu"`, `"cuda"`, `"cuda:1"` or `"mps"`. By default the best that is there.
@@ -74,7 +89,10 @@ def fit(
         "train.epochs": epochs,
         "seed": seed,
         "metric": metric,
-        "data.class_names": class_names and os.path.abspath(class_names),
+        "decisions.min_recall": min_recall and dict(min_recall),
+        "decisions.min_accuracy": min_accuracy,
+        "decisions.unsure_below": unsure_below,
+        **data_settings(labels, group, class_names),
         "start_from": start_from and os.path.abspath(start_from),
     }
     settings = {**{k: v for k, v in shortcuts.items() if v is not None}, **(settings or {})}
@@ -82,7 +100,7 @@ def fit(
     if resume and folder is None:
         raise InputError("--resume needs --out, to say which run.")
 
-    with showing_progress(progress):
+    with showing_progress(progress), listening(stopwatch := Stopwatch()):
         if resume and folder and (folder / outputs.CATALOG).is_file():
             prepared = prepare(data, resumed_recipe(folder, recipe, settings), device, module)
             check_unchanged(prepared.space.catalog, folder)
@@ -100,17 +118,21 @@ def fit(
         if resume and outputs.is_finished(folder):
             emit(Note(f"{folder} has finished already."))
         else:
-            _carry_out(prepared, folder, resume, module)
+            _carry_out(prepared, folder, resume, module, stopwatch)
     return Run(folder, module)
 
 
 def _carry_out(
-    prepared: Prepared, folder: Path, resuming: bool, module: "nn.Module | None"
+    prepared: Prepared,
+    folder: Path,
+    resuming: bool,
+    module: "nn.Module | None",
+    stopwatch: Stopwatch,
 ) -> None:
     from regraft.networks.modelfile import load_classifier, save_classifier
     from regraft.training.checkpoints import Checkpoints
-    from regraft.training.probe import out_of_fold
-    from regraft.training.stages import run_stages
+    from regraft.training.preview import explain
+    from regraft.training.stages import final_scores, run_stages
 
     space, catalog = prepared.space, prepared.space.catalog
     with outputs.claimed(folder), listening(outputs.History(folder)):
@@ -120,22 +142,28 @@ def _carry_out(
             catalog.save(folder / outputs.CATALOG)
 
         checkpoints = Checkpoints(folder / outputs.CHECKPOINTS)
-        trained = run_stages(prepared.start, space, checkpoints, partial(_record_rate, folder))
-        save_classifier(trained, folder / outputs.MODEL)
+        outcome = run_stages(prepared.start, space, checkpoints, partial(_record_rate, folder))
+        save_classifier(outcome.classifier, folder / outputs.MODEL)
 
-        reloaded, rows = (
-            load_classifier(folder / outputs.MODEL, module),
-            catalog.rows(catalog.reports_on),
-        )
-        last = space.recipe.stages[-1]
-        if catalog.reports_on == Split.TRAIN and isinstance(last, Probe):
-            scores = out_of_fold(reloaded, last, rows, space)
-        else:
-            scores = space.score(reloaded, rows, catalog.role, f"Scoring {catalog.reports_on}")
-
+        reloaded = load_classifier(folder / outputs.MODEL, module)
+        scores = final_scores(reloaded, space)
         metrics = measure(
             scores, catalog.classes.names, str(catalog.reports_on), catalog.listing.skipped
         )
+        checkup = check_up(prepared.scan, prepared.duplicates, catalog, outcome.unseen)
+        report = Report(
+            folder.resolve().name,
+            Album(catalog, space.pixels),
+            metrics,
+            scores,
+            partial(explain, reloaded, space.device),
+            checkup,
+            outputs.read_history(folder),
+            recipe=recipe_text(folder),
+            facts=facts_of(space) | stopwatch.facts(),
+        )
+        write_report(folder, report)
+        write_json(folder / outputs.CHECKUP, checkup.model_dump())
         outputs.write_results(folder, reloaded.spec, catalog.listing, scores, metrics)
         checkpoints.path.unlink(missing_ok=True)
 

@@ -1,6 +1,7 @@
 """Opening a model to predict with."""
 
 import os
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -32,9 +33,13 @@ def load(
     classifier = load_module(model, module)
 
     from regraft.training.devices import choose_device
+    from regraft.training.preview import explain
 
     chosen = choose_device(device, precision)
-    return Predictor(classifier.spec, chosen.computing(chosen.place(classifier)))
+    chosen.place(classifier)
+    return Predictor(
+        classifier.spec, chosen.computing(classifier), partial(explain, classifier, chosen)
+    )
 
 
 def load_module(model: PathLike, module: "nn.Module | None" = None) -> "Classifier":

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
 
+import numpy as np
 from filelock import FileLock, Timeout
 
 from regraft.data.listing import Listing
@@ -18,16 +19,27 @@ from regraft.inference.spec import ModelSpec
 from regraft.inference.spreadsheet import LABEL_SEPARATOR, prediction_table
 from regraft.scoring.metrics import Metrics
 from regraft.scoring.scores import Scores
-from regraft.scoring.task import indicators
-from regraft.storage import OUTPUT_MARKER, PARTIAL_SUFFIX, read_text, remove, write_json, write_text
+from regraft.scoring.task import Task, indicators
+from regraft.storage import (
+    OUTPUT_MARKER,
+    PARTIAL_SUFFIX,
+    read_text,
+    remove,
+    whole,
+    write_json,
+    write_text,
+)
 
 RECIPE, CATALOG, MODEL = "recipe.toml", "catalog.json.gz", "model.safetensors"
 HISTORY, PREDICTIONS, CHECKPOINTS = "history.jsonl", "predictions.csv", "checkpoints"
+SCORES, CHECKUP = "scores.npz", "inspect.json"
 METRICS = "metrics.json"  # written last: a folder that has it is finished
 
 
 def is_finished(folder: Path) -> bool:
-    return (folder / METRICS).is_file()
+    return (folder / METRICS).is_file() or (
+        (folder / CHECKUP).is_file() and not (folder / CATALOG).exists()
+    )
 
 
 def run_of(model_file: Path) -> Path | None:
@@ -112,11 +124,26 @@ def read_history(folder: Path) -> list[Epoch]:
     return [Epoch(**json.loads(line)) for line in lines]
 
 
+def read_scores(folder: Path, metrics: Metrics) -> Scores:
+    with np.load(folder / SCORES) as columns:
+        return Scores(
+            Task("multi-label" if metrics.multi_label else "single-label"), metrics.role, **columns
+        )
+
+
 def write_results(
     folder: Path, spec: ModelSpec, listing: Listing, scores: Scores, metrics: Metrics
 ) -> None:
     paths = [listing.paths[row] for row in scores.rows]
     truths = indicators(scores.labels, len(spec.classes))
+    with whole(folder / SCORES) as scratch, scratch.open("wb") as file:
+        np.savez(
+            file,
+            rows=scores.rows,
+            labels=scores.labels,
+            logits=scores.logits,
+            decisions=scores.decisions,
+        )
     with prediction_table(folder / PREDICTIONS, spec, paths, "true") as add:
         for path, truth, *answer in zip(
             paths, truths, scores.probabilities, scores.decisions, strict=True

@@ -8,12 +8,13 @@ from pathlib import Path
 
 from regraft.display.progress import showing_progress
 from regraft.errors import InputError
-from regraft.events import job
+from regraft.events import Note, emit, job
 from regraft.images.decoding import Picture
 from regraft.inference.predictor import Prediction, expand
-from regraft.inference.spreadsheet import prediction_table
+from regraft.inference.spreadsheet import check_table_path, prediction_table
 from regraft.storage import PathLike
 from regraft.workflows.load import load
+from regraft.workflows.plotting import MOST_PICTURES, check_plot_path, plot_predictions
 
 
 def predict(
@@ -22,49 +23,71 @@ def predict(
     *,
     top: int | None = None,
     csv: PathLike | None = None,
+    plot: PathLike | None = None,
+    explain: bool = False,
     device: str | None = None,
     progress: bool = True,
 ) -> list[Prediction]:
     """One Prediction a picture, in order; one that cannot be read has its `error` set.
 
     Pictures are paths, folders, Pillow images or RGB arrays. `top` keeps only so many of each
-    one's probabilities, and `csv` writes them as a table too. To predict again and again, `load`
-    the model once instead.
+    one's probabilities. `csv` writes them as a table too, and `plot` draws the first 48, with
+    heat maps if `explain`. To predict again and again, `load` the model once instead.
 
     >>> regraft.predict("runs/photos-1", "new/")[0].label  # doctest: +SKIP
     'cat'
     """
     with showing_progress(progress):
-        return list(predictions(model, pictures, top=top, csv=csv, device=device))
+        return list(predictions(model, pictures, top, csv, plot, explain, device))
 
 
 def predictions(
     model: PathLike,
     pictures: Picture | Iterable[Picture],
-    *,
-    top: int | None = None,
-    csv: PathLike | None = None,
-    device: str | None = None,
+    top: int | None,
+    csv: PathLike | None,
+    plot: PathLike | None,
+    explain: bool,
+    device: str | None,
 ) -> Iterator[Prediction]:
-    """As `predict`, one at a time."""
-    if top is not None and top < 1:
-        raise InputError("--top must be at least 1.")
-    if csv is not None and Path(csv).suffix.lower() != ".csv":  # as in --csv *.jpg
-        raise InputError(f'--csv takes the name of a .csv file to write, not "{csv}".')
-    inputs = list(expand(_matches(pictures)))
+    """As `predict`, one at a time, so that only the list of paths grows with their number."""
+    _check_options(top, csv, plot, explain)
+    inputs = list(_matches(pictures))
     if not inputs:
         raise InputError("There are no images to predict on.")
-
     predictor = load(model, device=device)
+    if explain and not predictor.explain:
+        raise InputError("--explain needs a run folder or a model file.")
+
+    drawn: list[tuple[Picture, Prediction]] = []
     with ExitStack() as stack, job("Predicting", len(inputs)) as advance:
         if csv is not None:
             paths = (picture for picture in inputs if isinstance(picture, str | os.PathLike))
             add = stack.enter_context(prediction_table(Path(csv), predictor.spec, paths, "error"))
-        for prediction in predictor.stream(inputs, top=top):
+        for picture, prediction in zip(inputs, predictor.stream(inputs, top=top), strict=True):
             if csv is not None:
                 add(prediction, prediction.error or "")
+            if prediction.error is None and len(drawn) < MOST_PICTURES:
+                drawn.append((picture, prediction))
             advance(1)
             yield prediction
+
+    if plot is not None and drawn:
+        plot_predictions(Path(plot), predictor, drawn, explain)
+        emit(Note(f"Drew {len(drawn)} of {len(inputs):,} in {plot}."))
+
+
+def _check_options(
+    top: int | None, csv: PathLike | None, plot: PathLike | None, explain: bool
+) -> None:
+    if top is not None and top < 1:
+        raise InputError("--top must be at least 1.")
+    if explain and plot is None:
+        raise InputError("--explain draws heat maps, so it needs --plot FILE.png.")
+    if plot is not None:
+        check_plot_path(Path(plot))
+    if csv is not None:
+        check_table_path(Path(csv))
 
 
 def _matches(pictures: Picture | Iterable[Picture]) -> Iterator[Picture]:

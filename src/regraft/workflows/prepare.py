@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from regraft.data.catalog import Catalog
-from regraft.data.duplicates import find_groups
+from regraft.data.duplicates import Duplicates, find_duplicates
 from regraft.data.listing import Listing, Split
 from regraft.data.names import named, read_class_names
 from regraft.data.pixels import Pixels
@@ -31,6 +31,7 @@ if TYPE_CHECKING:
 @dataclass(frozen=True)
 class Prepared:
     scan: Scan
+    duplicates: Duplicates
     space: "Workspace"
     start: "Start"
 
@@ -44,6 +45,7 @@ def prepare(
     lineage = parent.lineage(recipe) if parent else Lineage()
     with_trainable_classes(listing, lineage.classes)
 
+    from regraft.training.decisions import check_decisions
     from regraft.training.devices import choose_device
     from regraft.training.planner import plan
     from regraft.training.start import starting_backbone, starting_model
@@ -58,16 +60,20 @@ def prepare(
     )
 
     scanned = scan(listing, framing)
-    catalog = make_catalog(scanned, find_groups(scanned), recipe, lineage)
+    duplicates = find_duplicates(scanned, recipe.data.near_duplicates)
+    catalog = make_catalog(scanned, duplicates.groups, recipe, lineage)
+    check_decisions(recipe.decisions, catalog, recipe.trains)
     emit(Note(_describe(catalog)))
     weights = parent.weights if parent else None
     start = starting_model(recipe, backbone, catalog.classes, catalog.task, weights)
-    return Prepared(scanned, Workspace(recipe, catalog, Pixels(catalog, framing), chosen), start)
+    return Prepared(
+        scanned, duplicates, Workspace(recipe, catalog, Pixels(catalog, framing), chosen), start
+    )
 
 
 def read_named(data: Source, settings: Data) -> Listing:
     """List the data, with readable class names from a file or, for wnids, from timm."""
-    listing = read_source(data)
+    listing = read_source(data, settings)
     if settings.class_names:
         names = read_class_names(Path(settings.class_names), listing.classes)
     elif all(WNID.fullmatch(key) for key in listing.classes.keys):

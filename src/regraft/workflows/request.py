@@ -1,5 +1,6 @@
 """From what the user asked for to the recipe to plan, and the earlier work that it builds on."""
 
+import os
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
@@ -59,6 +60,18 @@ class Parent:
         return (
             Lineage(self.spec.class_list, learned=learned) if self.spec else Lineage(learned=True)
         )
+
+
+def data_settings(
+    labels: str | None, group: str | None, class_names: PathLike | None
+) -> dict[str, str]:
+    """The options that say how to read DATA, as recipe keys."""
+    values = {
+        "labels": labels,
+        "group": group,
+        "class_names": class_names and os.path.abspath(class_names),
+    }
+    return {f"data.{key}": str(value) for key, value in values.items() if value}
 
 
 def requested_recipe(named: PathLike | Recipe | None, settings: Settings) -> Recipe:

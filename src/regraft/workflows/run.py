@@ -5,22 +5,26 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
+from regraft.errors import InputError
 from regraft.events import Epoch
 from regraft.images.decoding import Picture
 from regraft.inference.predictor import Prediction, Predictor
 from regraft.recipe.files import read_recipe
 from regraft.recipe.schema import Recipe
+from regraft.report.page import render
 from regraft.scoring.metrics import Metrics
 from regraft.storage import read_text
 from regraft.workflows.load import load, load_module
-from regraft.workflows.outputs import METRICS, RECIPE, read_history
+from regraft.workflows.outputs import METRICS, RECIPE, read_history, read_scores
+from regraft.workflows.reporting import REPORT
 
 if TYPE_CHECKING:
     from torch import nn
 
     from regraft.networks.classifier import Classifier
+    from regraft.report.figures import Figure
 
 
 @dataclass(frozen=True)
@@ -58,6 +62,33 @@ class Run:
     ) -> list[Prediction]:
         """As `regraft.load(run).predict`."""
         return self._predictor.predict(pictures, top=top)
+
+    def plot(
+        self, kind: Literal["confusion", "curves", "reliability", "roc"] = "confusion"
+    ) -> "Figure":
+        """A matplotlib figure, which shows itself in a notebook and has `savefig`."""
+        from regraft.report import charts, figures
+
+        scores, classes = read_scores(self.folder, self.metrics), self.metrics.classes
+        exclusive = not self.metrics.multi_label
+        if kind == "confusion" and exclusive:
+            return figures.confusion_figure(charts.Confusion.of(scores, classes))
+
+        available = {
+            "curves": charts.training_charts(self.history),
+            "reliability": [charts.reliability_chart(scores)],
+        }
+        if exclusive and len(classes) == 2:
+            available["roc"] = charts.two_class_charts(scores, classes[1])
+        if not available.get(kind):
+            kinds = ", ".join(
+                ["confusion"] * exclusive + [k for k, found in available.items() if found]
+            )
+            raise InputError(f'This run has no "{kind}" plot. It has: {kinds}.')
+        return figures.charts_figure(available[kind])
+
+    def _repr_html_(self) -> str:
+        return render("notebook.html", metrics=self.metrics, report=self.folder / REPORT)
 
     @cached_property
     def _predictor(self) -> Predictor:

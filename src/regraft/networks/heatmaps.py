@@ -1,0 +1,130 @@
+"""Class activation maps: how much each place in a picture adds to a class's logit.
+
+Every map that the head pools is multiplied by the logit's gradient and summed over channels
+(HiResCAM, arXiv 2011.08891). For a linear head on pooled maps that is exact, at any number of
+depths. A transformer's class token has no place of its own, so its share is traced back through
+its block's attention to the patches that it read.
+"""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from regraft.networks.classifier import Classifier
+from regraft.networks.zoo import CUSTOM
+
+
+def heat_maps(classifier: Classifier, pixels: Tensor, classes: Tensor) -> Tensor:
+    """For each image and its class, a map from 0 to 1 of shape (images, height, width)."""
+    backbone, images = classifier.backbone, classifier.normalise(pixels)
+    find = _of_transformer if backbone.is_transformer else _of_maps
+    with torch.enable_grad():
+        parts = list((_of_module if backbone.name == CUSTOM else find)(classifier, images, classes))
+
+    if not parts:
+        raise ValueError("none of its layers gives a feature map")
+
+    _, right, _, bottom = backbone.padding
+    height, width = images.shape[2:]
+    total = torch.zeros(len(images), 1, height + bottom, width + right, device=images.device)
+    for part in parts:  # a coarse map's cell is spread over more pixels
+        per_area = part.detach().float()[:, None] * part[0].numel()
+        total += F.interpolate(per_area, total.shape[2:], mode="bilinear")
+
+    evidence = total[:, 0, :height, :width]
+    evidence = (evidence - evidence.mean((1, 2), keepdim=True)).relu()
+    return evidence / evidence.amax((1, 2), keepdim=True).clamp(min=1e-12)
+
+
+def _margin(classifier: Classifier, parts: list[Tensor], classes: Tensor) -> Tensor:
+    """The summed logits of the classes, less what would raise every class alike."""
+    logits = classifier.head(torch.cat(parts, dim=1))
+    if logits.shape[1] == 1:
+        return (logits[:, 0] * (2 * classes - 1)).sum()
+    if not classifier.spec.task.multi_label:
+        logits = logits - logits.mean(1, keepdim=True)
+    return logits.gather(1, classes[:, None]).sum()
+
+
+def _gradients(
+    classifier: Classifier, images: Tensor, classes: Tensor
+) -> list[tuple[Tensor, Tensor]]:
+    """The last map and each tapped one, with the gradient that reaches it through pooling."""
+    taps = classifier.spec.architecture.taps
+    with torch.no_grad():
+        final, tapped = classifier.backbone.maps(images, taps)
+    maps = [found.detach().clone().requires_grad_() for found in (final, *tapped)]
+    margin = _margin(classifier, classifier.backbone.pool(maps[0], maps[1:], taps), classes)
+    return list(zip(maps, torch.autograd.grad(margin, maps), strict=True))
+
+
+def _of_maps(classifier: Classifier, images: Tensor, classes: Tensor) -> Iterator[Tensor]:
+    net = classifier.backbone.net
+    for found, gradient in _gradients(classifier, images, classes):
+        product = found * gradient
+        if product.ndim == 4:
+            yield product.sum(3 if getattr(net, "output_fmt", None) == "NHWC" else 1)
+        elif product.ndim == 3:  # tokens of a square picture, after any that stand for all of it
+            side = math.isqrt(product.shape[1])
+            yield product.sum(2)[:, -side * side :].unflatten(1, (side, side))
+
+
+def _of_transformer(classifier: Classifier, images: Tensor, classes: Tensor) -> Iterator[Tensor]:
+    net = classifier.backbone.net
+    blocks = [net.blocks[index] for index in (-1, *classifier.spec.architecture.taps)]
+    inputs: dict[nn.Module, Tensor] = {}
+    hooks = [
+        b.register_forward_pre_hook(lambda block, given: inputs.update({block: given[0]}))
+        for b in blocks
+    ]
+    try:
+        pairs = _gradients(classifier, images, classes)
+    finally:
+        for hook in hooks:
+            hook.remove()
+
+    prefix = net.num_prefix_tokens
+    for block, (tokens, gradient) in zip(blocks, pairs, strict=True):
+        product = (tokens * gradient).sum(2)
+        if prefix and gradient[:, 0].any():
+            product = product + _read_by_class_token(net, block, inputs[block], gradient[:, 0])
+        yield product[:, prefix:].unflatten(1, net.patch_embed.grid_size)
+
+
+def _read_by_class_token(net: Any, block: Any, tokens: Tensor, gradient: Tensor) -> Tensor:
+    """Run the block again, and give what each token's value added to the class token."""
+    if not hasattr(getattr(block, "attn", None), "qkv"):
+        return torch.zeros_like(tokens[..., 0])
+
+    seen: list[Tensor] = []
+
+    def cut(_: nn.Module, __: Any, output: Tensor) -> Tensor:
+        seen.append(output.detach().requires_grad_())
+        return seen[0]
+
+    with block.attn.qkv.register_forward_hook(cut):
+        class_token = net.norm(block(tokens))[:, 0]
+    (slope,) = torch.autograd.grad((class_token * gradient).sum(), seen)
+    return (seen[0] * slope).chunk(3, dim=2)[2].sum(2)
+
+
+def _of_module(classifier: Classifier, images: Tensor, classes: Tensor) -> Iterator[Tensor]:
+    """The user's own network is known only by the last spatial map that one of its layers gives."""
+    seen: list[Tensor] = []
+
+    def keep(_: nn.Module, __: Any, output: Any) -> None:
+        if isinstance(output, Tensor) and output.ndim == 4 and output[0, 0].numel() > 1:
+            seen[:] = [output]
+
+    hooks = [layer.register_forward_hook(keep) for layer in classifier.backbone.net.modules()]
+    try:
+        margin = _margin(classifier, classifier.backbone(images.requires_grad_()), classes)
+    finally:
+        for hook in hooks:
+            hook.remove()
+    for found in seen:
+        yield (found * torch.autograd.grad(margin, found)[0]).sum(1)

@@ -1,0 +1,101 @@
+"""Checkup: what is in a data set, and what is wrong with it."""
+
+from collections import Counter
+from dataclasses import dataclass
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict
+
+from regraft.data.catalog import Catalog
+from regraft.data.duplicates import Duplicates, row_sets
+from regraft.data.listing import Split
+from regraft.data.scan import Scan
+from regraft.scoring.metrics import Skipped
+from regraft.scoring.scores import Scores
+from regraft.scoring.suspects import doubts
+from regraft.scoring.task import class_counts
+
+STRONG_DOUBT = 0.9
+
+
+@dataclass(frozen=True)
+class Suspect:
+    """For multi-label data one name is None: there is a label to take away, or one to add."""
+
+    path: str
+    label: str | None
+    suggested: str | None
+    confidence: float
+
+
+@dataclass(frozen=True)
+class Sizes:
+    """The smallest, median and largest of each, in pixels."""
+
+    width: tuple[int, int, int]
+    height: tuple[int, int, int]
+
+
+class Checkup(BaseModel):
+    """What `regraft.inspect` returns. Splits are those that the data came with."""
+
+    model_config = ConfigDict(frozen=True)
+
+    classes: tuple[str, ...]
+    images: int
+    counts: dict[str, dict[str, int]]  # by split, then class
+    sizes: Sizes
+    modes: dict[str, int]  # by Pillow's name
+    skipped: tuple[Skipped, ...]
+    duplicates: list[list[str]]  # the paths of each picture that occurs more than once
+    leaks: list[list[str]]  # those of them, and the groups, that are in several splits
+    conflicts: list[list[str]]  # those of them that have different labels
+    suspect_labels: list[Suspect]  # most suspect first
+    folder: str | None = None  # where its page and pictures are
+
+    @property
+    def strong_suspects(self) -> int:
+        return sum(suspect.confidence >= STRONG_DOUBT for suspect in self.suspect_labels)
+
+
+def check_up(
+    scan: Scan, duplicates: Duplicates, catalog: Catalog, unseen: Scores | None
+) -> Checkup:
+    """`unseen` has scores from a model that was not fitted to their rows."""
+    paths, names, labels = catalog.listing.paths, catalog.classes.names, catalog.labels
+    splits = (
+        np.maximum(scan.listing.splits, Split.TRAIN)
+        if scan.listing.splits.any()
+        else scan.listing.splits
+    )
+    copies = row_sets(duplicates.copies)
+    leaks = [rows for rows in row_sets(duplicates.groups) if len(set(splits[rows].tolist())) > 1]
+    conflicts = [rows for rows in copies if len(np.unique(labels[rows], axis=0)) > 1]
+
+    def name(index: int | None) -> str | None:
+        return None if index is None else names[index]
+
+    def spread(side: str) -> tuple[int, int, int]:
+        least, median, most = np.percentile(scan.records[side], [0, 50, 100]).tolist()
+        return int(least), int(median), int(most)
+
+    return Checkup(
+        classes=names,
+        images=len(paths),
+        counts={
+            str(Split(split)) if split else "all": dict(
+                zip(names, class_counts(labels[splits == split], len(names)).tolist(), strict=True)
+            )
+            for split in np.unique(splits).tolist()
+        },
+        sizes=Sizes(spread("width"), spread("height")),
+        modes=dict(Counter(scan.records["mode"].astype(str).tolist()).most_common()),
+        skipped=scan.listing.skipped,
+        duplicates=[[paths[row] for row in rows] for rows in copies],
+        leaks=[[paths[row] for row in rows] for rows in leaks],
+        conflicts=[[paths[row] for row in rows] for rows in conflicts],
+        suspect_labels=[
+            Suspect(paths[d.row], name(d.label), name(d.suggested), d.confidence)
+            for d in (doubts(unseen) if unseen else ())
+        ],
+    )

@@ -1,0 +1,154 @@
+"""`report.html`: one offline file, from a run, an evaluation or a check of the data."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import astuple, dataclass, field
+from functools import cache
+from typing import Any
+
+import jinja2
+import numpy as np
+
+from regraft.errors import InputError
+from regraft.events import Epoch
+from regraft.inference.predictor import Explain
+from regraft.report import charts, findings
+from regraft.report.checkup import Checkup
+from regraft.report.pictures import Album, Tile, data_url, named, with_heat
+from regraft.scoring.metrics import Metrics
+from regraft.scoring.scores import Scores
+from regraft.scoring.task import UNSURE, indicators
+
+# These bound the size of the page, whatever the number of images and classes.
+MOST_SUSPECTS, MOST_COPY_SETS = 24, 12
+_MOST_MISTAKES, _MOST_PAIRS, _MOST_IN_A_CELL, _MOST_CELL_IMAGES = 8, 30, 12, 500
+
+
+@dataclass(frozen=True)
+class Report:
+    """The page shows whichever parts are given."""
+
+    title: str
+    album: Album
+    metrics: Metrics | None = None
+    scores: Scores | None = None
+    explain: Explain | None = None
+    checkup: Checkup | None = None
+    history: Sequence[Epoch] = ()
+    batch: Sequence[Tile] = ()
+    recipe: str = ""
+    facts: Mapping[str, str] = field(default_factory=dict)
+
+    def findings(self) -> list[findings.Finding]:
+        found = list(findings.about_data(self.checkup)) if self.checkup else []
+        if self.metrics and self.scores:
+            found = [*findings.about_model(self.metrics, self.scores, self.history), *found]
+        return sorted(found, key=lambda finding: not finding.serious)
+
+    def suspects(self) -> list[Tile]:
+        return [
+            self.album.suspect(s)
+            for s in (self.checkup.suspect_labels[:MOST_SUSPECTS] if self.checkup else ())
+        ]
+
+    def copies(self) -> list[list[Tile]]:
+        """Conflicts first, then leaks."""
+        if not self.checkup:
+            return []
+        conflicts, leaked = (
+            self.checkup.conflicts,
+            {path for paths in self.checkup.leaks for path in paths},
+        )
+        sets = sorted(self.checkup.duplicates, key=lambda paths: paths[0] not in leaked)
+        ordered = dict.fromkeys(map(tuple, conflicts[:MOST_COPY_SETS] + sets[:MOST_COPY_SETS]))
+        return [
+            [self.album.copy(path) for path in paths[:4]]
+            for paths in list(ordered)[:MOST_COPY_SETS]
+        ]
+
+    def html(self) -> str:
+        parts: dict[str, Any] = {"report": self, "metrics": self.metrics, "checkup": self.checkup}
+        if any(epoch.epoch for epoch in self.history):
+            parts["training"] = charts.training_charts(self.history)
+        if self.metrics and self.scores:
+            parts |= self._of_scores(self.scores, self.metrics.classes)
+        return render("report.html", **parts)
+
+    def _of_scores(self, scores: Scores, classes: Sequence[str]) -> dict[str, Any]:
+        parts: dict[str, Any] = {
+            "mistakes": self._mistakes(scores, classes),
+            "confidence": [charts.reliability_chart(scores)],
+        }
+        if scores.task.multi_label:
+            return parts
+        if len(classes) == 2:
+            parts["confidence"] += charts.two_class_charts(scores, classes[1])
+
+        confusion = charts.Confusion.of(scores, classes)
+        is_matrix = len(classes) <= charts.MOST_MATRIX_CLASSES
+        cells = (
+            np.argwhere(confusion.counts).tolist()
+            if is_matrix
+            else confusion.worst_pairs(_MOST_PAIRS)
+        )
+        each = min(max(_MOST_CELL_IMAGES // max(len(cells), 1), 1), _MOST_IN_A_CELL)
+        shown = {
+            (t, a): self._cell(scores, t, a if a < len(classes) else UNSURE, each) for t, a in cells
+        }
+        return parts | {"confusion": confusion, "is_matrix": is_matrix, "cells": shown}
+
+    def _cell(self, scores: Scores, true: int, answered: int, most: int) -> list[Tile]:
+        inside = np.flatnonzero((scores.labels == true) & (scores.decisions == answered))
+        confidence = (
+            scores.probabilities[inside].max(axis=1)
+            if answered == UNSURE
+            else scores.probabilities[inside, answered]
+        )
+        order = np.argsort(-confidence, kind="stable")[:most]
+        return [self.album.tile(scores.rows[inside[i]], f"{confidence[i]:.0%}") for i in order]
+
+    def _mistakes(self, scores: Scores, classes: Sequence[str]) -> list[tuple[Tile, Tile | None]]:
+        """The wrong answers given with the most confidence, each with its heat map."""
+        wrongly_given = indicators(scores.decisions, len(classes)) & ~indicators(
+            scores.labels, len(classes)
+        )
+        confidence = scores.probabilities * wrongly_given
+        worst = np.argsort(-confidence.max(axis=1), kind="stable")[
+            : min(_MOST_MISTAKES, wrongly_given.any(axis=1).sum())
+        ]
+        answers = confidence[worst].argmax(axis=1)
+        tiles = [
+            self.album.tile(
+                scores.rows[i],
+                f"{confidence[i, a]:.0%} {classes[a]}",
+                f"labelled {named(scores.labels[i], classes)}",
+            )
+            for i, a in zip(worst, answers, strict=True)
+        ]
+        if tiles and self.explain:
+            with suppress(InputError):  # a network without maps still gets its report
+                heat = self.explain(self.album.pixels[scores.rows[worst]], answers)
+                return [
+                    (t, Tile(with_heat(t.image, h), ())) for t, h in zip(tiles, heat, strict=True)
+                ]
+        return [(tile, None) for tile in tiles]
+
+
+def render(template: str, **parts: Any) -> str:
+    return _environment().get_template(template).render(**parts)
+
+
+@cache
+def _environment() -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("regraft.report"),
+        autoescape=True,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.globals["words"] = findings
+    environment.filters["astuple"] = astuple
+    environment.filters["data_url"] = data_url
+    environment.filters["percent"] = findings.percent
+    environment.filters["thousands"] = "{:,}".format
+    return environment

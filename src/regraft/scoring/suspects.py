@@ -1,0 +1,55 @@
+"""Likely wrong labels: those that a model which never saw the image disagrees with most."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from regraft.scoring.scores import Scores
+
+_MULTI_LABEL_FROM = 0.9
+
+
+@dataclass(frozen=True)
+class Doubt:
+    """Class indices. For a multi-label row one is None: a label to take away, or one to add."""
+
+    row: int
+    label: int | None
+    suggested: int | None
+    confidence: float  # in the suggestion
+
+
+def doubts(scores: Scores) -> list[Doubt]:
+    """Most suspect first. `scores` must come from a model that was not fitted to these rows."""
+    if scores.task.multi_label:
+        return _multi_label_doubts(scores)
+
+    probabilities, labels = scores.probabilities, scores.labels
+    suggested, own = probabilities.argmax(axis=1), probabilities[np.arange(len(labels)), labels]
+    return [
+        Doubt(int(scores.rows[i]), int(labels[i]), int(suggested[i]), float(probabilities[i].max()))
+        for i in np.argsort(own, kind="stable")
+        if suggested[i] != labels[i]
+    ]
+
+
+def _multi_label_doubts(scores: Scores) -> list[Doubt]:
+    """Each label is unlikely to begin with, so a rare one is doubted against its frequency."""
+    frequencies = scores.labels.mean(axis=0)
+    present = scores.probabilities * (1 - frequencies)
+    absent = (1 - scores.probabilities) * frequencies
+    against = np.where(scores.labels, absent / (present + absent + 1e-12), scores.probabilities)
+
+    found = []
+    for i in np.argsort(-against.max(axis=1), kind="stable"):
+        row, label, confidence = (
+            int(scores.rows[i]),
+            int(against[i].argmax()),
+            float(against[i].max()),
+        )
+        if confidence > _MULTI_LABEL_FROM:
+            has_it = scores.labels[i, label]
+            found.append(
+                Doubt(row, label if has_it else None, None if has_it else label, confidence)
+            )
+    return found
