@@ -20,6 +20,8 @@ if TYPE_CHECKING:
     from regraft.scoring.metrics import Metrics as Metrics
     from regraft.workflows.demo import demo as demo
     from regraft.workflows.evaluate import evaluate as evaluate
+    from regraft.workflows.export import Export as Export
+    from regraft.workflows.export import export as export
     from regraft.workflows.fit import fit as fit
     from regraft.workflows.inspect import inspect as inspect
     from regraft.workflows.inspect import preview as preview
@@ -29,6 +31,7 @@ if TYPE_CHECKING:
     from regraft.workflows.load import load as load
     from regraft.workflows.predict import predict as predict
     from regraft.workflows.run import Run as Run
+    from regraft.workflows.serve import serve as serve
 
 _HOMES = {
     "InputError": "errors",
@@ -39,6 +42,8 @@ _HOMES = {
     "Metrics": "scoring.metrics",
     "Checkup": "report.checkup",
     "Run": "workflows.run",
+    "Export": "workflows.export",
+    **{verb: f"workflows.{verb}" for verb in ("export", "serve")},
     **dict.fromkeys(("inspect", "preview"), "workflows.inspect"),
     **dict.fromkeys(("cache", "models", "recipes"), "workflows.listings"),
     **{verb: f"workflows.{verb}" for verb in ("demo", "evaluate", "fit", "load", "predict")},

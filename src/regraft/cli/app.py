@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 import regraft
-from regraft.cli import listings, training, using
+from regraft.cli import deploying, listings, training, using
 from regraft.display.text import console, plain
 from regraft.errors import InputError, RegraftError
 
@@ -57,6 +57,8 @@ _COMMANDS: tuple[Callable[..., None], ...] = (
     training.fit,
     using.evaluate,
     using.predict,
+    deploying.export,
+    deploying.serve,
     listings.models,
     listings.recipes,
     listings.cache,

@@ -1,6 +1,6 @@
 """Arguments and options that several commands share."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from typer import Argument, Option
 
@@ -25,7 +25,9 @@ Data = Annotated[
 ]
 Model = Annotated[
     str,
-    Argument(metavar="MODEL", help="A run folder, a model file or the name of an ImageNet model."),
+    Argument(
+        metavar="MODEL", help="A run folder, a model file, an ONNX file or an ImageNet model."
+    ),
 ]
 Name = Annotated[
     str | None, Argument(metavar="[NAME]", help="The one to show.", show_default=False)
@@ -46,4 +48,8 @@ ClassNames = Annotated[
     str | None, option("--class-names", "FILE", "Readable names for the labels.")
 ]
 Device = Annotated[str | None, option("--device", "NAME", "cpu, cuda, cuda:1 or mps.")]
+Target = Annotated[
+    Literal["onnx", "hailo", "state-dict"] | None,
+    Option("--target", help="What the model is exported as.", show_default=False),
+]
 Json = Annotated[bool, Option("--json", help="Print one JSON document on stdout.")]

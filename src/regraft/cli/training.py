@@ -63,6 +63,7 @@ def fit(
     start_from: Annotated[
         str | None, option("--from", "RUN_OR_WEIGHTS", "Build on an earlier run or a state dict.")
     ] = None,
+    target: options.Target = None,
     device: options.Device = None,
     resume: Annotated[bool, Option("--resume", help="Start or continue the run in --out.")] = False,
     json: options.Json = False,
@@ -85,6 +86,7 @@ def fit(
         min_accuracy=min_accuracy,
         unsure_below=unsure_below,
         start_from=start_from,
+        target=target,
         settings=changes | options.parsed(settings),
         device=device,
         resume=resume,

@@ -20,7 +20,7 @@ class Pixels:
 
     def __init__(self, catalog: Catalog, framing: Framing) -> None:
         self.framing = framing
-        self._catalog = catalog
+        self.catalog = catalog
         self._store = pixel_store(framing)
         self._cached = self._store.find(catalog.digests)
 
@@ -32,11 +32,11 @@ class Pixels:
             results = in_parallel(partial(_frame, self.framing), map(self._source, rows), len(rows))
             with job("Decoding images", len(rows)) as advance:
                 for row, pixels in zip(rows, results, strict=True):
-                    writer.add(self._catalog.digests[row], pixels)
+                    writer.add(self.catalog.digests[row], pixels)
                     advance(1)
 
         if len(rows):
-            self._cached = self._store.find(self._catalog.digests)
+            self._cached = self._store.find(self.catalog.digests)
 
     def __getitem__(self, rows: Rows) -> NDArray[np.uint8]:
         """An array of shape (rows, height, width, channels)."""
@@ -48,8 +48,8 @@ class Pixels:
         return batch
 
     def _source(self, row: int) -> tuple[str, Item, bytes]:
-        listing = self._catalog.listing
-        return listing.paths[row], listing.items[row], self._catalog.digests[row]
+        listing = self.catalog.listing
+        return listing.paths[row], listing.items[row], self.catalog.digests[row]
 
 
 def _frame(framing: Framing, source: tuple[str, Item, bytes]) -> NDArray[np.uint8]:

@@ -1,5 +1,6 @@
 """The head: the new layers from features to logits."""
 
+import copy
 import math
 from itertools import pairwise
 
@@ -36,6 +37,15 @@ class Head(nn.Module):
                 values = layer(self.dropout(values)).relu()
             logits: Tensor = self.last(self.dropout(values))
         return logits
+
+    @torch.no_grad()
+    def folded(self) -> nn.Sequential:
+        """The same function as plain layers, with the standardisation inside the first."""
+        first, *others = copy.deepcopy([*self.hidden, self.last])
+        assert isinstance(first, nn.Linear)
+        first.weight.mul_(self.scale)
+        first.bias.sub_(first.weight @ self.centre)
+        return nn.Sequential(first, *(part for layer in others for part in (nn.ReLU(), layer)))
 
     @torch.no_grad()
     def cool(self, temperature: float) -> None:

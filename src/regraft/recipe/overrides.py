@@ -44,6 +44,7 @@ def differences(asked: Recipe, stored: Recipe) -> list[str]:
         key
         for key, value in _leaves(as_document(asked))
         if value not in (planned.get(key), "find")
+        and not (key.endswith("depth_weights") and asked.target != "onnx")
         and not (key == "model.name" and planned[key].startswith(f"{value}."))
     ]
 

@@ -43,6 +43,7 @@ Share = Annotated[float, Field(gt=0, le=1)]
 Side = Annotated[int, Field(ge=8, le=MAX_SIDE)]
 Size = Annotated[tuple[Side, Side], BeforeValidator(_height_and_width)]
 Several = BeforeValidator(_several)
+Target = Literal["onnx", "hailo", "state-dict"]
 Precision = Literal["bf16", "fp16", "fp32"]
 
 
@@ -294,6 +295,8 @@ class Recipe(Section):
     `balanced_accuracy` or `macro_f1`."""
     calibrate: bool = True
     """Fit a temperature on the images used for choices, if there are any."""
+    target: Target = "onnx"
+    """What the model will be exported as. The planner keeps to networks and heads that can be."""
     start_from: str | None = None
     """A run folder, model file or state dict to take the starting weights from."""
     data: Data = Data()

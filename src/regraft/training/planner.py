@@ -9,10 +9,12 @@ from regraft.data.scan import typical_size
 from regraft.errors import InputError
 from regraft.networks.vgg import CONFIGURATIONS
 from regraft.networks.zoo import CUSTOM, Entry, look_up, patch_size
-from regraft.recipe.schema import Input, Model, Recipe, Vgg
+from regraft.recipe.schema import Input, Model, Probe, Recipe, Train, Vgg
 from regraft.training.devices import Device
 
 DEFAULT_MODEL = "vit_small_patch14_dinov2.lvd142m"
+
+HAILO_MODEL = "resnet50.tv_in1k"
 
 _LARGEST_SIDE, _SMALLEST_SIDE = 224, 84
 _MOST_MAGNIFICATION = 2
@@ -23,7 +25,11 @@ _PIXELS_A_THREAD = 1400 * 224 * 224
 
 def plan(recipe: Recipe, listing: Listing, device: Device) -> Recipe:
     """Give a recipe with nothing left unset. What the recipe has set stays as it is."""
-    entry = look_up(recipe.model.name or DEFAULT_MODEL)
+    entry = look_up(
+        recipe.model.name or (HAILO_MODEL if recipe.target == "hailo" else DEFAULT_MODEL)
+    )
+    if recipe.target != "onnx":  # the other targets have a head on the final features only
+        recipe = recipe.changed(stages=[_final_features_only(stage) for stage in recipe.stages])
     if listing.multi_label:
         metric = recipe.metric or "mean_average_precision"
     else:
@@ -39,6 +45,16 @@ def plan(recipe: Recipe, listing: Listing, device: Device) -> Recipe:
         metric=metric,
         balance=balance,
     )
+
+
+def _final_features_only(stage: Probe | Train) -> Probe | Train:
+    if isinstance(stage, Train):
+        return stage
+    if stage.depth_weights != Probe().depth_weights and any(stage.depth_weights):
+        raise InputError(
+            "This --target takes a head on the final features only. Set probe.depth_weights=0."
+        )
+    return stage.changed(depth_weights=0)
 
 
 def _planned_model(model: Model, entry: Entry) -> Model:

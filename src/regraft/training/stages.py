@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
+import numpy as np
 import torch
 
 from regraft.data.listing import Split
@@ -10,6 +11,7 @@ from regraft.events import Note, emit
 from regraft.networks.classifier import Classifier
 from regraft.recipe.schema import Probe, Train
 from regraft.scoring.scores import Role, Scores
+from regraft.scoring.task import Floats
 from regraft.training.checkpoints import Checkpoints, Position
 from regraft.training.decisions import settle
 from regraft.training.loop import Training
@@ -124,4 +126,11 @@ def _finished(
     temperature, task = settle(held, space.recipe, catalog)
     kept.head.cool(temperature)
     kept.spec = kept.spec.model_copy(update={"task": task})
-    return Outcome(kept, held and replace(held, logits=held.logits / temperature))
+    return Outcome(
+        kept, held and replace(held, logits=_as_outputs(held.logits, kept) / temperature)
+    )
+
+
+def _as_outputs(logits: Floats, classifier: Classifier) -> Floats:
+    """A probe solves for two logits even where the head keeps only their difference."""
+    return np.diff(logits) if logits.shape[1] > classifier.spec.outputs else logits

@@ -12,7 +12,7 @@ from regraft.errors import InputError
 from regraft.events import Note, emit, listening
 from regraft.recipe.files import as_toml, read_recipe, recipe_text
 from regraft.recipe.overrides import Settings, overridden
-from regraft.recipe.schema import Recipe
+from regraft.recipe.schema import Recipe, Target
 from regraft.report.checkup import check_up
 from regraft.report.page import Report
 from regraft.report.pictures import Album
@@ -45,6 +45,7 @@ def fit(
     min_accuracy: float | None = None,
     unsure_below: float | None = None,
     start_from: PathLike | None = None,
+    target: Target | None = None,
     settings: Settings | None = None,
     device: str | None = None,
     resume: bool = False,
@@ -70,6 +71,7 @@ def fit(
         min_accuracy: Answer "unsure" as often as it takes to be right this often otherwise.
         unsure_below: Answer "unsure" under this probability.
         start_from: A run folder, model file or state dict to build on.
+        target: `hailo` or `state-dict`, to keep to what can be exported so.
         settings: Any recipe keys, as in `{"train.lr": 1e-3, "augment.mirror": True}`.
         device: `"cpu"`, `"cuda"`, `"cuda:1"` or `"mps"`. By default the best that is there.
         resume: Start the run in `out`, continue it, or just return it if it has finished.
@@ -89,6 +91,7 @@ def fit(
         "train.epochs": epochs,
         "seed": seed,
         "metric": metric,
+        "target": target,
         "decisions.min_recall": min_recall and dict(min_recall),
         "decisions.min_accuracy": min_accuracy,
         "decisions.unsure_below": unsure_below,
@@ -163,6 +166,7 @@ def _carry_out(
             facts=facts_of(space) | stopwatch.facts(),
         )
         write_report(folder, report)
+        outputs.write_for_exports(folder, space.pixels, outcome.unseen)
         write_json(folder / outputs.CHECKUP, checkup.model_dump())
         outputs.write_results(folder, reloaded.spec, catalog.listing, scores, metrics)
         checkpoints.path.unlink(missing_ok=True)

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from regraft.errors import InputError, did_you_mean
 from regraft.inference.predictor import Predictor
+from regraft.inference.runtime import onnx_predictor
 from regraft.recipe.schema import Precision
 from regraft.storage import PathLike
 from regraft.workflows.outputs import CATALOG, MODEL
@@ -24,12 +25,20 @@ def load(
     precision: Precision | None = "fp32",
     module: "nn.Module | None" = None,
 ) -> Predictor:
-    """Open a run folder, a model file, or a published ImageNet model by its timm name.
+    """Open a run folder, a model file, an exported ONNX file, or an ImageNet model by its name.
 
     `module` is needed only for a run that was trained from your own `nn.Module`.
 
     >>> regraft.load("runs/photos-1").predict(["a.jpg", pil_image, rgb_array])  # doctest: +SKIP
     """
+    if (path := model_file(model)) and path.suffix.lower() == ".onnx":
+        if device not in (None, "auto", "cpu") or precision not in (None, "fp32"):
+            raise InputError(
+                "An ONNX file runs on the CPU, as it was written. Use the run folder for another "
+                "device or precision."
+            )
+        return onnx_predictor(path)
+
     classifier = load_module(model, module)
 
     from regraft.training.devices import choose_device

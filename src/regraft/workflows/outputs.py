@@ -11,14 +11,15 @@ from pathlib import Path
 import numpy as np
 from filelock import FileLock, Timeout
 
-from regraft.data.listing import Listing
+from regraft.data.listing import Listing, Split
+from regraft.data.pixels import Pixels
 from regraft.errors import InputError
 from regraft.events import Epoch, Event
 from regraft.inference.predictor import describe
 from regraft.inference.spec import ModelSpec
 from regraft.inference.spreadsheet import LABEL_SEPARATOR, prediction_table
 from regraft.scoring.metrics import Metrics
-from regraft.scoring.scores import Scores
+from regraft.scoring.scores import Role, Scores
 from regraft.scoring.task import Task, indicators
 from regraft.storage import (
     OUTPUT_MARKER,
@@ -32,7 +33,8 @@ from regraft.storage import (
 
 RECIPE, CATALOG, MODEL = "recipe.toml", "catalog.json.gz", "model.safetensors"
 HISTORY, PREDICTIONS, CHECKPOINTS = "history.jsonl", "predictions.csv", "checkpoints"
-SCORES, CHECKUP = "scores.npz", "inspect.json"
+SCORES, UNSEEN, CHECKUP = "scores.npz", "choice-scores.npz", "inspect.json"
+SAMPLES = "samples.npy"  # a few framed training images, for checking exports
 METRICS = "metrics.json"  # written last: a folder that has it is finished
 
 
@@ -124,19 +126,13 @@ def read_history(folder: Path) -> list[Epoch]:
     return [Epoch(**json.loads(line)) for line in lines]
 
 
-def read_scores(folder: Path, metrics: Metrics) -> Scores:
-    with np.load(folder / SCORES) as columns:
-        return Scores(
-            Task("multi-label" if metrics.multi_label else "single-label"), metrics.role, **columns
-        )
+def read_scores(path: Path, task: Task, role: Role) -> Scores:
+    with np.load(path) as columns:
+        return Scores(task, role, **columns)
 
 
-def write_results(
-    folder: Path, spec: ModelSpec, listing: Listing, scores: Scores, metrics: Metrics
-) -> None:
-    paths = [listing.paths[row] for row in scores.rows]
-    truths = indicators(scores.labels, len(spec.classes))
-    with whole(folder / SCORES) as scratch, scratch.open("wb") as file:
+def write_scores(path: Path, scores: Scores) -> None:
+    with whole(path) as scratch, scratch.open("wb") as file:
         np.savez(
             file,
             rows=scores.rows,
@@ -144,6 +140,22 @@ def write_results(
             logits=scores.logits,
             decisions=scores.decisions,
         )
+
+
+def write_for_exports(folder: Path, pixels: Pixels, unseen: Scores | None) -> None:
+    rows = pixels.catalog.rows(Split.TRAIN)
+    with whole(folder / SAMPLES) as scratch, scratch.open("wb") as file:
+        np.save(file, pixels[np.unique(rows[np.linspace(0, len(rows) - 1, 16).astype(int)])])
+    if unseen:
+        write_scores(folder / UNSEEN, unseen)
+
+
+def write_results(
+    folder: Path, spec: ModelSpec, listing: Listing, scores: Scores, metrics: Metrics
+) -> None:
+    paths = [listing.paths[row] for row in scores.rows]
+    truths = indicators(scores.labels, len(spec.classes))
+    write_scores(folder / SCORES, scores)
     with prediction_table(folder / PREDICTIONS, spec, paths, "true") as add:
         for path, truth, *answer in zip(
             paths, truths, scores.probabilities, scores.decisions, strict=True

@@ -17,13 +17,14 @@ from regraft.data.sources.imagenet import WNID
 from regraft.data.splits import Lineage, make_catalog, with_trainable_classes
 from regraft.errors import InputError
 from regraft.events import Note, emit
-from regraft.recipe.schema import Data, Recipe
+from regraft.recipe.schema import Data, Recipe, Target
 from regraft.workflows.outputs import CATALOG
 from regraft.workflows.request import Parent
 
 if TYPE_CHECKING:
     from torch import nn
 
+    from regraft.networks.classifier import Classifier
     from regraft.training.stages import Start
     from regraft.training.workspace import Workspace
 
@@ -66,6 +67,7 @@ def prepare(
     emit(Note(_describe(catalog)))
     weights = parent.weights if parent else None
     start = starting_model(recipe, backbone, catalog.classes, catalog.task, weights)
+    _check_exportable(start.classifier, recipe.target)
     return Prepared(
         scanned, duplicates, Workspace(recipe, catalog, Pixels(catalog, framing), chosen), start
     )
@@ -98,6 +100,18 @@ def check_unchanged(catalog: Catalog, folder: Path) -> None:
             f"The data has changed since {folder} began ({change}), so it cannot be resumed. "
             "Start a new run with another --out."
         )
+
+
+def _check_exportable(classifier: "Classifier", target: Target) -> None:
+    """Try the export on the untrained model, so that no training is wasted."""
+    if target == "hailo":
+        from regraft.exporting.hailo import hailo_graph
+
+        hailo_graph(classifier)
+    elif target == "state-dict":
+        from regraft.exporting.state_dict import stock_model
+
+        stock_model(classifier)
 
 
 def _describe(catalog: Catalog) -> str:

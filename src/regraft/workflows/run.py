@@ -15,9 +15,10 @@ from regraft.recipe.files import read_recipe
 from regraft.recipe.schema import Recipe
 from regraft.report.page import render
 from regraft.scoring.metrics import Metrics
+from regraft.scoring.task import Task
 from regraft.storage import read_text
 from regraft.workflows.load import load, load_module
-from regraft.workflows.outputs import METRICS, RECIPE, read_history, read_scores
+from regraft.workflows.outputs import METRICS, RECIPE, SCORES, read_history, read_scores
 from regraft.workflows.reporting import REPORT
 
 if TYPE_CHECKING:
@@ -69,8 +70,10 @@ class Run:
         """A matplotlib figure, which shows itself in a notebook and has `savefig`."""
         from regraft.report import charts, figures
 
-        scores, classes = read_scores(self.folder, self.metrics), self.metrics.classes
-        exclusive = not self.metrics.multi_label
+        exclusive, classes = not self.metrics.multi_label, self.metrics.classes
+        scores = read_scores(
+            self.folder / SCORES, Task() if exclusive else Task("multi-label"), self.metrics.role
+        )
         if kind == "confusion" and exclusive:
             return figures.confusion_figure(charts.Confusion.of(scores, classes))
 

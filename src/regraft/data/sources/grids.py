@@ -67,9 +67,10 @@ def _sheets(path: Path) -> Iterator[Grid]:
     from python_calamine import CalamineError, CalamineWorkbook
 
     try:
-        with CalamineWorkbook.from_path(path, load_merged_cells=False) as book:
+        with CalamineWorkbook.from_path(path) as book:
             sheets = [
-                book.get_sheet_by_name(n).to_python(skip_empty_area=False) for n in book.sheet_names
+                book.get_sheet_by_name(n, load_merged_cells=False).to_python(skip_empty_area=False)
+                for n in book.sheet_names
             ]
     except (CalamineError, OSError) as error:
         raise InputError(f"Cannot read {path} as a spreadsheet: {error}.") from None

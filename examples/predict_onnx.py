@@ -1,0 +1,39 @@
+"""Use an exported model with only Pillow, NumPy and ONNX Runtime.
+
+python predict_onnx.py model.onnx photo.jpg
+"""
+
+import json
+import sys
+
+import numpy as np
+import onnxruntime
+from PIL import Image, ImageOps
+
+session = onnxruntime.InferenceSession(sys.argv[1])
+spec = json.loads(session.get_modelmeta().custom_metadata_map["regraft"])
+framing, task = spec["framing"], spec["task"]
+size = framing["width"], framing["height"]
+resample = Image.Resampling[framing["interpolation"].upper()]
+
+image = ImageOps.exif_transpose(Image.open(sys.argv[2])).convert("RGB")
+image = image.crop(
+    [part * side for part, side in zip(framing["region"], image.size * 2, strict=True)]
+)
+if framing["fit"] == "pad":
+    image = ImageOps.pad(image, size, resample)
+elif framing["fit"] == "crop":
+    image = ImageOps.fit(image, size, resample, bleed=(1 - framing["crop_fraction"]) / 2)
+else:
+    image = image.resize(size, resample)
+
+# The file normalises by itself, and gives probabilities: do neither again.
+pixels = np.atleast_3d(np.float32(image if framing["channels"] == 3 else image.convert("L")))
+probabilities = session.run(["probabilities"], {"pixels": pixels.transpose(2, 0, 1)[None]})[0][0]
+
+ranked = np.argsort(-probabilities)
+thresholds = task["thresholds"] or [0.5 if task["kind"] == "multi-label" else None] * len(ranked)
+answers = [i for i in ranked if thresholds[i] is not None and probabilities[i] >= thresholds[i]]
+if task["kind"] == "single-label":
+    answers = answers[:1] or [i for i in ranked[:1] if probabilities[i] >= task["unsure_below"]]
+print(json.dumps({spec["classes"][i]: float(probabilities[i]) for i in answers}))

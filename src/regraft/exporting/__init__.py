@@ -1,0 +1,1 @@
+"""Writing a trained model in the forms that are deployed, and checking each."""

@@ -1,0 +1,112 @@
+"""A static graph of simple operators, and what Hailo's compiler needs beside it."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import onnx
+from numpy.typing import NDArray
+from onnx import NodeProto
+from onnx.helper import make_node
+
+from regraft.errors import InputError
+from regraft.exporting.graph import bare_graph, set_opset
+from regraft.inference.runtime import normalised, onnx_predictor
+from regraft.networks.classifier import Classifier
+from regraft.storage import OUTPUT_MARKER, write_json, write_text
+
+DEFAULT_OPSET, CALIBRATION_IMAGES = 11, 1024
+
+# Each means the same in every opset from 11 to the exporter's, so the graph is valid in all.
+OPERATORS = frozenset(
+    {"Conv", "Gemm", "Add", "Mul", "Concat", "Flatten", "MaxPool", "AveragePool"}
+    | {"Relu", "LeakyRelu", "Clip", "Sigmoid", "HardSigmoid"}
+)
+_ADVICE = "Train with --target hailo, and either no --model or a ResNet, MobileNet or VGG."
+
+Shapes = dict[str, list[int]]
+
+
+def hailo_graph(classifier: Classifier, opset: int = DEFAULT_OPSET) -> onnx.ModelProto:
+    name = classifier.backbone.name
+    if classifier.backbone.is_transformer:
+        raise InputError(f"{name} is a transformer, which cannot be exported for Hailo. {_ADVICE}")
+    if classifier.spec.architecture.taps:
+        raise InputError(
+            "This run's head also pools early, large feature maps, which quantise badly on the "
+            f"chip, so it cannot be exported for Hailo. {_ADVICE}"
+        )
+
+    model = bare_graph(classifier)
+    graph = model.graph
+    values = (*graph.input, *graph.value_info, *graph.output)
+    shapes = {v.name: [d.dim_value for d in v.type.tensor_type.shape.dim] for v in values}
+    nodes = [simple for node in graph.node for simple in _simplified(node, shapes)]
+    if others := sorted({node.op_type for node in nodes} - OPERATORS):
+        raise InputError(
+            f"{name} needs {', '.join(others)}, so it cannot be exported for Hailo. {_ADVICE}"
+        )
+
+    used = {name for node in nodes for name in node.input}
+    weights = [tensor for tensor in graph.initializer if tensor.name in used]
+    graph.CopyFrom(onnx.helper.make_graph(nodes, "model", graph.input, graph.output, weights))
+    set_opset(model, opset)
+    return onnx.shape_inference.infer_shapes(model, strict_mode=True)
+
+
+def write_folder(folder: Path, content: bytes, calibration: NDArray[np.uint8]) -> None:
+    """The compiled file will keep no names or preprocessing, so they are written beside it."""
+    folder.mkdir()
+    (folder / OUTPUT_MARKER).touch()
+    (folder / "model.onnx").write_bytes(content)
+    written = onnx.load(folder / "model.onnx")
+    onnx.checker.check_model(written, full_check=True)
+    assert {node.op_type for node in written.graph.node} <= OPERATORS
+
+    predictor = onnx_predictor(folder / "model.onnx")
+    spec, pixels = predictor.spec, calibration[:1]
+    logits = predictor.compute(pixels)
+    mean, std = ([round(255 * value, 4) for value in values] for values in (spec.mean, spec.std))
+
+    np.save(folder / "calibration.npy", calibration)
+    np.savez(
+        folder / "test_vector.npz",
+        pixels=pixels,
+        normalised_pixels=normalised(pixels, spec),
+        logits=logits,
+        probabilities=spec.task.probabilities(logits),
+    )
+    write_text(folder / "model_script.alls", f"normalization1 = normalization({mean}, {std})\n")
+    write_text(
+        folder / "labels.txt", "".join(" ".join(name.split()) + "\n" for name in spec.classes)
+    )
+    write_json(folder / "model.json", spec.model_dump(mode="json"))
+
+
+def _simplified(node: NodeProto, shapes: Shapes) -> Iterator[NodeProto]:
+    """The same computation in `OPERATORS` where there is a way; otherwise the node as it is."""
+    source, target = node.input[0], node.output[0]
+    before, after = shapes.get(source, []), shapes.get(target, [])
+    pools_all = len(before) == 4 and after in (before[:2], [*before[:2], 1, 1])
+
+    if node.op_type in ("ReduceMean", "GlobalAveragePool") and pools_all:
+        pooled = target if len(after) == 4 else f"{target}_pooled"
+        yield make_node(
+            "AveragePool",
+            [source],
+            [pooled],
+            node.name,
+            kernel_shape=before[2:],
+            strides=before[2:],
+        )
+        if pooled != target:
+            yield make_node("Flatten", [pooled], [target], f"{node.name}_flatten")
+    elif node.op_type == "Reshape" and len(after) == 2 and after[0] == 1:
+        yield make_node("Flatten", [source], [target], node.name)
+    elif node.op_type == "HardSwish":  # from opset 14 only
+        yield make_node(
+            "HardSigmoid", [source], [f"{target}_gate"], f"{node.name}_gate", alpha=1 / 6
+        )
+        yield make_node("Mul", [source, f"{target}_gate"], [target], node.name)
+    else:
+        yield node
