@@ -16,7 +16,15 @@ framing, task = spec["framing"], spec["task"]
 size = framing["width"], framing["height"]
 resample = Image.Resampling[framing["interpolation"].upper()]
 
-image = ImageOps.exif_transpose(Image.open(sys.argv[2])).convert("RGB")
+image = ImageOps.exif_transpose(Image.open(sys.argv[2]))
+if image.mode.startswith("I"):  # 12-bit or 16-bit grey, which convert() would clip
+    values = np.asarray(image)
+    image = Image.fromarray(
+        np.uint8(np.rint(values * (255 / (4095 if values.max() < 4096 else 65535))))
+    )
+image = Image.alpha_composite(
+    Image.new("RGBA", image.size, "white"), image.convert("RGBA")
+).convert("RGB")
 image = image.crop(
     [part * side for part, side in zip(framing["region"], image.size * 2, strict=True)]
 )

@@ -130,6 +130,7 @@ def test_an_unlabelled_test_folder_is_named_and_never_a_class(tmp_path):
         ("a.json", '{"0": ["2", "dog"], "1": ["1", "cat"]}'),
         ("a.txt", "\ufeffcat\r\n\r\ndog\r\n"),
         ("a.txt", "2 dog\n1 cat\n"),
+        ("a.csv", "id,name\n1,cat\n2,dog\n"),
     ],
 )
 def test_class_names_in_each_usual_form(name, text):

@@ -5,25 +5,31 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from PIL import Image
 
 from pictures import write_classes, write_splits
-from regraft.data.catalog import Catalog
 from regraft.data.dealing import deal
 from regraft.data.duplicates import find_duplicates
+from regraft.data.lineage import Lineage, Seen
 from regraft.data.listing import Split
 from regraft.data.scan import scan
 from regraft.data.sources import read_source
-from regraft.data.splits import Lineage, make_catalog
+from regraft.data.splits import make_catalog
 from regraft.images.framing import Framing
 from regraft.recipe.files import read_recipe
 from regraft.scoring.scores import Role
 
 
-def catalog_of(folder, recipe="finetune", lineage=None):
-    scanned = scan(read_source(folder), Framing(16, 16))
-    return make_catalog(
-        scanned, find_duplicates(scanned).groups, read_recipe(recipe), lineage or Lineage()
-    )
+def split(folder, recipe="finetune", lineage=None):
+    """The Catalog, and what a run that starts from it would inherit."""
+    scanned, lineage = scan(read_source(folder), Framing(16, 16)), lineage or Lineage()
+    catalog = make_catalog(scanned, find_duplicates(scanned).groups, read_recipe(recipe), lineage)
+    Seen.of(scanned, catalog, lineage.seen).save(Path("seen.npz"))
+    return catalog, Lineage(catalog.classes, Seen.load(Path("seen.npz")), learned=True)
+
+
+def catalog_of(folder, recipe="finetune"):
+    return split(folder, recipe)[0]
 
 
 @given(st.lists(st.tuples(st.integers(0, 3), st.integers(0, 15)), min_size=1), st.integers(0, 9))
@@ -94,19 +100,16 @@ def test_copies_stay_on_one_side_of_a_made_split(tmp_path):
 
 
 def test_old_pictures_keep_their_split_even_after_a_run_without_them(tmp_path):
-    first = catalog_of(write_classes(tmp_path / "a", {"red": 20, "blue": 20}))
-    inherited = Lineage(first.classes, first.split_by_digest(), learned=True)
-    second = catalog_of(
-        write_classes(tmp_path / "b", {"red": 9, "blue": 9}, 100), lineage=inherited
-    )
-    second.save(Path("saved"))
+    first, lineage = split(write_classes(tmp_path / "a", {"red": 20, "blue": 20}))
+    _, lineage = split(write_classes(tmp_path / "b", {"red": 9, "blue": 9}, 100), lineage=lineage)
+    for path in write_classes(tmp_path / "c", {"red": 30, "blue": 30, "green": 10}).glob("red/*"):
+        Image.open(path).save(path, "JPEG", quality=90)
+    third, _ = split(tmp_path / "c", lineage=lineage)
 
-    inherited = Lineage(second.classes, Catalog.load(Path("saved")).split_by_digest(), learned=True)
-    third = catalog_of(
-        write_classes(tmp_path / "c", {"red": 30, "blue": 30, "green": 10}), lineage=inherited
+    before, now = (
+        {Path(p).name: s for p, s in zip(c.listing.paths, c.listing.splits, strict=True)}
+        for c in (first, third)
     )
-
-    now = dict(zip(third.digests.tolist(), third.listing.splits, strict=True))
-    assert all(now[digest] == split for digest, split in first.split_by_digest().items())
+    assert before.items() < now.items()
     assert third.classes.names == ("blue", "red", "green")
     assert third.listing.counts(third.rows(Split.TEST)).tolist() == [6, 6, 2]

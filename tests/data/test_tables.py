@@ -58,6 +58,7 @@ def labels_of(*cells, heading="label", **settings):
         CLEAN.replace("\n", ",,\n\n,,,,\n"),
         CLEAN.replace("image,label,split", "File Name,CLASS,Split").replace("test", "Test"),
         CLEAN.replace("img/", "img\\"),
+        CLEAN.replace("img/", "/home/me/pictures/"),
         CLEAN.replace("img/", "C:\\Users\\me\\img\\"),
         CLEAN.replace("img/", "").replace(".png", ""),
         CLEAN.replace(".png", ".PNG"),
@@ -103,7 +104,7 @@ def test_bad_rows_are_reported_with_their_numbers():
         "t.csv, row 6: repeats t.csv, row 2",
         "t.csv, row 7 and t.csv, row 8 give it different labels",
         "t.csv, row 10: no such image",
-        "2 of its images have no label",
+        "no row names it",
     }
 
 
@@ -116,6 +117,9 @@ def test_bad_rows_are_reported_with_their_numbers():
         ('image,label\na,"cat\nb,dog\nc,cat\n', "quote left open"),
         ("image,label,split\na,cat,trian\n", 'row 2: "trian"'),
         ("image,label\nx,cat\n", "data.images"),
+        ("image,label\n", "no rows"),
+        ("image,label,group,patient\na,x,A,7\n", "--group COLUMN"),
+        ("image,label\na,scab\nb,scab frog_eye\n", "one label or several"),
         ("image,label\na,blue\nb,green\nc,blue green\n", "one label or several"),
     ],
 )
@@ -124,7 +128,7 @@ def test_an_unclear_table_names_the_cause(text, message):
         read(text)
 
 
-@pytest.mark.parametrize("both", ["['x', 'y']", "[x, y]", "x|y", "x; y", "x,y"])
+@pytest.mark.parametrize("both", ["['x', 'y']", "['x' 'y']", "[x, y]", "x|y", "x; y", "x,y"])
 def test_a_list_column_is_multi_label(both):
     assert labels_of(both, "x", "y") == [["x", "y"], ["x"], ["y"]]
 
@@ -139,6 +143,49 @@ def test_one_hot_columns_and_one_row_a_label():
     assert read("id,x,y\na,1,0\nb,0,1\n").labels.tolist() == [0, 1]
     assert read("id,x,y\na,1,1\nb,0,0\n").labels.tolist() == [[True, True], [False, False]]
     assert read("id,label\na,x\na,y\nb,x\nb,y\nc,x\nc,y\nd,x\n").labels.sum(0).tolist() == [4, 3]
+
+
+def test_numbered_labels_in_lists():
+    assert labels_of("16 0", "7.0") == [["0", "16"], ["7"]]
+    assert labels_of("[1 2]", "[3]") == [["1", "2"], ["3"]]
+    assert labels_of("[1, 0, 1]", "[0, 1, 0]") == [["0", "2"], ["1"]]
+
+
+def test_which_columns_of_ones_and_zeros_are_labels():
+    assert read("image,class,verified\na,1,1\nb,0,1\n").labels.tolist() == [1, 0]
+    assert read("file,photo,patient\na,1,0\nb,0,1\n").classes.names == ("patient", "photo")
+    assert read("id,x,y,fold\na,1,0,3\nb,0,1,4\n", labels="x,y").labels.tolist() == [0, 1]
+    assert read("id,scratch,dent\na,x,\nb,,\nc,,x\n").labels.sum(1).tolist() == [1, 0, 1]
+
+
+def test_the_column_of_files_goes_before_an_id():
+    assert examples(read("id,Shot,label\nb,a.png,x\n"))[0][0] == "a"
+
+
+def test_splits_come_from_any_column_of_them_from_sheets_or_from_folders():
+    frame = pd.DataFrame({"id": ["a", "b"], "label": ["x", "y"]})
+    with pd.ExcelWriter("t.xlsx") as book:
+        frame[:1].to_excel(book, sheet_name="Train")
+        frame[1:].to_excel(book, sheet_name="Test")
+    listings = [read_source("t.xlsx"), read_source({"train": frame[:1], "test": frame[1:]})]
+    listings += [
+        read(f"id,label,{c}\na,x,{a}\nb,y,{b}\n")
+        for c, a, b in (("phase", "train", "test"), ("is_train", 1, 0))
+    ]
+    for folder, name in (("train", "a.png"), ("test", "b.png")):
+        Path(folder).mkdir()
+        Path("img", name).rename(Path(folder, name))
+
+    for listing in (*listings, read("id,label\ntrain/a.png,x\ntest/b.png,y\n")):
+        assert listing.splits.tolist() == [Split.TRAIN, Split.TEST]
+    assert len(read("id,label,split\na,x,test\nb,y,test\n")) == 1  # train/a.png is not borrowed
+
+
+def test_a_group_column_must_be_in_every_table():
+    Path("train.csv").write_text("id,label,patient\na,x,p1\n")
+    Path("test.csv").write_text("id,label,person\nb,x,p1\n")
+    with pytest.raises(InputError, match="column of groups"):
+        read_source(".")
 
 
 def test_a_label_typed_in_another_case_is_the_same_class():
@@ -161,7 +208,7 @@ def test_a_kaggle_competition_uses_train_and_never_its_unlabelled_test():
         for name in names:
             picture("red", 0).save(f"kaggle/{folder}/{name}.jpg")
     Path("kaggle/train.csv").write_text("id,target\n1,x\n2,y\n3,y\n")
-    Path("kaggle/test.csv").write_text("id\n1\n2\n3\n")
+    Path("kaggle/test.csv").write_text("id,site\n1,a\n2,a\n3,b\n")
     Path("kaggle/sample_submission.csv").write_text("id,target\n1,x\n2,x\n3,x\n")
 
     assert [Path(path).parts[1:] for path in read_source("kaggle").paths] == [

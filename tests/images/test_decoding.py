@@ -119,6 +119,11 @@ def test_arrays_are_taken_in_every_usual_form():
         assert difference(decode(form), pixels) == 0
 
 
+def test_floats_that_overshoot_are_clipped_not_rescaled():
+    assert np.asarray(decode(np.array([[-0.1, 0.2, 1.15]]))).tolist() == [[0, 51, 255]]
+    assert np.asarray(decode(np.array([[-9.0, 51, 270]]))).tolist() == [[0, 51, 255]]
+
+
 def test_a_normalised_array_is_refused_with_the_reason():
     with pytest.raises(UnreadableImage, match="normalised"):
         decode(np.asarray(picture("red", 0)) / 127.5 - 1)

@@ -50,6 +50,7 @@ def test_settings_reach_every_level():
         ("probe.folds=3", "this recipe has none"),
         ("stages.4.lr=1", "0 to 0"),
         ("epochs", "key=value"),
+        ("data=5", "table of settings"),
     ],
 )
 def test_a_bad_setting_names_its_remedy(setting, message):
@@ -98,11 +99,17 @@ def test_a_file_saved_on_windows_is_read_or_its_encoding_named():
 def test_only_what_was_asked_for_counts_as_a_difference():
     planned = with_settings("finetune", "model.name=resnet18.a1_in1k", "input.size=64")
 
+    first = with_settings("finetune", "model.name=resnet18")
+
     assert (
-        differences(with_settings("finetune", "model.name=resnet18", "train.lr=find"), planned)
+        differences(
+            with_settings("finetune", "model.name=resnet18", "input.size=64"), first, planned
+        )
         == []
     )
-    assert differences(with_settings("finetune", "train.epochs=9"), planned) == ["stages.1.epochs"]
+    assert differences(with_settings("finetune", "train.epochs=9"), first, planned) == [
+        "stages.1.epochs"
+    ]
 
 
 def test_the_settings_page_is_current():

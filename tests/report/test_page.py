@@ -109,7 +109,7 @@ def test_a_thousand_classes_stay_small_and_list_their_confused_pairs(visit):
 
     assert len(html) < 1_000_000
     assert page.locator("#confusion button").count() == 30
-    assert "of its answers are wrong" in page.inner_text("#verdict")
+    assert "not clearly better than guessing" in page.inner_text("#verdict")
 
 
 def test_figures_are_not_blank_and_miss_no_glyph(noisy_run):
@@ -130,8 +130,9 @@ def test_predict_draws_pictures_and_never_over_a_photo(noisy_run):
         regraft.predict(noisy_run, "photo.png", plot="drawn.png", explain=explain, progress=False)
 
     assert Image.open("drawn.png").width > 400
-    with pytest.raises(regraft.InputError, match="would overwrite"):
-        regraft.predict(noisy_run, "drawn.png", plot="photo.png")
+    for precious in ("photo.png", noisy_run.folder / "confusion.png"):
+        with pytest.raises(regraft.InputError, match="would overwrite"):
+            regraft.predict(noisy_run, "drawn.png", plot=precious)
 
 
 def test_the_example_notebook_runs(default_weights):

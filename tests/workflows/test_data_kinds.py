@@ -59,7 +59,12 @@ def test_a_dataset_with_training_transforms_is_refused_with_the_reason(fit, phot
 def test_the_users_own_module_gets_a_new_head_and_is_left_unchanged(fit, photos):
     nn = torch.nn
     module = nn.Sequential(
-        nn.Conv2d(3, 8, 3), nn.ReLU(), nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(8, 99)
+        nn.Conv2d(3, 8, 3),
+        nn.ReLU(),
+        nn.AdaptiveAvgPool2d(1),
+        nn.Flatten(),
+        nn.Linear(8, 99),
+        nn.LogSoftmax(1),
     )
     before = module[0].weight.clone()
 
@@ -135,6 +140,13 @@ def test_several_labels_an_image(fit, tmp_path, recipe):
     assert (nothing.as_json()["labels"], set(both.labels)) == ([], {"red", "blue"})
     assert len(run.model.spec.task.thresholds) == 2
     assert regraft.evaluate(run, tmp_path, out="scored", progress=False).multi_label
+
+
+def test_inspect_describes_data_that_fit_refuses(tiny_resnet, tmp_path):
+    for split in ("train", "test"):
+        write_classes(tmp_path / split, {"red": 3})
+    found = regraft.inspect(tmp_path, settings={"model.name": tiny_resnet}, progress=False)
+    assert (found.classes, len(found.leaks), found.suspect_labels) == (("red",), 3, [])
 
 
 def test_inspect_finds_what_was_planted_and_changes_nothing(tiny_resnet, tmp_path):

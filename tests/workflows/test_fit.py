@@ -190,6 +190,18 @@ def test_evaluate_never_passes_off_training_images_as_unseen(finished_run, photo
     assert (seen.images, seen.role) == (60, "trained on")
 
 
+def test_evaluate_knows_resaved_pictures_and_groups_and_admits_when_it_cannot(fit, tmp_path):
+    run = fit(write_classes(tmp_path / "old", {"red": 6, "blue": 6}), group=r"(\D+\d)\d*\.")
+    new = write_classes(tmp_path / "new", {"red": 2}, first_seed=59)  # red59 is of the group red5
+    picture("blue", 0).save(new / "red" / "resaved.jpg", quality=90)
+    shutil.copy(run.folder / "model.safetensors", "alone.safetensors")
+
+    metrics = regraft.evaluate(run, new, progress=False)
+
+    assert {Path(entry.path).name for entry in metrics.skipped} == {"red59.png", "resaved.jpg"}
+    assert regraft.evaluate("alone.safetensors", new, progress=False).role == "unchecked"
+
+
 def test_an_imagenet_model_gives_timms_own_answers(tiny_resnet, tmp_path):
     theirs = timm.create_model(f"local-dir:{tiny_resnet}", pretrained=True).eval()
     transform = timm.data.create_transform(**timm.data.resolve_model_data_config(theirs))

@@ -45,6 +45,27 @@ def test_a_new_class_is_appended(parent, photos, tmp_path, recipe):
     assert child.metrics.per_class["ash"].recall > 0.7
 
 
+def test_data_without_an_old_class_is_refused(parent, tmp_path):
+    with pytest.raises(InputError, match='no images of "green"'):
+        regraft.fit(write_classes(tmp_path, {"red": 3, "blue": 3}), start_from=parent)
+
+
+def test_a_finished_child_resumes_without_its_out_of_fold_parent(fit, tmp_path):
+    data = write_classes(tmp_path, {"red": 10, "blue": 10})
+    options = {
+        "start_from": fit(data, out="parent"),
+        "recipe": "cifar10",
+        "epochs": 1,
+        "out": "child",
+        "resume": True,
+    }
+    child = fit(data, **options)
+    shutil.rmtree("parent")
+
+    assert (child.metrics.role, child.metrics.images) == ("held out", 4)
+    assert fit(data, **options).metrics == child.metrics
+
+
 def test_a_probed_run_can_be_fine_tuned(finished_run, photos):
     child = regraft.fit(photos, start_from=finished_run, epochs=1, progress=False)
     assert [stage.kind for stage in child.recipe.stages] == ["probe", "train"]
@@ -58,9 +79,7 @@ def test_a_scripts_checkpoint_is_matched_and_reported(fit, photos, events):
     run = fit(photos, model="test_resnet", start_from="old.pth")
 
     assert torch.equal(run.model.backbone.net.conv1[0].weight, theirs.conv1[0].weight)
-    assert any(
-        "matched. The head is its fc.weight" in e.text for e in events if isinstance(e, Note)
-    )
+    assert any("the head is its fc.weight" in e.text for e in events if isinstance(e, Note))
 
 
 def test_a_pickled_module_or_another_network_is_refused(fit, photos):

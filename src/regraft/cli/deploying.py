@@ -70,6 +70,10 @@ def _describe(result: "Export") -> Iterator[RenderableType]:
             for name, figures in (("fp32", int8.fp32), ("int8", int8.int8))
         ]
         yield table(("", "MB", "ms an image", f"On {int8.images:,} {int8.split} images"), rows)
+        if int8.split == "out-of-fold":
+            yield plain(
+                "The int8 score is an estimate, from the images that also chose its layers."
+            )
 
     if result.target == "state-dict":
         yield plain(

@@ -147,7 +147,7 @@ def _report(run: "Run", json: bool, next_command: str) -> None:
     else:
         show(
             [
-                *summary(run.metrics),
+                *summary(run.metrics, run.recipe.decisions),
                 plain(f"Saved in {run.folder}. The report is {run.folder / 'report.html'}"),
                 plain(f"Next: {next_command}", "bold"),
             ]

@@ -25,14 +25,14 @@ class Catalog:
     """A scanned and split Listing. Rows in `Split.NONE` take no part in the run.
 
     `chooses_on` is the split that epochs, stages and the temperature are chosen on, if any.
-    `former` has the split of each picture that only the runs before this one had.
+    `fingerprint` is that of the scan that it was made from.
     """
 
     listing: Listing
     digests: Digests
     groups: NDArray[np.intp]
     chooses_on: Split = Split.NONE
-    former: tuple[tuple[bytes, Split], ...] = ()
+    fingerprint: str = ""
 
     @property
     def classes(self) -> Classes:
@@ -65,11 +65,6 @@ class Catalog:
             return Role.OUT_OF_FOLD
         return Role.USED_FOR_CHOICES if self.reports_on == self.chooses_on else Role.HELD_OUT
 
-    def split_by_digest(self) -> dict[bytes, Split]:
-        """The split of every picture in this run or in those that it was made from."""
-        pairs = zip(self.digests.tolist(), self.listing.splits.tolist(), strict=True)
-        return dict(self.former) | {digest: Split(split) for digest, split in pairs if split}
-
     def save(self, path: Path) -> None:
         listing = self.listing
         document = {
@@ -86,7 +81,7 @@ class Catalog:
             "groups": self.groups.tolist(),
             "splits": np.array([str(split) for split in Split])[listing.splits].tolist(),
             "skipped": [(entry.path, entry.reason) for entry in listing.skipped],
-            "former": {digest.decode(): str(split) for digest, split in self.former},
+            "fingerprint": self.fingerprint,
         }
         with whole(path) as scratch:
             scratch.write_bytes(gzip.compress(json.dumps(document).encode(), 1, mtime=0))
@@ -112,6 +107,6 @@ class Catalog:
             splits=np.array([split_of[name] for name in saved["splits"]], dtype=np.int8),
             skipped=tuple(Skipped(*entry) for entry in saved["skipped"]),
         )
-        former = tuple((digest.encode(), split_of[s]) for digest, s in saved["former"].items())
+
         digests, groups = np.array(saved["digests"], DIGEST), np.array(saved["groups"], np.intp)
-        return cls(listing, digests, groups, split_of[saved["chooses_on"]], former)
+        return cls(listing, digests, groups, split_of[saved["chooses_on"]], saved["fingerprint"])

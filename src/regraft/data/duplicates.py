@@ -69,18 +69,23 @@ def _near_copies(scan: Scan, rows: NDArray[np.intp]) -> Pairs:
             advance(1)
 
     pairs = pairs[confirmed]
-    clusters = _connected(pairs, len(sizes))
-    crowded = np.bincount(clusters)[clusters] > MOST_COPIES
-    if crowded.any():
+    alike = crowded(pairs, len(sizes))
+    if alike.any():
+        example = scan.listing.paths[int(alike.argmax())]
         emit(
             Note(
-                f"{crowded.sum():,} images look alike in large sets, such as "
-                f"{scan.listing.paths[int(crowded.argmax())]}, "
-                "and are treated as different. If they show the same objects, keep them together "
-                "with --group."
+                f"{alike.sum():,} images look alike in large sets, such as {example}, and are "
+                "treated "
+                "as different. If they show the same objects, keep them together with --group."
             )
         )
-    return pairs[~crowded[pairs[:, 0]]]
+    return pairs[~alike[pairs[:, 0]]]
+
+
+def crowded(pairs: Pairs, count: int) -> NDArray[np.bool_]:
+    """For each row, whether the pairs chain it to too many others for them to be copies."""
+    clusters = _connected(pairs, count)
+    return np.bincount(clusters)[clusters] > MOST_COPIES
 
 
 def _same_picture(case: tuple[Item, Item, NDArray[np.intp]]) -> bool:

@@ -1,12 +1,14 @@
 """Readable names for classes whose labels are numbers or codes."""
 
 import json
+import re
 from collections import Counter
 from collections.abc import Mapping
 from pathlib import Path
 
 from regraft.data.listing import Classes, class_key
 from regraft.errors import InputError
+from regraft.events import Note, emit
 from regraft.storage import read_text
 
 
@@ -21,7 +23,7 @@ def read_class_names(path: Path, classes: Classes) -> dict[str, str]:
     """Read a JSON object from label to name, `imagenet_class_index.json`, or a list of names.
 
     A list is JSON or one name a line, and names the labels 0, 1, 2… or 1, 2, 3…. A line may
-    also give a label, a space and its name, as in ImageNet's `LOC_synset_mapping.txt`.
+    also give a label and then its name, as in a CSV file or `LOC_synset_mapping.txt`.
     """
     text = read_text(path)
     try:
@@ -31,7 +33,7 @@ def read_class_names(path: Path, classes: Classes) -> dict[str, str]:
 
     if isinstance(found, dict):
         pairs = [_pair(key, value) for key, value in found.items()]
-    elif isinstance(found, list):
+    elif isinstance(found, list) and all(isinstance(line, str) for line in found):
         pairs = _pairs_of_list(
             [str(line).strip() for line in found if str(line).strip()], classes, path
         )
@@ -44,6 +46,10 @@ def read_class_names(path: Path, classes: Classes) -> dict[str, str]:
             f"{path} names none of the labels in the data ({', '.join(classes.keys[:3])}…). "
             f'Write it as JSON, such as {{"{classes.keys[0]}": "a readable name"}}.'
         )
+    example = next(key for key in classes.keys if key in names)
+    unnamed = sum(key not in names for key in classes.keys)
+    rest = f"; {unnamed:,} labels have no name there" if unnamed else ""
+    emit(Note(f'{path.name}: "{example}" is "{names[example]}"{rest}.'))
     return names
 
 
@@ -54,17 +60,17 @@ def _pair(key: str, value: object) -> tuple[str, str]:
 
 
 def _pairs_of_list(lines: list[str], classes: Classes, path: Path) -> list[tuple[str, str]]:
-    keyed = [(parts[0], parts[1]) for line in lines if len(parts := line.split(None, 1)) == 2]
+    matches = (re.fullmatch(r'"?(\w+)"?[\s,:;]+"?(.+?)"?', line) for line in lines)
+    keyed = [(match[1], match[2]) for match in matches if match]
     if len(keyed) == len(lines) and set(classes.keys) <= {key for key, _ in keyed}:
         return keyed
     if not all(key.isdecimal() for key in classes.keys):
         return []
 
-    numbers = [int(key) for key in classes.keys]
-    starts = [s for s in (0, 1) if s <= min(numbers) and max(numbers) < s + len(lines)]
-    if len(starts) != 1 or (len(lines) != len(numbers) and starts == [1]):
+    numbers = sorted(map(int, classes.keys))
+    if numbers[0] > 1 or numbers[-1] - numbers[0] + 1 != len(lines):
         raise InputError(
-            f"{path} has {len(lines)} names, and the labels run from {min(numbers)} to "
-            f"{max(numbers)}, so it is not clear which is which. Start each line with its label."
+            f"{path} has {len(lines)} names, and the labels run from {numbers[0]} to "
+            f"{numbers[-1]}, so it is not clear which is which. Start each line with its label."
         )
-    return [(key, lines[int(key) - starts[0]]) for key in classes.keys]
+    return [(key, lines[int(key) - numbers[0]]) for key in classes.keys]

@@ -17,6 +17,7 @@ from regraft.events import job
 from regraft.images.decoding import decode, opened, upright_size
 from regraft.images.framing import Framing
 from regraft.scoring.metrics import Skipped
+from regraft.storage import digest, key_of
 
 RECORD = np.dtype(
     [
@@ -41,6 +42,13 @@ class Scan:
     @property
     def digests(self) -> Digests:
         return np.ascontiguousarray(self.records["digest"])
+
+    @property
+    def fingerprint(self) -> str:
+        """Equal for equal data, wherever it lies."""
+        listing = self.listing
+        columns = (digest(c.tobytes()) for c in (self.digests, listing.labels, listing.splits))
+        return key_of(*columns, listing.classes.keys, listing.groups)
 
 
 def pixel_store(framing: Framing) -> RowStore:

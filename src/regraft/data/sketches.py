@@ -46,6 +46,14 @@ def close_pairs(sketches: Sketches) -> Pairs:
     return _nearest_few(np.column_stack(np.divmod(unique, count)), np.concatenate(distances)[first])
 
 
+def nearly_equal(a: Sketches, b: Sketches) -> NDArray[np.bool_]:
+    """A strict test for rows of sketches, for when the pictures themselves are not at hand."""
+    spread, difference = a.std(axis=1, dtype=np.float32), np.subtract(a, b, dtype=np.float32)
+    return (np.abs(difference.mean(axis=1)) < 1.5) & (
+        difference.std(axis=1) < np.minimum(0.15 * spread, 1.5)
+    )
+
+
 def _hashes(sketches: Sketches) -> NDArray[np.uint64]:
     """Shape (tables, sketches). Brightness is taken out, as it would decide most of the bits."""
     planes = np.random.default_rng(0).normal(size=(SIDE * SIDE, _TABLES * 64)).astype(np.float32)

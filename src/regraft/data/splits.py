@@ -1,12 +1,13 @@
 """From a scan to a Catalog: honour the splits that the data has, and make those that it lacks."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
 
 from regraft.data.catalog import Catalog
 from regraft.data.dealing import FREE, deal
+from regraft.data.lineage import Lineage, Splits
 from regraft.data.listing import Classes, Listing, Split
 from regraft.data.scan import Scan
 from regraft.errors import InputError, did_you_mean
@@ -16,23 +17,13 @@ from regraft.scoring.metrics import Skipped
 OUT_OF_FOLD_UP_TO = 2000
 _TEST_FRACTION, _CHOICE_FRACTION = 0.2, 0.15
 
-Splits = NDArray[np.int8]
 Groups = NDArray[np.intp]
-
-
-@dataclass(frozen=True)
-class Lineage:
-    """What a run takes over from the run that it starts from."""
-
-    classes: Classes = field(default_factory=lambda: Classes.of([]))
-    splits: dict[bytes, Split] = field(default_factory=dict)
-    learned: bool = False  # the starting weights were fitted to that run's training images
 
 
 def make_catalog(scan: Scan, groups: Groups, recipe: Recipe, lineage: Lineage) -> Catalog:
     """Split a scan so that no group is on two sides, and each old picture stays where it was."""
     listing = with_trainable_classes(scan.listing, lineage.classes)
-    old = np.array([lineage.splits.get(d, Split.NONE) for d in scan.digests.tolist()], np.int8)
+    old = lineage.seen.splits_of(scan) if lineage.seen else np.zeros(len(listing), np.int8)
     learned = (old == Split.TRAIN) & lineage.learned
 
     splits = np.where(old != Split.NONE, old, listing.splits)
@@ -43,18 +34,13 @@ def make_catalog(scan: Scan, groups: Groups, recipe: Recipe, lineage: Lineage) -
     splits, chooses_on = _with_choice_split(listing, groups, splits, learned, recipe, lineage)
 
     listing = replace(listing, splits=splits, skipped=(*listing.skipped, *leaks))
-    present = set(scan.digests.tolist()) if lineage.splits else set()
-    former = tuple(pair for pair in lineage.splits.items() if pair[0] not in present)
-    catalog = Catalog(listing, scan.digests, groups, chooses_on, former)
+    catalog = Catalog(listing, scan.digests, groups, chooses_on, scan.fingerprint)
     _check_usable(catalog, recipe, lineage)
     return catalog
 
 
 def with_trainable_classes(listing: Listing, inherited: Classes) -> Listing:
     """Index by the inherited classes, then those with training images. Refuse any other."""
-    if not len(listing):
-        reasons = "".join(f" {s.path}: {s.reason}." for s in listing.skipped[:3])
-        raise InputError(f"None of the images in {listing.name} can be read.{reasons}")
 
     training = listing.counts(np.flatnonzero(listing.splits <= Split.TRAIN))
     if not training.any():
@@ -70,6 +56,17 @@ def with_trainable_classes(listing: Listing, inherited: Classes) -> Listing:
                 f'{split} has a class that train lacks: "{names[index]}"{hint}. '
                 "Rename it or add training images."
             )
+
+    present = {
+        p
+        for p, n in zip(listing.classes.positions_in(inherited), listing.counts(), strict=True)
+        if n
+    }
+    if lost := [name for index, name in enumerate(inherited.names) if index not in present]:
+        raise InputError(
+            f'{listing.name} has no images of "{lost[0]}", and the model would unlearn that class. '
+            "Give --from the old images together with the new, or leave --from out."
+        )
 
     new = listing.classes.take(np.flatnonzero((training > 0) & ~known))
     classes = Classes(inherited.keys + new.keys, inherited.names + new.names)
@@ -100,7 +97,8 @@ def _with_test_split(
     placed = np.where(settled, old >= Split.VALIDATION, FREE)
     fraction = recipe.data.test_fraction or _TEST_FRACTION
     parts = deal(listing.labels, groups, [1 - fraction, fraction], recipe.seed, placed)
-    return np.where(settled, old, np.where(parts == 1, Split.TEST, Split.TRAIN)).astype(np.int8)
+    held_out = old.max() if _has_held_out(old) else Split.TEST  # the one that was reported on
+    return np.where(settled, old, np.where(parts == 1, held_out, Split.TRAIN)).astype(np.int8)
 
 
 def _without_leaks(

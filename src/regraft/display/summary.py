@@ -8,9 +8,12 @@ from rich.text import Text
 
 from regraft.display.text import plain, table
 from regraft.inference.predictor import Prediction
+from regraft.recipe.schema import Decisions
 from regraft.report.checkup import Checkup
 from regraft.report.findings import (
     ROLE_MEANINGS,
+    about_data,
+    abstention,
     counted,
     decision_costs,
     headline,
@@ -18,18 +21,24 @@ from regraft.report.findings import (
     percent,
     scored_images,
     sizes_and_modes,
+    unmet_needs,
 )
 from regraft.scoring.metrics import Metrics, Skipped
+from regraft.scoring.task import UNSURE_NAME
 
 _MOST_CLASSES, _MOST_LINES = 25, 5
 
 
-def summary(metrics: Metrics) -> Iterator[RenderableType]:
+def summary(metrics: Metrics, needs: Decisions | None = None) -> Iterator[RenderableType]:
     yield Text()
     yield plain(headline(metrics), "bold")
     yield plain(f"On {scored_images(metrics)}, {ROLE_MEANINGS[metrics.role]}.")
+    if abstention(metrics):
+        yield plain(abstention(metrics), "bold")
     yield plain(_other_figures(metrics))
     yield from map(plain, decision_costs(metrics))
+    for finding in unmet_needs(metrics, needs or Decisions()):
+        yield plain(f"{finding.problem} {finding.advice}", "red" if finding.serious else "yellow")
     yield _class_table(metrics)
 
     unscored = [name for name, figures in metrics.per_class.items() if not figures.support]
@@ -51,13 +60,14 @@ def checkup_summary(checkup: Checkup) -> Iterator[RenderableType]:
     rows = ((name, *(f"{counts[name]:,}" for counts in checkup.counts.values())) for name in names)
     yield table((heading, *checkup.counts), rows)
 
+    yield from (plain(f"{f.problem} {f.advice}", "red") for f in about_data(checkup) if f.serious)
     yield from skipped_lines(checkup.skipped)
     for title, sets in (
         ("Pictures that occur more than once", checkup.duplicates),
         ("Of those, under different labels", checkup.conflicts),
         ("Pictures or groups in more than one split", checkup.leaks),
     ):
-        yield from _some(title, [" = ".join(paths[:3]) for paths in sets])
+        yield from _some(title, [", ".join(paths[:3]) for paths in sets])
     suspects = (
         f"{s.path}: {s.label or 'lacks'} → {s.suggested or 'remove'} ({s.confidence:.0%})"
         for s in checkup.suspect_labels
@@ -82,7 +92,9 @@ def prediction_line(prediction: Prediction, top: int | None) -> Text:
     if prediction.error is not None:
         return line + plain(f"cannot be read: {prediction.error}", "red")
 
-    answers = prediction.labels if prediction.labels is not None else [prediction.label or "unsure"]
+    answers = (
+        prediction.labels if prediction.labels is not None else [prediction.label or UNSURE_NAME]
+    )
     for name in answers:
         line += plain(name, "bold") + plain(
             f" {percent(prediction.probabilities.get(name, prediction.confidence))}  "

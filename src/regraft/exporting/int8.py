@@ -18,12 +18,12 @@ from regraft.inference.runtime import onnx_predictor
 from regraft.inference.spec import ModelSpec
 from regraft.scoring.metrics import measure
 from regraft.scoring.scores import Role, Scores
-from regraft.scoring.task import Floats, Rows
+from regraft.scoring.task import Floats, Rows, Task
 
 CALIBRATION_IMAGES, VALIDATION_IMAGES = 64, 500
 
 # Half of the point that may be lost, and few changed answers: both leave room for the luck of a
-# few hundred images.
+# few hundred images. A model that errs more has more answers on the edge, and may change more.
 _MOST_LOST, _MOST_CHANGED = 0.005, 0.03
 _SHARES_IN_FLOAT = (0, 0.05, 0.15, 0.3, 0.5, 0.7, 0.85)
 
@@ -47,6 +47,8 @@ def to_int8(
     original = onnx_predictor(model.SerializeToString())
     spec, pixels, rows = original.spec, validation.pixels, validation.rows
 
+    plain = Task(spec.task.kind)
+
     def logits_of(compute: Compute, name: str) -> Floats:
         return forward(compute, pixels, rows, batch_size(spec.framing), name)
 
@@ -57,6 +59,7 @@ def to_int8(
 
     exact = logits_of(original.compute, "Validating in float")
     before = scored(exact if validation.unseen is None else validation.unseen)
+    errors = (plain.decide(before.probabilities) != before.labels).mean()
     with tempfile.TemporaryDirectory() as scratch:
         quantiser = Quantiser(model, calibration, Path(scratch))
         layers = len(quantiser.layers)
@@ -69,7 +72,7 @@ def to_int8(
             )
             lost, changed = (
                 headline_figure(before, spec) - headline_figure(after, spec),
-                (before.decisions != after.decisions).mean(),
+                (plain.decide(before.probabilities) != plain.decide(after.probabilities)).mean(),
             )
             emit(
                 Note(
@@ -78,19 +81,19 @@ def to_int8(
                     f"{changed:.1%} of answers change, and the score by {-100 * lost:+.1f} points."
                 )
             )
-            if lost <= _MOST_LOST and changed <= _MOST_CHANGED:
+            if lost <= _MOST_LOST and changed <= _MOST_CHANGED * (1 + 10 * errors):
                 return content
 
     raise RegraftError(
         f"{spec.architecture.name} loses too much in int8, even with most layers in float, so "
-        "nothing was written. Export without --int8, or train a ResNet, which quantises well."
+        "nothing was written. Export without --int8, or train another --model."
     )
 
 
 def headline_figure(scores: Scores, spec: ModelSpec) -> float:
     """Accuracy, or for a multi-label model mean average precision."""
     return (
-        measure(scores, spec.classes, "").mean_average_precision
+        measure(scores, spec.classes).mean_average_precision
         if spec.task.multi_label
         else scores.accuracy
     )

@@ -25,6 +25,7 @@ EXTENSIONS = frozenset(
     " .jp2 .avif .heic .heif .hif".split()
 )
 BACKGROUND = "white"
+_OVERSHOOT = 0.3  # how far past black and white a bicubic resize can take floats
 
 _UPRIGHT = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
@@ -83,6 +84,8 @@ def decode(picture: Picture, scale_needed: Callable[[Size], float] | None = None
 
 def as_pixels(array: Any) -> NDArray[Any]:
     """Check an array or tensor of one picture, and put its channels last."""
+    if hasattr(array, "detach"):
+        array = (array.float() if array.is_floating_point() else array).detach().cpu()
     pixels = np.asarray(array)
     if pixels.ndim == 3 and pixels.shape[0] in (1, 3) and pixels.shape[2] not in (1, 3):
         pixels = pixels.transpose(1, 2, 0)
@@ -97,9 +100,12 @@ def as_pixels(array: Any) -> NDArray[Any]:
         )
     if pixels.dtype == np.uint8:
         return pixels
-    if not pixels.min() >= 0:
+    lowest, highest = float(pixels.min()), float(pixels.max())
+    in_deviations = _OVERSHOOT < highest - 1 < 4 and bool((pixels % 1).any())
+    if in_deviations or not lowest >= -_OVERSHOOT * (1 if highest < 5 else 255):
         raise UnreadableImage(
-            "the array has negative or missing values, so it is probably normalised already; "
+            f"its values run from {lowest:.3g} to {highest:.3g}, so it is probably normalised "
+            "already; "
             "give pixels from 0 to 255 or from 0 to 1, as Regraft normalises them for the model"
         )
     return _eight_bit(pixels)
@@ -128,14 +134,16 @@ def _orientation(image: Image.Image) -> int:
 def _grey_or_rgb(image: Image.Image) -> Image.Image:
     if image.mode.startswith(("I", "F")):
         values = np.asarray(image)
-        pixels = _eight_bit(np.nan_to_num(values).clip(min=0).astype(values.dtype))
+        pixels = _eight_bit(np.nan_to_num(values))
         if "transparency" in image.info:
             pixels[values == image.info["transparency"]] = 255
         return Image.fromarray(pixels)
 
     if image.has_transparency_data:
-        canvas = Image.new("RGBA", image.size, BACKGROUND)
-        return Image.alpha_composite(canvas, image.convert("RGBA")).convert("RGB")
+        canvas = Image.new("RGB", image.size, BACKGROUND)
+        image = image if image.mode == "RGBA" else image.convert("RGBA")
+        canvas.paste(image, mask=image)
+        return canvas
 
     if image.mode == "CMYK" and (profile := image.info.get("icc_profile")):
         from PIL import ImageCms
@@ -164,7 +172,6 @@ def _eight_bit(values: NDArray[Any]) -> NDArray[np.uint8]:
         whites = whites[1:]
 
     brightest = float(values.max())
-    # A hundredth of slack: resampled floats overshoot 1.0 a little.
-    white = next((w for w in whites if brightest <= max(w, 1.01)), brightest)
-    pixels = np.rint(values.astype(np.float32) * (255 / white))
-    return np.asarray(pixels.clip(max=255), dtype=np.uint8)
+    slack = 1 + _OVERSHOOT * (values.dtype.kind == "f")
+    white = next((w for w in whites if brightest <= w * slack), brightest)
+    return np.rint(values.astype(np.float32) * (255 / white)).clip(0, 255).astype(np.uint8)

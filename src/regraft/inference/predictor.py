@@ -1,5 +1,6 @@
 """Predictor: pictures in, named probabilities out."""
 
+import glob
 import os
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
@@ -13,7 +14,7 @@ from PIL import Image
 
 from regraft.data.parallel import in_threads
 from regraft.data.sources.tree import has_image_name, walk
-from regraft.errors import UnreadableImage
+from regraft.errors import InputError, UnreadableImage
 from regraft.images.decoding import Picture
 from regraft.inference.batches import Compute, batch_size, one_ahead
 from regraft.inference.spec import ModelSpec
@@ -75,6 +76,8 @@ class Predictor:
         self, pictures: Picture | Iterable[Picture], *, top: int | None = None
     ) -> Iterator[Prediction]:
         """As `predict`, but lazily, in constant memory."""
+        if top is not None and top < 1:
+            raise InputError("top must be at least 1.")
         remaining, size = expand(pictures), batch_size(self.spec.framing)
         chunks = iter(lambda: list(islice(remaining, size)), [])
         for chunk in one_ahead(lambda chunk: list(in_threads(self._frame, chunk)), chunks):
@@ -125,6 +128,8 @@ def expand(pictures: Any) -> Iterator[Picture]:
     for picture in [pictures] if _is_one_picture(pictures) else pictures:
         if isinstance(picture, str | os.PathLike) and os.path.isdir(picture):
             yield from filter(has_image_name, walk(Path(picture)))
+        elif isinstance(picture, str) and not os.path.exists(picture):  # no shell has expanded it
+            yield from sorted(glob.glob(picture)) or [picture]
         else:
             yield picture
 

@@ -1,5 +1,6 @@
 """Backbone: a network without its classifier, that gives pooled features from several depths."""
 
+from contextlib import nullcontext
 from typing import Any
 
 import timm
@@ -7,6 +8,7 @@ import torch
 import torch.nn.functional as F
 from timm import models
 from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
 
 from regraft.errors import InputError
 from regraft.images.framing import Framing
@@ -121,6 +123,15 @@ class Backbone(nn.Module):
         return F.pad(images, self.padding) if any(self.padding) else images
 
 
+class UndrawnWeights(TorchFunctionMode):
+    """Builds layers with zeros for random weights. Drawing them is most of the time of building."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if getattr(func, "__name__", "") in ("uniform_", "normal_", "kaiming_uniform_", "erfinv_"):
+            return (args[0] if args else kwargs["tensor"]).detach().zero_()
+        return func(*args, **(kwargs or {}))
+
+
 def build_backbone(
     architecture: Architecture,
     framing: Framing,
@@ -134,9 +145,7 @@ def build_backbone(
         return Backbone(net, name, framing)
 
     if not timm.is_model(name) or ":" in name:
-        raise InputError(
-            f'The installed timm has no model "{name}". Upgrade it: pip install -U timm'
-        )
+        raise InputError(f'The installed timm has no model "{name}". A newer one may have it.')
     options = {k: v for k, v in architecture.options.items() if not k.startswith(_LOADER_OPTIONS)}
     if look_up(name).fixed_size:
         options["img_size"] = network_size(name, framing)
@@ -146,7 +155,10 @@ def build_backbone(
         )
 
     try:
-        built = timm.create_model(name, num_classes=outputs, in_chans=framing.channels, **options)
+        with nullcontext() if weights is None else UndrawnWeights():
+            built = timm.create_model(
+                name, num_classes=outputs, in_chans=framing.channels, **options
+            )
     except (RuntimeError, AssertionError, ValueError, TypeError) as error:
         raise InputError(
             f"Cannot build {name} for {framing.height} × {framing.width}: {error}"

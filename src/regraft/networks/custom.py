@@ -10,13 +10,13 @@ from regraft.images.framing import Framing
 
 
 def headless(module: nn.Module, framing: Framing) -> nn.Module:
-    """A copy of `module`, less the linear layer that gives its output, if one does."""
+    """A copy of `module`, less its last linear layer and any softmax after that."""
     net = nn.Sequential(copy.deepcopy(module)).cpu().eval()
-    outputs: dict[str, Tensor] = {}
+    calls: list[tuple[str, nn.Module, Tensor]] = []
     hooks = [
-        layer.register_forward_hook(lambda _, __, output, name=name: outputs.update({name: output}))
+        layer.register_forward_hook(lambda m, _, output, name=name: calls.append((name, m, output)))
         for name, layer in net.named_modules()
-        if isinstance(layer, nn.Linear)
+        if isinstance(layer, nn.Linear | nn.Softmax | nn.LogSoftmax | nn.Sigmoid)
     ]
     height, width, channels = framing.shape
     try:
@@ -29,10 +29,20 @@ def headless(module: nn.Module, framing: Framing) -> nn.Module:
         ) from error
     if not isinstance(result, Tensor):
         raise InputError(f"Your module must return a tensor, not {type(result).__name__}.")
-
     for hook in hooks:
         hook.remove()
-    for name, output in outputs.items():
-        if output is result:
+
+    if calls and calls[-1][2] is result and not isinstance(calls[-1][1], nn.Linear):
+        net.set_submodule(calls.pop()[0], nn.Identity())
+        return headless(net[0], framing)
+    if calls and calls[-1][2].shape == result.shape:
+        name, _, logits = calls[-1]
+        if any(torch.allclose(result, given) for given in (logits.softmax(-1), logits.sigmoid())):
+            raise InputError(
+                "Your module must return logits or features: take out its last softmax or sigmoid."
+            )
+        if logits is result or torch.allclose(
+            result, logits.log_softmax(-1)
+        ):  # only shifts features
             net.set_submodule(name, nn.Identity())
     return net[0]

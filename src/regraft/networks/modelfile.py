@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from regraft.errors import InputError, RegraftError
 from regraft.inference.spec import METADATA_KEY, ModelSpec, read_spec
-from regraft.networks.backbone import Backbone, build_backbone
+from regraft.networks.backbone import Backbone, UndrawnWeights, build_backbone
 from regraft.networks.classifier import Classifier
 from regraft.networks.custom import headless
 from regraft.networks.weights import read_weights
@@ -36,7 +36,8 @@ def load_classifier(path: Path, module: nn.Module | None = None) -> Classifier:
     spec = read_model_spec(path)
     with torch.random.fork_rng(devices=[]):  # building draws weights, and loading should not
         if spec.architecture.name != CUSTOM:
-            backbone = build_backbone(spec.architecture, spec.framing)
+            with UndrawnWeights():
+                backbone = build_backbone(spec.architecture, spec.framing)
         elif module is not None:
             backbone = Backbone(headless(module, spec.framing), CUSTOM, spec.framing)
         else:
@@ -60,7 +61,10 @@ def read_metadata(path: Path) -> dict[str, str]:
         with safetensors.safe_open(path, "numpy") as file:
             return dict(file.metadata() or {})
     except (safetensors.SafetensorError, OSError) as error:
-        raise InputError(f"{path} is not a whole model file: {error}.") from None
+        raise InputError(
+            f"{path} is not a whole model file ({error}). MODEL is a run folder, its "
+            "model.safetensors or an exported .onnx."
+        ) from None
 
 
 def read_model_spec(path: Path) -> ModelSpec:

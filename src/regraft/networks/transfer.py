@@ -49,13 +49,15 @@ def inherit(parent: Classifier, child: Classifier) -> tuple[Classifier, bool]:
     return child, new.outputs == old.outputs
 
 
-def load_matching(classifier: Classifier, weights: dict[str, Tensor], source: str) -> bool:
+def load_matching(
+    classifier: Classifier, weights: dict[str, Tensor], source: str, gaps_allowed: bool
+) -> bool:
     """Load what matches by name and shape, and say so. Returns whether the head matched."""
     wanted = classifier.backbone.net.state_dict()
     offered = _renamed(weights, classifier.backbone)
     matched = {k: v for k, v in offered.items() if k in wanted and v.shape == wanted[k].shape}
     missing = [k for k in wanted if k not in matched and not k.endswith("num_batches_tracked")]
-    if len(matched) <= len(missing):
+    if len(matched) <= len(missing) or (missing and not gaps_allowed):  # they would stay random
         raise InputError(
             f"Only {len(matched)} of the {len(wanted)} tensors of {classifier.backbone.name} are "
             "in "
@@ -73,7 +75,8 @@ def load_matching(classifier: Classifier, weights: dict[str, Tensor], source: st
         with torch.no_grad():
             for parameter, value in zip(head, unused.values(), strict=True):
                 parameter.copy_(value)
-        text += f" The head is its {_some(list(unused))}, taken as classes in sorted order."
+        text += f" Unless a probe replaces it, the head is its {_some(list(unused))}"
+        text += ", taken as classes in sorted order."
     elif unused:
         text += f" Not used: {_some(list(unused))}."
     emit(Note(text))

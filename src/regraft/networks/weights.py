@@ -24,7 +24,7 @@ def read_weights(path: Path) -> dict[str, Tensor]:
             "save its weights alone: torch.save(model.state_dict(), 'weights.pth')."
         ) from None
     except Exception as error:  # damaged files raise many types
-        raise InputError(f"Cannot read weights from {path}: {error}") from None
+        raise InputError(f"{path} is damaged, or is not a file of weights ({error!r}).") from None
 
     for key in _CONTAINER_KEYS:
         if isinstance(found, dict) and isinstance(found.get(key), dict):

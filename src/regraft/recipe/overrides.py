@@ -7,7 +7,7 @@ from typing import Any
 from regraft.errors import InputError
 from regraft.recipe.files import as_document
 from regraft.recipe.schema import Recipe
-from regraft.recipe.validation import STAGE_KINDS, unknown_key, valid_keys, validated
+from regraft.recipe.validation import STAGE_KINDS, sections, unknown_key, valid_keys, validated
 
 Settings = Mapping[str, Any]
 
@@ -37,15 +37,11 @@ def overridden(recipe: Recipe, settings: Settings) -> Recipe:
     return validated(document, where="Bad setting")
 
 
-def differences(asked: Recipe, stored: Recipe) -> list[str]:
-    """The keys that `asked` fixes at another value than the planned recipe `stored` has."""
-    planned = dict(_leaves(as_document(stored)))
+def differences(asked: Recipe, first: Recipe, planned: Recipe) -> list[str]:
+    """The keys that `asked` fixes otherwise than both a run's `first` request and its plan."""
+    known = [dict(_leaves(as_document(recipe))) for recipe in (first, planned)]
     return [
-        key
-        for key, value in _leaves(as_document(asked))
-        if value not in (planned.get(key), "find")
-        and not (key.endswith("depth_weights") and asked.target != "onnx")
-        and not (key == "model.name" and planned[key].startswith(f"{value}."))
+        key for key, value in _leaves(as_document(asked)) if all(k.get(key) != value for k in known)
     ]
 
 
@@ -87,8 +83,15 @@ def _locate(document: dict[str, Any], key: str) -> tuple[dict[str, Any], str]:
     if full_key not in valid_keys():
         raise InputError(f"Bad setting: {unknown_key(full_key)}")
 
+    if full_key == "stages" or f"{full_key}." in dict(sections()):
+        raise InputError(f'Bad setting: "{key}" is a table of settings. Set one of its keys.')
+
     for name in path[:-1]:
         table = table.setdefault(name, {})
+        if not isinstance(table, dict):
+            raise InputError(
+                f'Bad setting: "{name}" was given a single value, and "{key}" a part of it.'
+            )
     return table, path[-1]
 
 

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from regraft.events import Epoch
 from regraft.scoring.metrics import operating_points, reliability
 from regraft.scoring.scores import Scores
-from regraft.scoring.task import UNSURE
+from regraft.scoring.task import UNSURE, UNSURE_NAME
 
 MOST_MATRIX_CLASSES = 30
 _MOST_POINTS = 300
@@ -45,7 +45,7 @@ class Confusion:
 
     @classmethod
     def of(cls, scores: Scores, classes: Sequence[str]) -> "Confusion":
-        answers = [*classes, "unsure"] if (scores.decisions == UNSURE).any() else classes
+        answers = [*classes, UNSURE_NAME] if (scores.decisions == UNSURE).any() else classes
         counts = np.zeros((len(classes), len(answers)), np.intp)
         np.add.at(counts, (scores.labels, scores.decisions), 1)  # UNSURE is -1, the last column
         return cls(classes, answers, counts)
@@ -94,9 +94,12 @@ def reliability_chart(scores: Scores) -> Chart:
     return Chart("How often it is right", "Stated confidence", [line], diagonal=True)
 
 
-def two_class_charts(scores: Scores, positive: str) -> list[Chart]:
-    """ROC and precision-recall curves for the second class."""
-    _, hits, false = operating_points(scores.labels == 1, scores.probabilities[:, 1])
+def two_class_charts(scores: Scores, classes: Sequence[str]) -> list[Chart]:
+    """ROC and precision-recall curves for the class with a threshold, or else the rarer one."""
+    guarded = [index for index, t in enumerate(scores.task.thresholds) if t is not None]
+    index = guarded[0] if guarded else int(scores.labels.mean() <= 0.5)
+    positive = classes[index]
+    _, hits, false = operating_points(scores.labels == index, scores.probabilities[:, index])
     if not (hits[-1] and false[-1]):
         return []
 

@@ -26,9 +26,9 @@ class Figure(matplotlib.figure.Figure):
         self.savefig(content, format="png")
         return content.getvalue()
 
-    def save(self, path: Path) -> None:
+    def save(self, path: Path, creator: str = "Regraft") -> None:
         with whole(path) as scratch:
-            self.savefig(scratch, format=path.suffix[1:].lower())
+            self.savefig(scratch, format=path.suffix[1:].lower(), metadata={"Creator": creator})
 
 
 def confusion_figure(confusion: Confusion) -> Figure:

@@ -5,14 +5,16 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from regraft.events import Epoch
+from regraft.recipe.schema import Decisions
 from regraft.report.checkup import Checkup
-from regraft.scoring.metrics import Metrics
+from regraft.scoring.metrics import Metrics, wilson_interval
 from regraft.scoring.scores import Role, Scores
 
 ROLE_MEANINGS = {
     Role.HELD_OUT: "held out: they had no part in training or in any choice",
     Role.OUT_OF_FOLD: "each scored by a head that never saw it; the saved model learned from all",
     Role.USED_FOR_CHOICES: "also used for choices, so the figure may be a little high",
+    Role.UNCHECKED: "which it may have trained on: only its run folder could tell",
     Role.TRAINED_ON: "which the model learned from, so the figure says little about new ones",
 }
 
@@ -43,9 +45,57 @@ def percent(fraction: float | None) -> str:
 
 def headline(metrics: Metrics) -> str:
     if metrics.multi_label:
-        return f"Mean average precision {metrics.mean_average_precision:.1%}"
-    low, high = metrics.accuracy_interval
-    return f"Accuracy {metrics.accuracy:.1%} (95% interval {low:.1%} to {high:.1%})"
+        name, figure, (low, high) = (
+            "Mean average precision",
+            metrics.mean_average_precision,
+            interval(metrics),
+        )
+    else:
+        name, figure, (low, high) = "Accuracy", metrics.accuracy, interval(metrics)
+    return f"{name} {figure:.1%} (95% interval {low:.1%} to {high:.1%})"
+
+
+def interval(metrics: Metrics) -> tuple[float, float]:
+    return metrics.mean_average_precision_interval or metrics.accuracy_interval
+
+
+def abstention(metrics: Metrics) -> str:
+    """What the headline means for a model that may be unsure."""
+    cost = metrics.decisions
+    if not (cost and cost.unsure):
+        return ""
+    right = (
+        ""
+        if cost.accuracy_when_sure is None
+        else f", and {cost.accuracy_when_sure:.1%} of those rightly"
+    )
+    return (
+        f"It answers {1 - cost.unsure:.1%} of images{right}. The figure counts “unsure” as a miss."
+    )
+
+
+def unmet_needs(metrics: Metrics, needs: Decisions) -> Iterator[Finding]:
+    advice = "No threshold chosen on other images could ensure it. Add images, or ask for less."
+    for name, wanted in needs.min_recall.items():
+        figures = metrics.per_class.get(name)
+        if figures and figures.recall is not None and figures.recall < wanted:
+            beyond_chance = (
+                wilson_interval(round(figures.recall * figures.support), figures.support)[1]
+                < wanted
+            )
+            problem = (
+                f"A recall of {wanted:.1%} was asked for “{name}”, and it got {figures.recall:.1%}."
+            )
+            yield Finding(
+                problem, advice if beyond_chance else "That is within chance.", beyond_chance
+            )
+
+    reached = metrics.decisions.accuracy_when_sure if metrics.decisions else metrics.accuracy
+    if needs.min_accuracy and (reached or 0) < needs.min_accuracy:
+        problem = (
+            f"An accuracy of {needs.min_accuracy:.1%} was asked for; it got {percent(reached)}."
+        )
+        yield Finding(problem, advice, serious=(reached or 0) < needs.min_accuracy - 0.02)
 
 
 def sizes_and_modes(checkup: Checkup) -> str:
@@ -71,6 +121,12 @@ def decision_costs(metrics: Metrics) -> Iterator[str]:
     cost = metrics.decisions
     if cost is None:
         return
+    if metrics.multi_label:
+        yield (
+            f"Each label has its own threshold. Macro F1 is {metrics.macro.f1:.1%} with them, "
+            f"and {cost.plain_macro_f1:.1%} with 0.5 for all."
+        )
+        return
     for name, before in cost.thresholds.items():
         now, rule = (
             metrics.per_class[name],
@@ -93,6 +149,8 @@ def decision_costs(metrics: Metrics) -> Iterator[str]:
             f"Under {cost.unsure_below:.3g} the answer is “unsure”: "
             f"that is {cost.unsure:.1%} of images{rest}."
         )
+    if metrics.role == Role.OUT_OF_FOLD:
+        yield "These costs are of each fold's own thresholds, which vary around the saved ones."
     counting = ", counting “unsure” as a mistake" if cost.unsure_below else ""
     yield (
         f"Accuracy is {cost.plain_accuracy:.1%} without thresholds "
@@ -101,27 +159,30 @@ def decision_costs(metrics: Metrics) -> Iterator[str]:
 
 
 def about_model(metrics: Metrics, scores: Scores, history: Sequence[Epoch]) -> Iterator[Finding]:
-    low, high = metrics.accuracy_interval
-    figure = metrics.mean_average_precision / 1.2 if metrics.multi_label else low
-    if figure <= metrics.baseline < 1:
+    low, high = interval(metrics)
+    reached = metrics.decisions.plain_accuracy if metrics.decisions else metrics.accuracy
+    reached = metrics.mean_average_precision if metrics.multi_label else reached
+    if reached - (high - low) / 2 <= metrics.baseline < 1:
         yield Finding(
             "The model is not clearly better than guessing from the class frequencies.",
             "Check that the labels can be told from the pictures, and add images.",
             serious=True,
         )
-    elif (
-        reached := metrics.mean_average_precision if metrics.multi_label else metrics.accuracy
-    ) < _POOR:
+    elif reached < _POOR:
         wrong = "Many" if metrics.multi_label else f"{1 - reached:.0%}"
         advice = "Add images, or try a larger --size, a stronger --model, or --epochs."
-        yield Finding(f"{wrong} of its answers are wrong.", advice, serious=reached < 0.5)
-    if metrics.role in (Role.USED_FOR_CHOICES, Role.TRAINED_ON):
+        yield Finding(f"{wrong} of its best guesses are wrong.", advice, serious=reached < 0.5)
+    if metrics.role == Role.UNCHECKED:
+        advice = "Evaluate its run folder instead, which leaves out any that it has seen."
+        yield Finding("These images may have been trained on.", advice)
+    elif metrics.role in (Role.USED_FOR_CHOICES, Role.TRAINED_ON):
         advice = "Score on images that had no part in the run before you rely on it."
         yield Finding(
             "The figure is not from held-out images.", advice, metrics.role == Role.TRAINED_ON
         )
 
-    yield from _weak_classes(metrics, scores)
+    if not (metrics.decisions and metrics.decisions.unsure):  # which lowers every recall
+        yield from _weak_classes(metrics, scores)
     if unscored := [name for name, figures in metrics.per_class.items() if not figures.support]:
         problem = f"Nothing is known about {listed(unscored)}."
         yield Finding(problem, "No such image was scored: add some.", section="classes")
@@ -172,7 +233,14 @@ def about_data(checkup: Checkup) -> Iterator[Finding]:
         yield Finding(problem, "Each is listed with its reason.", section="skipped")
 
     training = checkup.counts.get("train") or checkup.counts.get("all", {})
-    if few := sorted((n for n in training if training[n] < _FEW_IMAGES), key=lambda n: training[n]):
+    if len(checkup.classes) < 2:
+        yield Finding("There is only one class.", "A classifier needs two or more.", serious=True)
+    if absent := [n for n in checkup.classes if not training.get(n)]:
+        problem = f"No training images of {listed(absent)}."
+        yield Finding(problem, "Check the spelling in each split, or add some.", True, "data")
+    if few := sorted(
+        (n for n in training if 0 < training[n] < _FEW_IMAGES), key=lambda n: training[n]
+    ):
         problem = f"Fewer than {_FEW_IMAGES} training images of {listed(few)}."
         yield Finding(
             problem, "Add some: the first few dozen of a class help most.", section="data"

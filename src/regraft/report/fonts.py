@@ -29,7 +29,7 @@ class Lettering:
 
     def __call__(self, text: str, most: int = 28) -> str:
         """Shortened, and with code points for what no font has: empty boxes all look alike."""
-        text = text if len(text) <= most else f"{text[: most - 1]}…"
+        text = text if len(text) <= most else f"{text[: most // 3]}…{text[most // 3 + 1 - most :]}"
         return "".join(ascii(c)[1:-1] if c in self._missing else c for c in text)
 
 

@@ -12,6 +12,7 @@ import numpy as np
 from regraft.errors import InputError
 from regraft.events import Epoch
 from regraft.inference.predictor import Explain
+from regraft.recipe.schema import Decisions
 from regraft.report import charts, findings
 from regraft.report.checkup import Checkup
 from regraft.report.pictures import Album, Tile, data_url, named, with_heat
@@ -36,13 +37,19 @@ class Report:
     checkup: Checkup | None = None
     history: Sequence[Epoch] = ()
     batch: Sequence[Tile] = ()
+    kept: str = ""
+    needs: Decisions = field(default_factory=Decisions)
     recipe: str = ""
     facts: Mapping[str, str] = field(default_factory=dict)
 
     def findings(self) -> list[findings.Finding]:
         found = list(findings.about_data(self.checkup)) if self.checkup else []
         if self.metrics and self.scores:
-            found = [*findings.about_model(self.metrics, self.scores, self.history), *found]
+            found = [
+                *findings.unmet_needs(self.metrics, self.needs),
+                *findings.about_model(self.metrics, self.scores, self.history),
+                *found,
+            ]
         return sorted(found, key=lambda finding: not finding.serious)
 
     def suspects(self) -> list[Tile]:
@@ -82,7 +89,7 @@ class Report:
         if scores.task.multi_label:
             return parts
         if len(classes) == 2:
-            parts["confidence"] += charts.two_class_charts(scores, classes[1])
+            parts["confidence"] += charts.two_class_charts(scores, classes)
 
         confusion = charts.Confusion.of(scores, classes)
         is_matrix = len(classes) <= charts.MOST_MATRIX_CLASSES

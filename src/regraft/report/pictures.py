@@ -13,7 +13,7 @@ from PIL import Image
 from regraft.data.catalog import Catalog
 from regraft.data.pixels import Pixels
 from regraft.report.checkup import Suspect
-from regraft.scoring.task import UNSURE, Floats, Labels
+from regraft.scoring.task import UNSURE, UNSURE_NAME, Floats, Labels
 
 _HEAT = np.array([[255, 40, 0], [255, 235, 60]])  # from a little evidence to the most
 
@@ -39,25 +39,29 @@ class Album:
 
     def suspect(self, suspect: Suspect) -> Tile:
         if suspect.label and suspect.suggested:
-            lines = f"labelled {suspect.label}", f"{suspect.confidence:.0%} {suspect.suggested}"
+            lines = f"labelled {suspect.label}", f"looks like {suspect.suggested}"
         else:
             lines = (
                 f"add {suspect.suggested}?" if suspect.suggested else f"remove {suspect.label}?",
                 "",
             )
-        return self.tile(self.row_of[suspect.path], *lines, os.path.basename(suspect.path))
+        return self.tile(self.row_of[suspect.path], *lines, _ending(suspect.path))
 
     def copy(self, path: str) -> Tile:
         row = self.row_of[path]
         label = named(self.catalog.labels[row], self.catalog.classes.names)
-        return self.tile(row, label, "/".join(path.split(os.sep)[-3:]))
+        return self.tile(row, label, _ending(path))
+
+
+def _ending(path: str) -> str:
+    return "/".join(path.split(os.sep)[-3:])
 
 
 def named(label: Labels, classes: Sequence[str]) -> str:
     """One row's label or decision, of either kind."""
     if np.ndim(label):
         return ", ".join(classes[index] for index in np.flatnonzero(label).tolist()) or "no label"
-    return "unsure" if label == UNSURE else classes[int(label)]
+    return UNSURE_NAME if label == UNSURE else classes[int(label)]
 
 
 def as_image(pixels: NDArray[np.uint8]) -> Image.Image:

@@ -55,9 +55,10 @@ class ThresholdCost:
 
 @dataclass(frozen=True)
 class DecisionCost:
-    """What a single-label model's thresholds change. Elsewhere, "unsure" counts as a mistake."""
+    """What a model's thresholds change. Elsewhere, "unsure" counts as a mistake."""
 
     plain_accuracy: float
+    plain_macro_f1: float
     unsure_below: float
     unsure: float
     accuracy_when_sure: float | None
@@ -79,6 +80,7 @@ class Metrics(BaseModel):
     balanced_accuracy: float
     top5_accuracy: float | None
     mean_average_precision: float
+    mean_average_precision_interval: tuple[float, float] | None = None
     baseline: float  # the headline figure of a model that knows only the label frequencies
     loss: float
     ece: float
@@ -98,9 +100,11 @@ class Metrics(BaseModel):
 
 
 def measure(
-    scores: Scores, classes: Sequence[str], split: str, skipped: Sequence[Skipped] = ()
+    scores: Scores, classes: Sequence[str], split: str = "", skipped: Sequence[Skipped] = ()
 ) -> Metrics:
-    """Every figure of `scores`. Means over classes leave out those with no image."""
+    """Every figure of `scores`. Means over classes leave out those with no image.
+
+    The slow interval of a multi-label figure is only for one that is reported, on a `split`."""
     truth = indicators(scores.labels, len(classes))
     answered = indicators(scores.decisions, len(classes))
     columns = zip(classes, truth.T, answered.T, scores.probabilities.T, strict=True)
@@ -125,6 +129,9 @@ def measure(
         else macro[1],
         top5_accuracy=None if multi_label or len(classes) <= 5 else _top5_accuracy(scores),
         mean_average_precision=macro[3],
+        mean_average_precision_interval=_resampled_interval(scores, macro[3])
+        if multi_label and split
+        else None,
         baseline=(supports.mean() if multi_label else supports.max()) / images,
         loss=scores.loss,
         ece=calibration_error(scores),
@@ -192,16 +199,17 @@ def _class_metrics(
 
 
 def _decision_cost(scores: Scores, classes: Sequence[str]) -> DecisionCost | None:
-    task = scores.task
-    if task.multi_label or task == Task():
+    task, without = scores.task, Task(scores.task.kind)
+    if task == without:
         return None
 
     plain = measure(
-        Scores.of(Task(), scores.role, scores.rows, scores.labels, scores.logits), classes, ""
+        Scores.of(without, scores.role, scores.rows, scores.labels, scores.logits), classes
     )
-    sure = scores.decisions != UNSURE
+    sure = np.ones(len(scores.rows), bool) if task.multi_label else scores.decisions != UNSURE
     return DecisionCost(
         plain_accuracy=plain.accuracy,
+        plain_macro_f1=plain.macro.f1,
         unsure_below=task.unsure_below,
         unsure=float(1 - sure.mean()),
         accuracy_when_sure=float(scores.correct[sure].mean()) if sure.any() else None,
@@ -213,6 +221,21 @@ def _decision_cost(scores: Scores, classes: Sequence[str]) -> DecisionCost | Non
             if threshold is not None
         },
     )
+
+
+def _resampled_interval(scores: Scores, figure: float) -> tuple[float, float]:
+    """Two standard errors of mean average precision, from weighting the images at random."""
+    weights = np.random.default_rng(0).standard_exponential((100, len(scores.rows)), np.float32)
+    precisions = []
+    for present, column in zip(scores.labels.T, scores.logits.T, strict=True):
+        if present.any():
+            order = np.argsort(-column)
+            ranked, found = weights[:, order], present[order]
+            hits = ranked[:, found]
+            precision = hits.cumsum(axis=1) / ranked.cumsum(axis=1)[:, found]
+            precisions.append(np.average(precision, axis=1, weights=hits))
+    margin = 1.96 * float(np.mean(precisions, axis=0).std())
+    return max(figure - margin, 0.0), min(figure + margin, 1.0)
 
 
 def _specificity(truth: NDArray[np.bool_], answered: NDArray[np.bool_]) -> float:

@@ -7,6 +7,7 @@ import numpy as np
 from regraft.scoring.scores import Scores
 
 _MULTI_LABEL_FROM = 0.9
+_LEARNABLE_FROM = 10  # images; a model doubts a rarer label only because it cannot learn it
 
 
 @dataclass(frozen=True)
@@ -16,7 +17,7 @@ class Doubt:
     row: int
     label: int | None
     suggested: int | None
-    confidence: float  # in the suggestion
+    confidence: float  # that the label is wrong
 
 
 def doubts(scores: Scores) -> list[Doubt]:
@@ -27,7 +28,7 @@ def doubts(scores: Scores) -> list[Doubt]:
     probabilities, labels = scores.probabilities, scores.labels
     suggested, own = probabilities.argmax(axis=1), probabilities[np.arange(len(labels)), labels]
     return [
-        Doubt(int(scores.rows[i]), int(labels[i]), int(suggested[i]), float(probabilities[i].max()))
+        Doubt(int(scores.rows[i]), int(labels[i]), int(suggested[i]), float(1 - own[i]))
         for i in np.argsort(own, kind="stable")
         if suggested[i] != labels[i]
     ]
@@ -39,6 +40,8 @@ def _multi_label_doubts(scores: Scores) -> list[Doubt]:
     present = scores.probabilities * (1 - frequencies)
     absent = (1 - scores.probabilities) * frequencies
     against = np.where(scores.labels, absent / (present + absent + 1e-12), scores.probabilities)
+
+    against[:, scores.labels.sum(axis=0) < _LEARNABLE_FROM] = 0
 
     found = []
     for i in np.argsort(-against.max(axis=1), kind="stable"):

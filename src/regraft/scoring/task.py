@@ -11,7 +11,7 @@ Rows = NDArray[np.intp]
 # One class index an image, or for a multi-label task a boolean matrix of images by classes.
 Labels = NDArray[Any]
 
-UNSURE = -1
+UNSURE, UNSURE_NAME = -1, "(unsure)"
 
 
 @dataclass(frozen=True)

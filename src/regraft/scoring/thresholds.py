@@ -32,11 +32,13 @@ def for_recall(probabilities: Floats, recall: float) -> float:
 
 
 def for_accuracy(confidences: Floats, right: NDArray[np.bool_], accuracy: float) -> float:
-    """The lowest confidence from which answers are right at least so often; 1 if there is none."""
+    """The lowest confidence from which answers are right at least so often.
+
+    If there is none, the one that comes nearest; the report then says that the need is not met.
+    """
     thresholds, hits, misses = operating_points(right, confidences)
-    good = np.flatnonzero(hits >= accuracy * (hits + misses + 1))  # as if one more were wrong
-    if not len(good):
-        return 1.0 if misses[-1] else float(thresholds[-1])
+    reached = hits / (hits + misses + 1)  # as if one more were wrong
+    good = np.flatnonzero(reached >= min(accuracy, reached.max()))
     return 0.0 if good[-1] == len(thresholds) - 1 else float(thresholds[good[-1]])
 
 

@@ -1,7 +1,9 @@
 """The routes."""
 
 import asyncio
+import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 from importlib.metadata import version
 from importlib.resources import files
 from typing import Annotated, Any
@@ -10,6 +12,7 @@ import numpy as np
 from fastapi import FastAPI, File, HTTPException, Query, UploadFile
 from fastapi.responses import HTMLResponse, JSONResponse
 from numpy.typing import NDArray
+from PIL.Image import DecompressionBombError
 from pydantic import BaseModel
 from starlette.middleware.trustedhost import TrustedHostMiddleware
 
@@ -29,6 +32,9 @@ _REFUSALS: dict[int | str, dict[str, Any]] = {
     422: {"description": "A file is missing, or is not a picture."},
     503: {"description": "Too many requests are in progress."},
 }
+
+
+_ONE_LARGE_PICTURE = threading.Lock()
 
 
 class Answer(BaseModel):
@@ -98,9 +104,13 @@ def _framed(upload: UploadFile, framing: Framing) -> NDArray[np.uint8]:
     content = upload.file.read()
     try:
         with opened(content) as image:
-            pixels = image.width * image.height
+            pixels, reduces = image.width * image.height, image.format == "JPEG"
         if pixels > limits.MAX_PIXELS:
             raise HTTPException(413, f"{upload.filename} has over {limits.MAX_PIXELS:,} pixels.")
-        return framing(content)
+        with _ONE_LARGE_PICTURE if pixels > limits.LARGE_PIXELS and not reduces else nullcontext():
+            return framing(content)
     except UnreadableImage as error:
-        raise HTTPException(422, f"{upload.filename} cannot be read: {error}.") from None
+        too_large = isinstance(error.__cause__, DecompressionBombError)
+        raise HTTPException(
+            413 if too_large else 422, f"{upload.filename} cannot be read: {error}."
+        ) from None

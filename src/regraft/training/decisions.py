@@ -63,6 +63,11 @@ def check_decisions(needs: Decisions, catalog: Catalog, trains: bool) -> None:
     """Refuse, before training, the needs that no threshold could be chosen for."""
     if catalog.task.multi_label and (needs.unsure_below or needs.min_accuracy):
         raise InputError('A multi-label model has no "unsure" answer. Use --min-recall.')
+    if needs.min_recall and needs.min_accuracy:
+        raise InputError(
+            "--min-recall forces answers that --min-accuracy would hold back, so both cannot be "
+            "promised. Use one, or --min-recall with --unsure-below."
+        )
     if needs.need_images and trains and not len(catalog.choice_rows):
         raise InputError(
             "Thresholds need images to be chosen on. Raise data.choice_fraction above 0."

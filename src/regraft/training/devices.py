@@ -36,9 +36,13 @@ class Device:
         name = str(self.where) if self.accelerated else f"CPU × {torch.get_num_threads()}"
         return f"{name}, {self.precision}"
 
+    @property
+    def dtype(self) -> torch.dtype | None:
+        """Of reduced precision, if it is used."""
+        return _DTYPES[self.precision]
+
     def autocast(self) -> torch.autocast:
-        dtype = _DTYPES[self.precision]
-        return torch.autocast(self.where.type, dtype, enabled=dtype is not None)
+        return torch.autocast(self.where.type, self.dtype, enabled=self.dtype is not None)
 
     def place(self, module: Module) -> Module:
         """Move a module here, with its convolutions' weights channels-last."""

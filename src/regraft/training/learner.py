@@ -15,6 +15,7 @@ from regraft.networks.layers import HEAD, find_layers
 from regraft.recipe.schema import Train
 from regraft.scoring.task import Labels
 from regraft.training.augment import augment
+from regraft.training.freezing import frozen_copy
 from regraft.training.optimizers import build_optimizer
 from regraft.training.trimming import copy_back, trim
 from regraft.training.workspace import Workspace
@@ -24,13 +25,16 @@ class Learner:
     def __init__(self, classifier: Classifier, stage: Train, rate: float, space: Workspace) -> None:
         self.stage, self.device, self._augment = stage, space.device, space.recipe.augment
         self.model = copy.deepcopy(classifier)
-        self._windows = trim(self.model)
+        self._windows = trim(self.model.backbone)
         self.device.place(self.model).requires_grad_(False)
 
         self._trained = find_layers(self.model, (*stage.layers, *stage.rates, HEAD))
         for layer in self._trained:
             layer.requires_grad_(True)
         self.tunes_backbone = any(p.requires_grad for p in self.model.backbone.parameters())
+
+        if not self.tunes_backbone:
+            self.model.backbone = frozen_copy(classifier.backbone, self.device)
 
         self.optimizer = build_optimizer(self.model, stage, rate)
         self._scaler = torch.GradScaler(
@@ -90,8 +94,9 @@ class Learner:
                 )
 
     def copy_into(self, classifier: Classifier) -> None:
-        copy_back(self.product, self._windows, classifier)
+        classifier.head.load_state_dict(self.product.head.state_dict())
         if self.tunes_backbone:
+            copy_back(self.product.backbone, self._windows, classifier.backbone)
             classifier.spec = classifier.spec.with_architecture(tuned=True)
 
     def state_dict(self) -> dict[str, Any]:

@@ -5,6 +5,7 @@ import math
 import signal
 from dataclasses import replace
 
+import numpy as np
 from torch import Tensor
 
 from regraft.errors import Interrupted, RegraftError
@@ -126,6 +127,8 @@ class Training:
         compute = space.device.computing(self.learner.product.eval())
         size = batch_size(space.pixels.framing, space.device.accelerated)
         logits = forward(compute, space.pixels, rows, size, "Validating")
+        if not np.isfinite(logits).all():
+            self._explode("its outputs are no longer numbers")
         return Scores.of(
             space.catalog.task, Role.USED_FOR_CHOICES, rows, space.catalog.labels[rows], logits
         )

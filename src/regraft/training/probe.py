@@ -20,7 +20,7 @@ _ONE_FOLD_FROM = 20_000  # rows; one fold of them calibrates as well as five
 
 
 def probe(
-    classifier: Classifier, stage: Probe, rows: Rows, space: Workspace, index: int
+    classifier: Classifier, stage: Probe, rows: Rows, space: Workspace, index: int | None
 ) -> tuple[Classifier, Scores | None]:
     """Solve a head on `rows`. Returns the classifier with it, and scores to make choices on.
 
@@ -38,11 +38,12 @@ def probe(
     fitted = _scores(head.logits(features), rows, Role.TRAINED_ON, space)
     held = _scores(head.held_logits, scored_rows[head.held_rows], Role.USED_FOR_CHOICES, space)
     checked = (held.loss, held.accuracy) if len(held.rows) else ()
-    emit(Epoch(index, 0, fitted.loss, fitted.accuracy, *checked))
+    if index is not None:  # solving again on more rows is no stage of the history
+        emit(Epoch(index, 0, fitted.loss, fitted.accuracy, *checked))
     depths = (
         f"earlier depths at weight {head.depth_weight:g}" if head.depth_weight else "final features"
     )
-    emit(Note(f"Probe: {depths}, penalty {head.penalty:g}."))
+    emit(Note(f"Probe on {len(rows):,} images: {depths}, penalty {head.penalty:g}."))
     return _with_head(classifier, head), held if checked else None
 
 

@@ -34,6 +34,7 @@ class Start:
 @dataclass(frozen=True)
 class Outcome:
     classifier: Classifier
+    kept: str  # which epoch that is, in a sentence
     unseen: Scores | None  # on the images that its last choices were made on
 
 
@@ -73,7 +74,7 @@ def run_stages(
             record_rate(index, rate, curve)
             stage = stage.changed(lr=rate)
         Training(kept, stage, position, space, checkpoints).run(resume_from)
-        _say_what_is_kept(position, stage)
+        emit(Note(_what_is_kept(position, stage)))
 
     return _finished(kept, position, held, space)
 
@@ -97,13 +98,15 @@ def _choice_scores(classifier: Classifier, space: Workspace) -> Scores | None:
     return space.score(classifier, rows, Role.USED_FOR_CHOICES, "Validating") if len(rows) else None
 
 
-def _say_what_is_kept(position: Position, stage: Train) -> None:
+def _what_is_kept(position: Position, stage: Train) -> str:
     if position.kept_stage != position.stage:
-        emit(Note("Training did not beat the model that it started from, so that one is kept."))
-    elif position.best is not None and stage.keep == "best":
-        emit(Note(f"Keeping epoch {position.kept_epoch}, the best on validation."))
-    elif stage.makes_choices and position.best is None:
-        emit(Note("No images are set aside to choose an epoch on, so the last one is kept."))
+        return "Training did not beat the model that it started from, so that one is kept."
+    if position.best is not None and stage.keep == "best":
+        return (
+            f"Epoch {position.kept_epoch} is kept, as the best on the images set aside for choices."
+        )
+    unchosen = ": no images are set aside to choose another on" if stage.keep == "best" else ""
+    return f"The last epoch is kept{unchosen}."
 
 
 def _finished(
@@ -117,17 +120,17 @@ def _finished(
         and not kept.spec.architecture.tuned
     ):
         # The rows that were set aside have done their job, and a probe needs none.
-        kept, held = probe(
-            kept, winner, catalog.rows(Split.TRAIN, Split.CHOICE), space, len(stages)
-        )
+        kept, held = probe(kept, winner, catalog.rows(Split.TRAIN, Split.CHOICE), space, None)
     elif len(catalog.choice_rows) or not isinstance(winner, Probe):
         held = _choice_scores(kept, space)
 
     temperature, task = settle(held, space.recipe, catalog)
     kept.head.cool(temperature)
     kept.spec = kept.spec.model_copy(update={"task": task})
+    last = stages[-1]
+    sentence = _what_is_kept(position, last) if isinstance(last, Train) else ""
     return Outcome(
-        kept, held and replace(held, logits=_as_outputs(held.logits, kept) / temperature)
+        kept, sentence, held and replace(held, logits=_as_outputs(held.logits, kept) / temperature)
     )
 
 

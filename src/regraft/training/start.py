@@ -11,7 +11,7 @@ from regraft.inference.spec import METADATA_KEY, Architecture, ModelSpec
 from regraft.networks.backbone import Backbone, build_backbone
 from regraft.networks.classifier import Classifier
 from regraft.networks.custom import headless
-from regraft.networks.layers import find_layers
+from regraft.networks.layers import ALL, find_layers
 from regraft.networks.modelfile import load_classifier, read_metadata
 from regraft.networks.transfer import inherit, load_matching
 from regraft.networks.weights import read_weights
@@ -63,14 +63,25 @@ def starting_model(
     classifier = Classifier(spec, backbone)
     for stage in recipe.stages:
         if isinstance(stage, Train):
-            find_layers(classifier, (*stage.layers, *stage.rates))
+            _check_trainable(classifier, stage)
 
     if weights is None:
         return Start(classifier)
     if is_model_file(weights):
         return Start(*inherit(load_classifier(weights, backbone.net), classifier))
     classifier.spec = spec.with_architecture(tuned=True)  # for all we know, on these very images
-    return Start(classifier, load_matching(classifier, read_weights(weights), weights.name))
+    first = recipe.stages[0]
+    trains_all = isinstance(first, Train) and ALL in first.layers
+    return Start(
+        classifier, load_matching(classifier, read_weights(weights), weights.name, trains_all)
+    )
+
+
+def _check_trainable(classifier: Classifier, stage: Train) -> None:
+    layers = find_layers(classifier, (*stage.layers, *stage.rates))
+    normalises = any(isinstance(m, nn.BatchNorm2d) for layer in layers for m in layer.modules())
+    if stage.batch_size == 1 and normalises:
+        raise InputError("Batch norm cannot train on one image at a time. Raise train.batch_size.")
 
 
 def is_model_file(path: Path) -> bool:

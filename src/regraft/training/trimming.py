@@ -9,12 +9,12 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from regraft.networks.classifier import Classifier
+from regraft.networks.backbone import Backbone
 
 Window = tuple[slice, ...]
 
 
-def trim(classifier: Classifier) -> dict[str, Window]:
+def trim(backbone: Backbone) -> dict[str, Window]:
     """Cut such kernels down in place. Returns the part of each full weight that remains."""
     input_sizes: dict[nn.Module, set[Any]] = {}
 
@@ -23,9 +23,9 @@ def trim(classifier: Classifier) -> dict[str, Window]:
             inputs[0].shape[2:] if output.shape[2:] == (1, 1) else None
         )
 
-    plain = {n: m for n, m in classifier.named_modules() if type(m) is nn.Conv2d and _is_plain(m)}
+    plain = {n: m for n, m in backbone.named_modules() if type(m) is nn.Conv2d and _is_plain(m)}
     hooks = [layer.register_forward_hook(record) for layer in plain.values()]
-    classifier.backbone.widths(classifier.spec.architecture.taps)
+    backbone.widths(())
     for hook in hooks:
         hook.remove()
 
@@ -44,8 +44,8 @@ def trim(classifier: Classifier) -> dict[str, Window]:
 
 
 @torch.no_grad()
-def copy_back(trimmed: nn.Module, windows: dict[str, Window], full: Classifier) -> None:
-    """Put the state of a trimmed copy into the classifier that it was made from."""
+def copy_back(trimmed: Backbone, windows: dict[str, Window], full: Backbone) -> None:
+    """Put the state of a trimmed copy into the backbone that it was made from."""
     state = full.state_dict()
     for name, value in trimmed.state_dict().items():
         state[name][windows.get(name, ())].copy_(value)

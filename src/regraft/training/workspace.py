@@ -1,6 +1,7 @@
 """Workspace: what every stage of a run works with."""
 
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 import timm
@@ -10,6 +11,7 @@ from regraft.data.cache import RowStore
 from regraft.data.catalog import Catalog
 from regraft.data.pixels import Pixels
 from regraft.data.scan import pixel_store
+from regraft.errors import RegraftError
 from regraft.inference.batches import batch_size, forward, forward_batches
 from regraft.networks.classifier import Classifier
 from regraft.networks.zoo import CUSTOM
@@ -19,6 +21,7 @@ from regraft.scoring.scores import Role, Scores
 from regraft.scoring.task import Floats, Rows
 from regraft.storage import digest
 from regraft.training.devices import Device
+from regraft.training.freezing import frozen_copy
 
 
 @dataclass(frozen=True)
@@ -31,9 +34,12 @@ class Workspace:
     def features(self, classifier: Classifier, rows: Rows, job: str) -> Floats:
         """The final features and those of every default tap, cached while weights are published."""
         taps = classifier.readable_taps
-        compute = self.device.computing(lambda pixels: classifier.features(pixels, taps))
         size = batch_size(self.pixels.framing, self.device.accelerated)
         self.device.place(classifier).eval()
+        backbone = cache(lambda: frozen_copy(classifier.backbone, self.device))  # if need be
+        compute = self.device.computing(
+            lambda pixels: torch.cat(backbone()(classifier.normalise(pixels), taps), dim=1)
+        )
         if classifier.spec.architecture.tuned or classifier.backbone.name == CUSTOM:
             return forward(compute, self.pixels, rows, size, job)
 
@@ -52,12 +58,16 @@ class Workspace:
         features = self.features(classifier, rows, job)[:, : len(classifier.head.centre)]
         with torch.inference_mode():
             logits = classifier.head(self.device.upload(features)).cpu().numpy()
+        if not np.isfinite(logits).all():
+            raise RegraftError(
+                "The model's outputs are not numbers. Train again with a lower train.lr."
+            )
         return Scores.of(classifier.spec.task, role, rows, self.catalog.labels[rows], logits)
 
     def merit(self, scores: Scores) -> float:
         """The recipe's metric, signed so that more is better."""
         assert self.recipe.metric
-        return measure(scores, self.catalog.classes.names, "").merit(self.recipe.metric)
+        return measure(scores, self.catalog.classes.names).merit(self.recipe.metric)
 
     def frequency_offsets(self, rows: Rows, outputs: int) -> Floats:
         """What balancing takes out of the logits of a model trained on these rows."""

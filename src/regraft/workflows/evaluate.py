@@ -1,5 +1,6 @@
 """`evaluate`: how good a finished model is on labelled images."""
 
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -7,15 +8,18 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from regraft.data.catalog import Catalog
+from regraft.data.lineage import Seen
 from regraft.data.listing import Listing, Split
 from regraft.data.pixels import Pixels
 from regraft.data.scan import Scan, scan
 from regraft.data.sources import Source, read_source
+from regraft.data.sources.patterns import grouped_by_pattern
 from regraft.display.progress import showing_progress
 from regraft.errors import InputError, did_you_mean
 from regraft.events import listening
 from regraft.inference.batches import batch_size, forward
 from regraft.inference.spec import ModelSpec
+from regraft.recipe.files import read_recipe
 from regraft.recipe.overrides import Settings, overridden
 from regraft.recipe.schema import Precision, Recipe
 from regraft.report.page import Report
@@ -105,7 +109,7 @@ def _in_classes_of(spec: ModelSpec, listing: Listing) -> Listing:
             hint = did_you_mean(name, (*spec.classes, *spec.class_keys))
             raise InputError(
                 f'The data has a class that the model lacks: "{name}"{hint}. Rename it, leave it '
-                "out, or teach it to the model with fit --from."
+                "out, or train a model that has it."
             )
     listing = listing.relabelled(spec.class_list)
     if listing.multi_label and not spec.task.multi_label:
@@ -124,18 +128,23 @@ def _unseen(scanned: Scan, model: PathLike) -> tuple[Rows, Role, list[Skipped]]:
         )
     run = path and outputs.run_of(path)
     if not run:
-        return np.arange(len(listing)), Role.HELD_OUT, []
+        return np.arange(len(listing)), Role.UNCHECKED, []
 
     trained = Catalog.load(run / outputs.CATALOG)
     role_of = {trained.chooses_on: Role.USED_FOR_CHOICES, Split.NONE: Role.HELD_OUT}
     role_of |= dict.fromkeys((Split.TRAIN, Split.CHOICE), Role.TRAINED_ON)
-    splits = trained.split_by_digest()
-    roles = [
-        role_of.get(splits.get(d, Split.NONE), Role.HELD_OUT) for d in scanned.digests.tolist()
-    ]
+    if pattern := read_recipe(run).data.group:
+        with suppress(InputError):  # it may be a column, or fit none of these names
+            scanned = replace(
+                scanned, listing=listing if listing.groups else grouped_by_pattern(listing, pattern)
+            )
+    splits = Seen.load(run / outputs.SEEN).splits_of(scanned)
+    roles = [role_of.get(split, Role.HELD_OUT) for split in splits.tolist()]
 
     best = next(r for r in (Role.HELD_OUT, Role.USED_FOR_CHOICES, Role.TRAINED_ON) if r in roles)
     seen = [
-        Skipped(p, f"{r} in {run}") for p, r in zip(listing.paths, roles, strict=True) if r != best
+        Skipped(p, f"it, a copy or its group was {r} in {run}")
+        for p, r in zip(listing.paths, roles, strict=True)
+        if r != best
     ]
     return np.flatnonzero([role == best for role in roles]), best, seen

@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from regraft.networks.classifier import Classifier
 
 _NAMES = {"onnx": "model.onnx", "hailo": "hailo", "state-dict": "state-dict.pth"}
-_SUFFIXES = {"onnx": (".onnx",), "state-dict": (".pth", ".pt")}
+_SUFFIXES: dict[Target, tuple[str, ...]] = {"onnx": (".onnx",), "state-dict": (".pth", ".pt")}
 
 
 @dataclass(frozen=True)
@@ -58,7 +58,7 @@ def export(
     Args:
         run: A run folder, or a model file in one.
         out: The file, or for `hailo` the folder, to make. By default inside the run folder.
-        target: `onnx`, `hailo` or `state-dict`. By default the one that the run was fitted for.
+        target: `onnx`, `hailo` or `state-dict`. By default what `out` ends in, or the run's own.
         opset: 18 or more for `onnx`; 11 to 17 for `hailo`.
         int8: Quantise the `onnx` file.
         data: The run's data, if `int8` or `hailo` needs it and it has moved.
@@ -73,7 +73,10 @@ def export(
         raise InputError(
             f"{run} is not a finished run folder. An export is checked on the run's own images."
         )
-    target = target or read_recipe(folder).target
+    implied = [
+        name for name, suffixes in _SUFFIXES.items() if Path(out or "").suffix.lower() in suffixes
+    ]
+    target = target or (implied[0] if implied else "onnx" if int8 else read_recipe(folder).target)
     path = (
         Path(out).expanduser()
         if out

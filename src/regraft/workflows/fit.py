@@ -104,24 +104,23 @@ def fit(
         raise InputError("--resume needs --out, to say which run.")
 
     with showing_progress(progress), listening(stopwatch := Stopwatch()):
-        if resume and folder and (folder / outputs.CATALOG).is_file():
-            prepared = prepare(data, resumed_recipe(folder, recipe, settings), device, module)
-            check_unchanged(prepared.space.catalog, folder)
+        resuming = bool(resume and folder and (folder / outputs.CATALOG).is_file())
+        if resuming and folder:
+            asked = resumed_recipe(folder, recipe, settings)
+            check_unchanged(data, asked, folder)
+            if outputs.is_finished(folder):
+                emit(Note(f"{folder} has finished already."))
+                return Run(folder, module)
         else:
             if folder:
                 outputs.check_free(
                     folder, f"Choose another --out, or build on it with --from {folder}."
                 )
-            prepared = prepare(data, requested_recipe(recipe, settings), device, module)
-            folder, resume = (
-                folder or outputs.numbered_folder(prepared.space.catalog.listing.name),
-                False,
-            )
+            asked = requested_recipe(recipe, settings)
 
-        if resume and outputs.is_finished(folder):
-            emit(Note(f"{folder} has finished already."))
-        else:
-            _carry_out(prepared, folder, resume, module, stopwatch)
+        prepared = prepare(data, asked, device, module)
+        folder = folder or outputs.numbered_folder(prepared.space.catalog.listing.name)
+        _carry_out(prepared, folder, resuming, module, stopwatch)
     return Run(folder, module)
 
 
@@ -142,6 +141,8 @@ def _carry_out(
         if not resuming:
             outputs.check_free(folder)  # again, now that no other run can begin here
             write_text(folder / outputs.RECIPE, as_toml(space.recipe))
+            write_text(folder / outputs.REQUEST, as_toml(prepared.request))
+            prepared.seen.save(folder / outputs.SEEN)
             catalog.save(folder / outputs.CATALOG)
 
         checkpoints = Checkpoints(folder / outputs.CHECKPOINTS)
@@ -153,7 +154,9 @@ def _carry_out(
         metrics = measure(
             scores, catalog.classes.names, str(catalog.reports_on), catalog.listing.skipped
         )
-        checkup = check_up(prepared.scan, prepared.duplicates, catalog, outcome.unseen)
+        checkup = check_up(
+            prepared.survey.scan, prepared.survey.duplicates, catalog, outcome.unseen
+        )
         report = Report(
             folder.resolve().name,
             Album(catalog, space.pixels),
@@ -162,6 +165,8 @@ def _carry_out(
             partial(explain, reloaded, space.device),
             checkup,
             outputs.read_history(folder),
+            kept=outcome.kept,
+            needs=space.recipe.decisions,
             recipe=recipe_text(folder),
             facts=facts_of(space) | stopwatch.facts(),
         )

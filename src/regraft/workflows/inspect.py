@@ -1,26 +1,33 @@
 """`inspect` and `preview`: looking at data before training on it."""
 
+import time
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
 
+from regraft.data.catalog import Catalog
+from regraft.data.listing import Split
 from regraft.data.sources import Source
 from regraft.display.progress import showing_progress
 from regraft.events import listening
+from regraft.recipe.files import read_recipe
 from regraft.recipe.overrides import Settings
-from regraft.recipe.schema import Recipe
+from regraft.recipe.schema import Head, Recipe
 from regraft.report.checkup import Checkup, check_up
 from regraft.report.page import Report
 from regraft.report.pictures import Album
+from regraft.scoring.scores import Scores
 from regraft.storage import PathLike, write_json
 from regraft.workflows import outputs
-from regraft.workflows.prepare import prepare
+from regraft.workflows.prepare import Survey, read_named, survey
 from regraft.workflows.reporting import Stopwatch, batch_tiles, facts_of, write_report
 from regraft.workflows.request import data_settings, requested_recipe
 
 if TYPE_CHECKING:
     from regraft.report.figures import Figure
+    from regraft.training.workspace import Workspace
 
 
 def inspect(
@@ -46,25 +53,15 @@ def inspect(
     """
     if out is not None:
         outputs.check_free(Path(out))
-    asked = requested_recipe(
-        recipe, {**data_settings(labels, group, class_names), **(settings or {})}
-    )
+    settings = {**data_settings(labels, group, class_names), **(settings or {})}
 
     with showing_progress(progress), listening(stopwatch := Stopwatch()):
-        prepared = prepare(data, asked, device, None)
-        space, catalog = prepared.space, prepared.space.catalog
-
-        from regraft.training.probe import cross_validated
-
-        classifier, rows = prepared.start.classifier, np.arange(len(catalog.listing))
-        # A backbone that has learned these labels would agree with the wrong ones too.
-        unseen = (
-            None if classifier.spec.architecture.tuned else cross_validated(classifier, rows, space)
-        )
+        surveyed, space = _survey(data, recipe, settings, device)
+        catalog, unseen = space.catalog, _cross_validate(surveyed, space)
         folder = (
             outputs.numbered_folder(f"{catalog.listing.name}-inspect") if out is None else Path(out)
         )
-        checkup = check_up(prepared.scan, prepared.duplicates, catalog, unseen).model_copy(
+        checkup = check_up(surveyed.scan, surveyed.duplicates, catalog, unseen).model_copy(
             update={"folder": str(folder)}
         )
 
@@ -87,7 +84,7 @@ def inspect(
 def preview(
     data: Source,
     *,
-    recipe: PathLike | Recipe = "finetune",
+    recipe: PathLike | Recipe | None = None,
     settings: Settings | None = None,
     progress: bool = True,
 ) -> "Figure":
@@ -95,6 +92,34 @@ def preview(
     from regraft.report.figures import tiles_figure
 
     with showing_progress(progress):
-        return tiles_figure(
-            batch_tiles(prepare(data, requested_recipe(recipe, settings or {}), "cpu", None).space)
-        )
+        return tiles_figure(batch_tiles(_survey(data, recipe, settings or {}, None)[1]))
+
+
+def _survey(
+    data: Source, named: PathLike | Recipe | None, settings: Settings, device: str | None
+) -> tuple[Survey, "Workspace"]:
+    """Unlike `fit`, this takes data that could not be split or trained on: every row is kept."""
+    began = time.monotonic()
+    default = read_recipe("probe").changed(augment=read_recipe("finetune").augment)
+    recipe = requested_recipe(default if named is None else named, settings).changed(
+        start_from=None
+    )
+    surveyed = survey(read_named(data, recipe.data), recipe, device, None, began)
+
+    listing = surveyed.scan.listing
+    listing = listing.relabelled(listing.classes.take(np.flatnonzero(listing.counts())))
+    listing = replace(listing, splits=np.full(len(listing), Split.TRAIN, np.int8))
+    return surveyed, surveyed.workspace(
+        Catalog(listing, surveyed.scan.digests, surveyed.duplicates.groups)
+    )
+
+
+def _cross_validate(surveyed: Survey, space: "Workspace") -> Scores | None:
+    from regraft.training.probe import cross_validated
+    from regraft.training.start import starting_model
+
+    catalog, recipe = space.catalog, space.recipe.changed(head=Head())
+    if len(catalog.classes) < 2 or len(np.unique(catalog.groups)) < 3:
+        return None
+    start = starting_model(recipe, surveyed.backbone, catalog.classes, catalog.task, None)
+    return cross_validated(start.classifier, np.arange(len(catalog.listing)), space)

@@ -34,6 +34,7 @@ from regraft.storage import (
 RECIPE, CATALOG, MODEL = "recipe.toml", "catalog.json.gz", "model.safetensors"
 HISTORY, PREDICTIONS, CHECKPOINTS = "history.jsonl", "predictions.csv", "checkpoints"
 SCORES, UNSEEN, CHECKUP = "scores.npz", "choice-scores.npz", "inspect.json"
+REQUEST, SEEN = "request.toml", "seen.npz"
 SAMPLES = "samples.npy"  # a few framed training images, for checking exports
 METRICS = "metrics.json"  # written last: a folder that has it is finished
 

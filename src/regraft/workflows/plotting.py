@@ -12,6 +12,7 @@ from regraft.inference.predictor import Prediction, Predictor
 from regraft.report.pictures import Tile, as_image, with_heat
 
 MOST_PICTURES = 48
+_CREATOR = "regraft predict --plot"
 _FORMATS = (".png", ".pdf", ".svg")
 
 
@@ -21,7 +22,7 @@ def check_plot_path(path: Path) -> None:
         raise InputError(
             f'--plot takes the name of a figure to write ({", ".join(_FORMATS)}), not "{path}".'
         )
-    if path.exists() and b"atplotlib" not in path.read_bytes():
+    if path.exists() and _CREATOR.encode() not in path.read_bytes():
         raise InputError(f"--plot would overwrite {path}. Give a new file name.")
 
 
@@ -51,4 +52,4 @@ def plot_predictions(
             image = decode(picture, lambda size: 256 / max(size)).convert("RGB")
             image.thumbnail((256, 256))
             tiles.append(Tile(image, [*lines, name]))
-    tiles_figure(tiles, columns=6).save(path)
+    tiles_figure(tiles, columns=6).save(path, _CREATOR)

@@ -1,9 +1,10 @@
 """`predict`: labels for new pictures."""
 
-import glob
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
+from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 
 from regraft.display.progress import showing_progress
@@ -52,7 +53,7 @@ def predictions(
 ) -> Iterator[Prediction]:
     """As `predict`, one at a time, so that only the list of paths grows with their number."""
     _check_options(top, csv, plot, explain)
-    inputs = list(_matches(pictures))
+    inputs = list(expand(pictures))
     if not inputs:
         raise InputError("There are no images to predict on.")
     predictor = load(model, device=device)
@@ -64,13 +65,17 @@ def predictions(
         if csv is not None:
             paths = (picture for picture in inputs if isinstance(picture, str | os.PathLike))
             add = stack.enter_context(prediction_table(Path(csv), predictor.spec, paths, "error"))
-        for picture, prediction in zip(inputs, predictor.stream(inputs, top=top), strict=True):
+        for picture, prediction in zip(
+            inputs, predictor.stream(inputs, top=None if csv or plot else top), strict=True
+        ):
             if csv is not None:
                 add(prediction, prediction.error or "")
             if prediction.error is None and len(drawn) < MOST_PICTURES:
                 drawn.append((picture, prediction))
             advance(1)
-            yield prediction
+            yield replace(
+                prediction, probabilities=dict(islice(prediction.probabilities.items(), top))
+            )
 
     if plot is not None and drawn:
         plot_predictions(Path(plot), predictor, drawn, explain)
@@ -88,12 +93,3 @@ def _check_options(
         check_plot_path(Path(plot))
     if csv is not None:
         check_table_path(Path(csv))
-
-
-def _matches(pictures: Picture | Iterable[Picture]) -> Iterator[Picture]:
-    """Expand wildcards, which no shell has done for Python."""
-    for picture in expand(pictures):
-        if isinstance(picture, str) and not os.path.exists(picture):
-            yield from sorted(glob.glob(picture)) or [picture]
-        else:
-            yield picture

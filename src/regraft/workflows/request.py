@@ -4,8 +4,8 @@ import os
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from regraft.data.catalog import Catalog
-from regraft.data.splits import Lineage
+from regraft.data.lineage import Lineage, Seen
+from regraft.data.listing import Classes
 from regraft.errors import InputError
 from regraft.events import Note, emit
 from regraft.inference.spec import ModelSpec
@@ -14,7 +14,7 @@ from regraft.recipe.overrides import Settings, differences, overridden
 from regraft.recipe.schema import Model, Probe, Recipe, Train
 from regraft.storage import PathLike
 from regraft.workflows.load import model_file
-from regraft.workflows.outputs import CATALOG, RECIPE, run_of
+from regraft.workflows.outputs import RECIPE, REQUEST, SEEN, is_finished, run_of
 
 
 @dataclass(frozen=True)
@@ -40,14 +40,32 @@ class Parent:
             return cls(weights)
         return cls(weights, read_model_spec(weights), run_of(weights))
 
+    def suited(self, recipe: Recipe, classes: Classes) -> Recipe:
+        """Spell the network as the parent does, and put a probe first where its head cannot serve.
+
+        That is where there are new classes, or where it is a probe's: one of those has learned
+        from every training image, and would leave none to choose on.
+        """
+        if self.spec is None:
+            return recipe
+        architecture = self.spec.architecture
+        if architecture.name.startswith(f"{recipe.model.name}."):
+            recipe = overridden(recipe, {"model.name": architecture.name})
+
+        was_probed = not self.run or any(isinstance(s, Probe) for s in read_recipe(self.run).stages)
+        stale = None in classes.positions_in(self.spec.class_list) or (
+            was_probed and not architecture.tuned
+        )
+        if stale and isinstance(recipe.stages[0], Train) and not recipe.head.hidden:
+            return recipe.changed(stages=(Probe(), *recipe.stages))
+        return recipe
+
     def lineage(self, recipe: Recipe) -> Lineage:
         """A probe on an untouched backbone starts afresh, so it inherits nothing learned."""
         tuned = self.spec is None or self.spec.architecture.tuned
         learned = tuned or isinstance(recipe.stages[0], Train)
         if self.spec and self.run:
-            return Lineage(
-                self.spec.class_list, Catalog.load(self.run / CATALOG).split_by_digest(), learned
-            )
+            return Lineage(self.spec.class_list, Seen.load(self.run / SEEN), learned)
 
         if learned:
             emit(
@@ -66,6 +84,10 @@ def data_settings(
     labels: str | None, group: str | None, class_names: PathLike | None
 ) -> dict[str, str]:
     """The options that say how to read DATA, as recipe keys."""
+    for name, value in (("labels", labels), ("group", group), ("class_names", class_names)):
+        if not isinstance(value, str | os.PathLike | None):
+            kind = "the path of a file" if name == "class_names" else "a column's name or a pattern"
+            raise InputError(f"{name} takes {kind}, not a {type(value).__name__}.")
     values = {
         "labels": labels,
         "group": group,
@@ -77,7 +99,7 @@ def data_settings(
 def requested_recipe(named: PathLike | Recipe | None, settings: Settings) -> Recipe:
     """The named recipe, or else the one that suits the settings, with those applied."""
     if named is not None:
-        recipe = overridden(named if isinstance(named, Recipe) else read_recipe(named), settings)
+        recipe = _named(named, settings)
         if recipe.start_from and not recipe.model.name:
             recipe = _on_network_of(Parent.at(recipe.start_from), recipe)
         return recipe
@@ -96,14 +118,19 @@ def requested_recipe(named: PathLike | Recipe | None, settings: Settings) -> Rec
 
 def resumed_recipe(folder: Path, named: PathLike | Recipe | None, settings: Settings) -> Recipe:
     """The recipe that the run in `folder` was planned with. Refuses a request for another."""
-    stored = read_recipe(folder / RECIPE)
-    asked = requested_recipe(stored if named is None else named, settings)
-    if changed := differences(asked, stored):
+    planned, first = read_recipe(folder / RECIPE), read_recipe(folder / REQUEST)
+    asked = overridden(first, settings) if named is None else _named(named, settings)
+    if changed := differences(asked, first, planned):
+        advice = f"--from {folder}" if is_finished(folder) else "another --out"
         raise InputError(
             f"{folder} was started with other settings ({', '.join(changed[:5])}), and --resume "
-            f"continues a run as it was. To build on it with new ones, use --from {folder}."
+            f"continues a run as it was. For new ones, use {advice}."
         )
-    return stored
+    return planned
+
+
+def _named(named: PathLike | Recipe, settings: Settings) -> Recipe:
+    return overridden(named if isinstance(named, Recipe) else read_recipe(named), settings)
 
 
 def _continuation(parent: Parent, trains: bool, settings: Settings) -> Recipe:

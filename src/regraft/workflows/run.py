@@ -36,7 +36,7 @@ class Run:
     module: "nn.Module | None" = field(default=None, repr=False)  # the user's own, if it had one
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "folder", Path(self.folder))
+        object.__setattr__(self, "folder", Path(self.folder).expanduser())
 
     def __fspath__(self) -> str:
         return str(self.folder)
@@ -82,7 +82,7 @@ class Run:
             "reliability": [charts.reliability_chart(scores)],
         }
         if exclusive and len(classes) == 2:
-            available["roc"] = charts.two_class_charts(scores, classes[1])
+            available["roc"] = charts.two_class_charts(scores, classes)
         if not available.get(kind):
             kinds = ", ".join(
                 ["confusion"] * exclusive + [k for k, found in available.items() if found]

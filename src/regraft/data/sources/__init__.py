@@ -1,6 +1,7 @@
 """Every kind of DATA, each read into a Listing."""
 
 import os
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -17,7 +18,8 @@ from regraft.data.sources.idx import read_idx_folder
 from regraft.data.sources.imagenet import TRAIN_TAR, VALIDATION_TAR, read_imagenet_folder
 from regraft.data.sources.memory import read_memory
 from regraft.data.sources.patterns import grouped_by_pattern, read_by_pattern
-from regraft.data.sources.tables import Sheet, read_sheets, require_table, sheet_at, sheets_in
+from regraft.data.sources.sheets import Found, labelled_sheets, no_header, sheets_at, sheets_in
+from regraft.data.sources.tables import read_sheets
 from regraft.data.sources.tree import contents, split_named
 from regraft.errors import InputError, did_you_mean
 from regraft.events import Note, emit
@@ -38,10 +40,8 @@ def read_source(source: Source, settings: Data = Data()) -> Listing:  # noqa: B0
             _read_named(text, settings),
             source=os.path.abspath(text) if os.path.exists(text) else text,
         )
-    elif hasattr(source, "columns"):
-        grid = grid_of_columns({name: list(source[name]) for name in source.columns})
-        table = require_table("The DataFrame", find_table("The DataFrame", [grid], settings))
-        listing = read_sheets("data", [Sheet(table, Path())], settings)
+    elif frames := _data_frames(source, settings):
+        listing = read_sheets("data", labelled_sheets(frames, settings), settings)
     else:
         listing = read_memory(source)
     return (
@@ -49,6 +49,20 @@ def read_source(source: Source, settings: Data = Data()) -> Listing:  # noqa: B0
         if settings.group and not listing.groups
         else listing
     )
+
+
+def _data_frames(source: Any, settings: Data) -> list[Found]:
+    """The tables of a DataFrame, or of a dictionary of them by split."""
+    found = []
+    for split, frame in source.items() if isinstance(source, Mapping) else [("", source)]:
+        if not hasattr(frame, "columns"):
+            return []
+        name = " ".join(f"the {split} DataFrame".split())
+        table = find_table(
+            name, grid_of_columns({c: list(frame[c]) for c in frame.columns}), settings
+        )
+        found.append((table or no_header(name), Path(), split_named(str(split))))
+    return found
 
 
 def _read_named(text: str, settings: Data) -> Listing:
@@ -81,11 +95,13 @@ def _read_path(path: Path, settings: Data) -> Listing:
     elif is_archive(path):
         folder = unpacked(path)
     elif path.suffix.lower() in TABLE_SUFFIXES:
-        return read_sheets(path.stem, [sheet_at(path, settings)], settings)
+        return read_sheets(path.stem, sheets_at(path, settings), settings)
     else:
         raise InputError(f"{path} is not a folder, a label table, or a zip or tar archive.")
 
     listing = _read_folder(folder, settings)
+    if is_archive(path) and not folder.samefile(path.parent) and not path.is_dir():
+        listing = _as_inside(path, folder, listing)
     if not len(listing):
         found = (
             f" {listing.skipped[0].path}: {listing.skipped[0].reason}." if listing.skipped else ""
@@ -96,6 +112,16 @@ def _read_path(path: Path, settings: Data) -> Listing:
             "or take labels from names such as cat_1.jpg with --labels '^[^_]+'."
         )
     return listing
+
+
+def _as_inside(archive: Path, folder: Path, listing: Listing) -> Listing:
+    """Name files by their place in the archive, since the cache is not theirs to keep."""
+
+    def shown(path: str) -> str:
+        return path.replace(str(folder), str(archive), 1)
+
+    skipped = tuple(replace(entry, path=shown(entry.path)) for entry in listing.skipped)
+    return replace(listing, paths=list(map(shown, listing.paths)), skipped=skipped)
 
 
 def _read_folder(folder: Path, settings: Data) -> Listing:

@@ -1,6 +1,7 @@
 """Reading label cells: one label each, or lists of them."""
 
 import ast
+import re
 from collections import Counter
 from collections.abc import Sequence
 
@@ -12,32 +13,31 @@ from regraft.events import Note, emit
 LabelSet = tuple[str, ...] | None  # None for an empty cell; () for a list of no labels
 
 _SEPARATORS = {"pipe": "|", "semicolon": ";", "comma": ",", "space": None}
+_QUOTED = re.compile(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\"""")
 _ALWAYS_LISTS = ("tags", "genres")
 
 
 def label_sets(table: Table, columns: list[int], separator: str | None) -> list[LabelSet]:
     if len(columns) > 1:
-        names = {index: class_key(table.header[index]) for index in columns}
-        return [
-            tuple(name for index, name in names.items() if row[index].lower() in TRUE)
-            if any(row[index] for index in columns)
-            else None
-            for row in table.rows
-        ]
+        return _one_hot(table, columns)
 
     cells = table.column(columns[0])
     distinct = set(cells) - {""}
-    if separator is None and any(_as_list(cell) is not None for cell in distinct):
-        parsed = {cell: _as_list(cell) for cell in distinct}
+    if len(distinct) > 10 and all(re.fullmatch(r"-?\d*[.,]\d+", cell) for cell in distinct):
+        raise InputError(
+            f'"{table.header[columns[0]]}" in {table.name} holds fractions, not classes.'
+        )
+
+    if separator is None and (lists := _bracketed(distinct)):
+        parsed = {cell: lists.get(cell, [cell]) for cell in distinct}
     else:
         separator = separator or _separator_of(distinct, table, table.header[columns[0]])
         splits = separator in _SEPARATORS
-        parsed = {cell: cell.split(_SEPARATORS[separator]) if splits else None for cell in distinct}
+        parsed = {
+            cell: cell.split(_SEPARATORS[separator]) if splits else [cell] for cell in distinct
+        }
 
-    sets = {
-        cell: tuple(filter(None, map(class_key, [cell] if parts is None else parts)))
-        for cell, parts in parsed.items()
-    }
+    sets = {cell: tuple(filter(None, map(_label, parts))) for cell, parts in parsed.items()}
     return [sets.get(cell) for cell in cells]
 
 
@@ -57,34 +57,70 @@ def one_spelling(sets: Sequence[LabelSet]) -> list[LabelSet]:
     return [labels and tuple(dict.fromkeys(spelling[label] for label in labels)) for labels in sets]
 
 
-def _as_list(cell: str) -> list[str] | None:
-    if not (cell.startswith("[") and cell.endswith("]")):
-        return None
+def _label(text: str) -> str:
+    return re.sub(
+        r"^(\d+)\.0$", r"\1", class_key(text)
+    )  # as a column with gaps saves whole numbers
+
+
+def _one_hot(table: Table, columns: list[int]) -> list[LabelSet]:
+    """A blank row has no label yet, unless the table only ticks and so blank is its "no"."""
+    if others := [table.header[index] for index in columns if not table.is_flag(index)]:
+        raise InputError(f'"{others[0]}" in {table.name} is not a column of ones and zeros.')
+
+    names = {index: class_key(table.header[index]) for index in columns}
+    writes_no = any(cell and cell.lower() not in TRUE for i in columns for cell in table.column(i))
+    return [
+        None
+        if writes_no and not any(row[index] for index in columns)
+        else tuple(name for index, name in names.items() if row[index].lower() in TRUE)
+        for row in table.rows
+    ]
+
+
+def _bracketed(cells: set[str]) -> dict[str, list[str]]:
+    """Lists as Python, JSON and NumPy write them. Equally long ones of 0 and 1 are multi-hot."""
+    lists = {}
+    for cell in (cell for cell in cells if cell.startswith("[") and cell.endswith("]")):
+        inside = cell[1:-1].strip()
+        if quoted := _QUOTED.findall(inside) if inside.startswith(("'", '"')) else None:
+            lists[cell] = list(map(_unquoted, quoted))
+        else:
+            lists[cell] = inside.split() if re.fullmatch(r"[\d.\s]*", inside) else inside.split(",")
+
+    digits = {
+        cell: [_label(part).removesuffix(".") for part in parts] for cell, parts in lists.items()
+    }
+    widths, values = set(map(len, lists.values())), {v for parts in digits.values() for v in parts}
+    if len(widths) == 1 and min(widths) > 1 and values <= {"0", "1"}:
+        return {c: [str(i) for i, v in enumerate(parts) if v == "1"] for c, parts in digits.items()}
+    return lists
+
+
+def _unquoted(literal: str) -> str:
     try:
-        return [str(part) for part in ast.literal_eval(cell)]
-    except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-        return cell[1:-1].split(",") if "," in cell else None
+        return str(ast.literal_eval(literal))
+    except (SyntaxError, ValueError):
+        return literal[1:-1]
 
 
 def _separator_of(cells: set[str], table: Table, heading: str) -> str:
-    """A mark separates labels if what it sets apart recurs in other company.
+    """Names hold commas and spaces too ("toy poodle"), so those part labels only on evidence.
 
-    Names hold commas and spaces too ("toy poodle"), so for those the user has to say.
+    Where the evidence is weak, the user has to say.
     """
     for name, mark in _SEPARATORS.items():
         parts = {cell: {part.strip() for part in cell.split(mark)} - {""} for cell in cells}
+        lists = sorted(cell for cell, found in parts.items() if len(found) > 1)
         uses = Counter(part for found in parts.values() for part in found)
-        lists = sorted(
-            cell
-            for cell, found in parts.items()
-            if len(found) > 1 and any(uses[p] > 1 for p in found)
-        )
-        if not lists:
-            continue
-        if mark in ("|", ";") or simplified(heading) in _ALWAYS_LISTS:
+        numbers = mark is None and all(_label(part).isdecimal() for part in uses)
+        if lists and (mark in ("|", ";") or numbers or simplified(heading) in _ALWAYS_LISTS):
             return name
 
-        doubtful = [cell for cell in lists if mark == "," or parts[cell] <= cells]
+        lists = [cell for cell in lists if any(uses[part] > 1 for part in parts[cell])]
+        if not lists:
+            continue
+        doubtful = [cell for cell in lists if mark == "," or "_" in cell or parts[cell] <= cells]
         if mark == "," and any(parts[cell] <= cells for cell in lists):
             return name
         if doubtful or len(cells) > 2 * len(uses):

@@ -7,7 +7,7 @@ from itertools import islice
 
 from regraft.data.listing import Split
 from regraft.data.sources.grids import Grid
-from regraft.data.sources.tree import split_named
+from regraft.data.sources.tree import has_image_name, split_named
 from regraft.errors import InputError, did_you_mean
 from regraft.recipe.schema import Data
 
@@ -17,13 +17,19 @@ _IMAGE = (
     *("imagefile", "imagefilename", "imagename", "imgname", "image", "images", "img", "photo"),
     *("picture", "imageid", "imgid", "idcode", "id", "name"),
 )
+_IMAGE_ENDINGS = "path", "filename"
 _LABEL = (
     ("label", "labels", "target", "targets"),
     ("class", "classes", "classname", "labelname", "category", "categories"),
-    ("tag", "tags", "genre", "genres", "species", "breed", "diagnosis", "y"),
+    ("tag", "tags", "genre", "genres", "species", "breed", "diagnosis"),
     ("classid", "labelid", "categoryid"),
 )
-_SPLIT = ("split", "isvalid", "istest", "set", "subset", "dataset", "partition", "usage")
+_FLAGGED_SPLITS = {  # what yes and no mean
+    "isvalid": (Split.VALIDATION, Split.TRAIN),
+    "istest": (Split.TEST, Split.TRAIN),
+    "istrain": (Split.TRAIN, Split.TEST),
+}
+_SPLIT = ("split", *_FLAGGED_SPLITS)
 _GROUP = ("group", "groupid", "patientid", "patient", "subjectid", "lesionid", "partid", "caseid")
 TRUE, FALSE = ("1", "1.0", "true", "yes", "x"), ("0", "0.0", "false", "no", "")
 
@@ -50,6 +56,9 @@ class Table:
             raise InputError(f'{self.name} has two columns named "{name}". Rename one.')
         return keys.index(name) if name else None
 
+    def is_flag(self, index: int) -> bool:
+        return all(cell.lower() in TRUE + FALSE for cell in set(self.column(index)))
+
     def named(self, name: str) -> int:
         index = self.find([name])
         if index is None:
@@ -61,7 +70,7 @@ class Table:
 
 @dataclass(frozen=True)
 class Columns:
-    """`labels` has one index, or several of one-hot columns, or none in a table without labels."""
+    """`labels` has one index, or those of several one-hot columns."""
 
     image: int
     labels: list[int]
@@ -73,34 +82,45 @@ def simplified(heading: str) -> str:
     return re.sub(r"[\W_]+", "", heading.casefold())
 
 
-def find_table(name: str, readings: Iterable[Grid], settings: Data) -> Table | None:
-    """The first reading that has a header near its top."""
-    wanted = {simplified(settings.image_column)} if settings.image_column else set(_IMAGE)
-    for grid in readings:
-        for _, header in islice(grid, _TITLE_ROWS):
-            if sum(map(bool, header)) > 1 and wanted & set(map(simplified, header)):
-                return _table(name, header, grid)
+def find_table(name: str, grid: Grid, settings: Data) -> Table | None:
+    """None if there is no header near the top."""
+    wanted = (simplified(settings.image_column),) if settings.image_column else _IMAGE
+    for _, header in islice(grid, _TITLE_ROWS):
+        keys = [simplified(heading) for heading in header if heading]
+        if len(keys) > 1 and any(key in wanted or key.endswith(_IMAGE_ENDINGS) for key in keys):
+            return _table(name, header, grid)
     return None
 
 
-def find_columns(table: Table, settings: Data) -> Columns:
-    image = table.find([settings.image_column] if settings.image_column else _IMAGE)
-    assert image is not None, "this is how the header was found"
-    group = table.find([settings.group] if settings.group else _GROUP)
-    split = table.named(settings.split_column) if settings.split_column else _split_column(table)
-    if settings.labels:
-        return Columns(image, [table.named(settings.labels)], split, group)
-    return Columns(image, _label_columns(table, taken={image, split, group}), split, group)
+def find_columns(table: Table, settings: Data, labels: list[int] | None = None) -> Columns:
+    if not table.rows:
+        raise InputError(f"{table.name} has a header and no rows.")
+    if labels is None and settings.labels:
+        whole = table.find([settings.labels])
+        labels = (
+            [whole] if whole is not None else list(map(table.named, settings.labels.split(",")))
+        )
+
+    image = table.named(settings.image_column) if settings.image_column else _image_column(table)
+    others = [
+        i for i, name in enumerate(table.header) if name and i not in (image, *(labels or ()))
+    ]
+    group = _group_column(table, others, settings.group)
+    split = (
+        table.named(settings.split_column)
+        if settings.split_column
+        else _split_column(table, others)
+    )
+    labels = labels or _label_columns(table, [i for i in others if i not in (group, split)])
+    return Columns(image, labels, split, group)
 
 
 def splits_of(table: Table, index: int) -> list[Split]:
-    flagged = {"isvalid": Split.VALIDATION, "istest": Split.TEST}.get(
-        simplified(table.header[index])
-    )
+    flagged = _FLAGGED_SPLITS.get(simplified(table.header[index]))
     splits = []
     for number, cell in zip(table.numbers, table.column(index), strict=True):
         if flagged and cell.lower() in TRUE + FALSE:
-            splits.append(flagged if cell.lower() in TRUE else Split.TRAIN)
+            splits.append(flagged[cell.lower() in FALSE])
         elif cell and not split_named(cell):
             raise InputError(
                 f'{table.name}, row {number}: "{cell}" in the column "{table.header[index]}" is '
@@ -127,37 +147,67 @@ def _table(name: str, header: list[str], grid: Grid) -> Table:
     return Table(name, header, numbers, rows)
 
 
-def _split_column(table: Table) -> int | None:
-    """Names such as `set` mean other things too, so their cells must look like splits."""
-    index = table.find(_SPLIT)
-    certain = index is None or simplified(table.header[index]) in _SPLIT[:3]
-    return index if certain or any(map(split_named, set(table.column(index or 0)))) else None
+def _image_column(table: Table) -> int:
+    """One whose cells look like image files goes before one that only has a usual name."""
+
+    def rank(index: int) -> tuple[bool, int]:
+        key = simplified(table.header[index])
+        by_name = _IMAGE.index(key) if key in _IMAGE else len(_IMAGE)
+        has_files = any(has_image_name(row[index]) for row in table.rows[:20])
+        return not has_files, -1 if key.endswith(_IMAGE_ENDINGS) else by_name
+
+    return min(range(len(table.header)), key=rank)
 
 
-def _label_columns(table: Table, taken: set[int | None]) -> list[int]:
-    free = [
-        i
-        for i, heading in enumerate(table.header)
-        if heading and i not in taken and any(table.column(i))
-    ]
-    free = [i for i in free if simplified(table.header[i]) not in (*_IMAGE, "unnamed0", "index")]
-    flags = [i for i in free if all(cell.lower() in TRUE + FALSE for cell in set(table.column(i)))]
-    for names in _LABEL:
-        usual = [i for i in free if simplified(table.header[i]) in names]
-        if len(usual) == 1 and (
-            flags != free or names is _LABEL[0]
-        ):  # else a class among one-hot ones
-            return usual
-        if len(usual) > 1:
-            raise _which_column(table, usual)
+def _group_column(table: Table, free: list[int], asked: str | None) -> int | None:
+    if asked:  # with any other character it is a pattern
+        return (
+            table.find([asked])
+            if re.fullmatch(r"[\w -]+", asked) or asked in table.header
+            else None
+        )
 
-    if len(free) < 2 or flags == free:
-        return free
-    raise _which_column(table, free)
+    usual = [i for i in free if simplified(table.header[i]) in _GROUP]
+    usual = [i for i in usual if not table.is_flag(i) or simplified(table.header[i]).endswith("id")]
+    if len(usual) > 1:
+        raise _which_column(table, usual, "the groups to keep together", "--group COLUMN")
+    return usual[0] if usual else None
 
 
-def _which_column(table: Table, indices: Sequence[int]) -> InputError:
-    choices = ", ".join(f'"{table.header[index]}"' for index in indices[:8])
-    return InputError(
-        f"Which column of {table.name} has the labels: {choices}? Say so with --labels COLUMN."
+def _split_column(table: Table, free: list[int]) -> int | None:
+    """By its name, or else by holding only the names of splits."""
+    by_name = table.find(_SPLIT)
+    if by_name in free:
+        return by_name
+    return next(
+        (
+            i
+            for i in free
+            if (cells := set(table.column(i)) - {""}) and all(map(split_named, cells))
+        ),
+        None,
     )
+
+
+def _label_columns(table: Table, free: list[int]) -> list[int]:
+    keys = {i: simplified(table.header[i]) for i in free}
+    for names in _LABEL:
+        usual = [i for i in free if keys[i] in names]
+        if len(usual) > 1:
+            raise _which_column(table, usual, "the labels", "--labels COLUMN")
+        if usual:
+            return usual
+
+    free = [i for i in free if table.is_flag(i) or keys[i] not in (*_IMAGE, "unnamed0", "index")]
+    if not free:
+        raise InputError(f"{table.name} has no column of labels.")
+    if len(free) > 1 and not all(map(table.is_flag, free)):
+        raise _which_column(
+            table, free, "the labels", "--labels COLUMN, or --labels A,B,C for one-hot ones"
+        )
+    return free
+
+
+def _which_column(table: Table, indices: Sequence[int], what: str, option: str) -> InputError:
+    choices = ", ".join(f'"{table.header[index]}"' for index in indices[:8])
+    return InputError(f"Which column of {table.name} has {what}: {choices}? Say so with {option}.")

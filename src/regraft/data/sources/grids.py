@@ -18,19 +18,19 @@ SUFFIXES = (*TEXT_SUFFIXES, *SHEET_SUFFIXES, ".parquet", ".jsonl", ".ndjson")
 Grid = Iterator[tuple[int, list[str]]]  # each row with the number that the user sees beside it
 
 
-def readings(path: Path) -> Iterator[Grid]:
-    """Each way that the file could be a table: one a separator, or one a sheet."""
+def readings(path: Path) -> Iterator[tuple[str, Grid]]:
+    """Each way that the file could be a table: one a separator, or one a sheet, with its name."""
     if path.stat().st_size > MAX_BYTES:
         raise InputError(f"{path} is over {MAX_BYTES / 1e9:g} GB, the limit for a label table.")
 
     suffix = path.suffix.lower()
     if suffix in TEXT_SUFFIXES:
         text = read_text(path)
-        yield from (_delimited(path, text, separator) for separator in ",;\t|")
+        yield from (("", _delimited(path, text, separator)) for separator in ",;\t|")
     elif suffix in SHEET_SUFFIXES:
         yield from _sheets(path)
     else:
-        yield _parquet(path) if suffix == ".parquet" else _json_lines(path)
+        yield "", _parquet(path) if suffix == ".parquet" else _json_lines(path)
 
 
 def grid_of_columns(columns: Mapping[Any, Sequence[Any]]) -> Grid:
@@ -63,19 +63,24 @@ def _delimited(path: Path, text: str, separator: str) -> Grid:
         ) from None
 
 
-def _sheets(path: Path) -> Iterator[Grid]:
+def _sheets(path: Path) -> Iterator[tuple[str, Grid]]:
     from python_calamine import CalamineError, CalamineWorkbook
 
     try:
         with CalamineWorkbook.from_path(path) as book:
-            sheets = [
-                book.get_sheet_by_name(n, load_merged_cells=False).to_python(skip_empty_area=False)
+            sheets = {
+                n: book.get_sheet_by_name(n, load_merged_cells=False).to_python(
+                    skip_empty_area=False
+                )
                 for n in book.sheet_names
-            ]
+            }
     except (CalamineError, OSError) as error:
         raise InputError(f"Cannot read {path} as a spreadsheet: {error}.") from None
-    for rows in sheets:
-        yield ((number, list(map(cell_text, row))) for number, row in enumerate(rows, start=1))
+    for name, rows in sheets.items():
+        yield (
+            name,
+            ((number, list(map(cell_text, row))) for number, row in enumerate(rows, start=1)),
+        )
 
 
 def _parquet(path: Path) -> Grid:

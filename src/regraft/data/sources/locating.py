@@ -1,13 +1,18 @@
 """Finding the file that a table cell means."""
 
 import os
+import re
 from collections import defaultdict
 from functools import cached_property
 from pathlib import Path
 
 from regraft.data.listing import Split, class_key
-from regraft.data.sources.tree import has_image_name, split_named, walk
+from regraft.data.sources.tree import contents, has_image_name, split_named, walk
 from regraft.errors import InputError
+
+_ABSOLUTE = re.compile("/|[A-Za-z]:/")
+
+Parts = tuple[str, ...]
 
 
 class Locator:
@@ -17,22 +22,18 @@ class Locator:
     def __init__(self, root: Path) -> None:
         self.root = root
 
-    @cached_property
-    def images(self) -> list[str]:
-        return [path for path in walk(self.root) if has_image_name(path)]
-
     def find(self, cell: str, split: Split, where: str) -> str | None:
         cell = cell.replace("\\", "/")
         direct = os.path.normpath(os.path.join(self.root, cell))
         if os.path.isfile(direct):
             return direct
 
-        *folders, name = [
-            _fold(part) for part in cell.split("/") if part not in ("", ".", "..")
-        ] or [""]
-        found = [path for path in self._by_name.get(name, ()) if self._fits(path, folders, split)]
+        parts = tuple(_fold(part) for part in cell.split("/") if part not in ("", ".", ".."))
+        found = self._ending_alike(parts, is_absolute=bool(_ABSOLUTE.match(cell)))
+        if len(parts) == 1:
+            found = [path for path in found if self._may_be_in(split, self.split_of(path))]
         for preferred in (
-            lambda path: self._split_of(path) == (split or Split.TRAIN),
+            lambda path: self.split_of(path) == (split or Split.TRAIN),
             lambda path: os.path.basename(cell) in (os.path.basename(path), Path(path).stem),
         ):
             if len(found) > 1:
@@ -44,30 +45,48 @@ class Locator:
             )
         return found[0] if found else None
 
+    def split_of(self, path: str) -> Split:
+        """The split that a folder between the root and the file is named for."""
+        folders = (
+            () if os.path.isabs(self._relative(path)) else self._relative(path).split(os.sep)[:-1]
+        )
+        return max(map(split_named, folders), default=Split.NONE)
+
+    def _ending_alike(self, parts: Parts, is_absolute: bool) -> list[str]:
+        """Files whose path ends in `parts`, or is the end of it. Folders may say which class."""
+        by_ending, folders = self._index
+        if parts in by_ending:
+            return by_ending[parts]
+        for start in range(1, len(parts)):
+            if whole := by_ending.get(("", *parts[start:])):
+                return whole if start < len(parts) - 1 or parts[-2] not in folders else []
+        moved = is_absolute and len(parts) > 1 and parts[-2] not in folders
+        return by_ending.get(parts[-1:], []) if moved else []
+
+    def _may_be_in(self, split: Split, folder: Split) -> bool:
+        """Names such as `7.jpg` recur in `train/` and `test/`: a row never borrows the other's."""
+        if folder in (Split.NONE, split):
+            return True
+        return folder != Split.TEST and split not in self._split_folders
+
     @cached_property
-    def _by_name(self) -> dict[str, list[str]]:
-        index = defaultdict(list)
-        for path in self.images:
-            name = _fold(os.path.basename(path))
-            index[name].append(path)
-            index[os.path.splitext(name)[0]].append(path)
-        return index
+    def _split_folders(self) -> set[Split]:
+        return {split_named(folder.name) for folder in contents(self.root).folders} - {Split.NONE}
 
-    def _fits(self, path: str, folders: list[str], split: Split) -> bool:
-        """One path must end in the other. A bare name never borrows a competition's test image."""
-        if not folders:
-            return split == Split.TEST or self._split_of(path) != Split.TEST
-        actual = [_fold(part) for part in self._folders_of(path)] or [
-            _fold(self.root.resolve().name)
-        ]
-        shared = min(len(actual), len(folders))
-        return actual[-shared:] == folders[-shared:]
+    @cached_property
+    def _index(self) -> tuple[dict[Parts, list[str]], set[str]]:
+        """Each image under every ending of its path, where "" is the root; and all folder names."""
+        by_ending, names = defaultdict(list), set()
+        for path in filter(has_image_name, walk(self.root)):
+            *folders, name = "", *map(_fold, self._relative(path).split(os.sep))
+            names.update(folders)
+            for start in range(len(folders) + 1):
+                for last in (name, os.path.splitext(name)[0]):
+                    by_ending[*folders[start:], last].append(path)
+        return by_ending, names
 
-    def _folders_of(self, path: str) -> list[str]:
-        return path.removeprefix(os.path.join(self.root, "")).split(os.sep)[:-1]
-
-    def _split_of(self, path: str) -> Split:
-        return max(map(split_named, self._folders_of(path)), default=Split.NONE)
+    def _relative(self, path: str) -> str:
+        return path.removeprefix(os.path.join(self.root, ""))
 
 
 def _fold(name: str) -> str:

@@ -51,7 +51,7 @@ def read_memory(data: Any) -> Listing:
         if not (split := split_named(str(name))):
             raise InputError(f'"{name}" is not a split. {_USAGE}')
 
-        examples, names = _examples(part), getattr(getattr(part, "dataset", part), "classes", None)
+        examples, names = _examples(part), _class_names(part)
         with job("Listing pictures", len(examples)) as advance:
             for index in range(len(examples)):
                 item, label = _example(examples, index, f"{split}/{index}")
@@ -68,15 +68,28 @@ def read_memory(data: Any) -> Listing:
     return Listing("data", classes, paths, pictures, indices, np.array(splits, np.int8))
 
 
+def _class_names(dataset: Any) -> Sequence[str] | None:
+    """Those of a torchvision-style Dataset, through any Subsets, unless it changes its labels."""
+    while hasattr(dataset, "indices") and hasattr(dataset, "dataset"):
+        dataset = dataset.dataset
+    return None if getattr(dataset, "target_transform", None) else getattr(dataset, "classes", None)
+
+
 def _examples(part: Any) -> Any:
     """Something that gives a (picture, label) pair for each index."""
-    if not (hasattr(part, "__len__") and hasattr(part, "__getitem__")):
-        raise InputError(f"A {type(part).__name__} is not data that Regraft can read. {_USAGE}")
-    if isinstance(part, tuple) and len(part) == 2 and not isinstance(part[0], tuple):
-        if len(part[0]) != len(part[1]):
-            raise InputError(f"There are {len(part[0]):,} pictures but {len(part[1]):,} labels.")
-        return list(zip(*part, strict=True))
-    return part
+    is_pair = isinstance(part, tuple) and len(part) == 2 and not isinstance(part[0], tuple)
+    for column in part if is_pair else [part]:
+        if not (hasattr(column, "__len__") and hasattr(column, "__getitem__")):
+            raise InputError(
+                f"A {type(column).__name__} is not data that Regraft can read. {_USAGE}"
+            )
+    if not is_pair:
+        return part
+
+    pictures, labels = (c.to_numpy().squeeze() if hasattr(c, "columns") else c for c in part)
+    if len(pictures) != len(labels):
+        raise InputError(f"There are {len(pictures):,} pictures but {len(labels):,} labels.")
+    return list(zip(pictures, labels, strict=True))
 
 
 def _example(examples: Any, index: int, path: str) -> tuple[Item, Any]:
@@ -111,7 +124,13 @@ def _label(label: Any, names: Sequence[str] | None, path: str) -> str | list[Any
         return list(label)
     if not cell_text(label):
         raise InputError(f"{path} has no label.")
-    return cell_text(names[label] if names and isinstance(label, int) else label)
+    if not (names and isinstance(label, int)):
+        return cell_text(label)
+    if not 0 <= label < len(names):
+        raise InputError(
+            f"{path} has the label {label}, and the Dataset names {len(names)} classes from 0."
+        )
+    return cell_text(names[label])
 
 
 def _indexed(labels: list[Any]) -> tuple[Classes, Any]:

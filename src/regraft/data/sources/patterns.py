@@ -41,20 +41,23 @@ def grouped_by_pattern(listing: Listing, pattern: str) -> Listing:
 def _matches(pattern: str, paths: Sequence[str], option: str) -> list[str]:
     """The first bracketed part of each match, or else all of it; empty where there is none.
 
-    The file's name is tried first, then its path from the folder that holds all the files.
+    It is matched on the files' names. If it has a slash or fits none of them, it is matched on
+    their paths from the folder that holds them all.
     """
     try:
         expression = re.compile(pattern)
     except re.error as error:
         raise InputError(f'{option} "{pattern}" is not a regular expression: {error}.') from None
 
-    ends = [os.path.dirname(os.path.abspath(end(paths, default=""))) for end in (min, max)]
-    start = len(os.path.commonpath(ends))
-    results = []
-    for path in paths:
-        relative = os.path.abspath(path)[start:].replace(os.sep, "/").lstrip("/")
-        match = expression.search(os.path.basename(path)) or expression.search(relative)
-        results.append((match[min(expression.groups, 1)] or "") if match else "")
+    def search(text: str) -> str:
+        match = expression.search(text)
+        return (match[min(expression.groups, 1)] or "") if match else ""
+
+    results = [search(os.path.basename(path)) for path in paths]
+    if paths and ("/" in pattern or not any(results)):
+        paths = [os.path.abspath(path) for path in paths]
+        start = len(os.path.commonpath([os.path.dirname(end(paths)) for end in (min, max)]))
+        results = [search(path[start:].replace(os.sep, "/").lstrip("/")) for path in paths]
 
     if paths and not any(results):
         raise InputError(

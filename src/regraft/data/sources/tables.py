@@ -1,7 +1,6 @@
 """Label tables: one row an image, with its labels and perhaps its split and group."""
 
 import os
-import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -11,9 +10,9 @@ import numpy as np
 
 from regraft.data.listing import Listing, Split, index_label_sets, index_labels
 from regraft.data.sources.cells import LabelSet, label_sets, one_spelling
-from regraft.data.sources.columns import Table, find_columns, find_table, splits_of
-from regraft.data.sources.grids import SUFFIXES, readings
+from regraft.data.sources.columns import Columns, Table, splits_of
 from regraft.data.sources.locating import Locator
+from regraft.data.sources.sheets import Sheet
 from regraft.data.sources.tree import contents, split_named
 from regraft.errors import InputError
 from regraft.events import Note, emit
@@ -32,60 +31,6 @@ class _Row:
     group: str
 
 
-@dataclass(frozen=True)
-class Sheet:
-    """A table, the folder that its paths start from, and the split that its name gives it."""
-
-    table: Table
-    root: Path
-    split: Split = Split.NONE
-
-
-def sheet_at(path: Path, settings: Data) -> Sheet:
-    return Sheet(
-        require_table(str(path), find_table(str(path), readings(path), settings)), path.parent
-    )
-
-
-def require_table(name: str, table: Table | None) -> Table:
-    if table is None:
-        raise InputError(
-            f"{name} has no header row that names an image column and a label column, such as "
-            '"image,label". Add one, or name the column with --set data.image_column=NAME.'
-        )
-    return table
-
-
-def sheets_in(folder: Path, settings: Data) -> list[Sheet]:
-    """The labelled tables in a folder, or in its split folders."""
-    split_folders = [child for child in contents(folder).folders if split_named(child.name)]
-    sheets = []
-    for parent in (folder, *split_folders):
-        for path in map(Path, contents(parent).files):
-            is_table = path.suffix.lower() in SUFFIXES and path.suffix.lower() != ".txt"
-            if (
-                is_table
-                and "submission" not in path.name.lower()
-                and not path.name.startswith("~$")
-            ):
-                table = find_table(str(path), readings(path), settings)
-                if table and find_columns(table, settings).labels:
-                    words = re.findall("[a-z]+|[A-Z][a-z]+|[A-Z]+", path.stem)
-                    hints = words if parent == folder else [parent.name]
-                    sheets.append(
-                        Sheet(table, parent, max(map(split_named, hints), default=Split.NONE))
-                    )
-
-    if any(sheet.split == Split.TRAIN for sheet in sheets):
-        sheets = [sheet for sheet in sheets if sheet.split]
-    if len({sheet.split for sheet in sheets}) < len(sheets):
-        names = ", ".join(sheet.table.name for sheet in sheets)
-        raise InputError(
-            f"{folder} has several label tables ({names}). Give the one to use as DATA."
-        )
-    return sheets
-
-
 def read_sheets(name: str, sheets: Sequence[Sheet], settings: Data) -> Listing:
     locators = {s.root: Locator(Path(settings.images or s.root).expanduser()) for s in sheets}
     skipped: list[Skipped] = []
@@ -96,10 +41,10 @@ def read_sheets(name: str, sheets: Sequence[Sheet], settings: Data) -> Listing:
         first = f" {skipped[0].path}: {skipped[0].reason}." if skipped else ""
         raise InputError(
             f"No row of {sheets[0].table.name} gives a labelled image.{first} "
-            "If the images are elsewhere, add --set data.images=FOLDER."
+            "To look elsewhere, add --set data.images=FOLDER or --set data.image_column=NAME."
         )
 
-    skipped += _unlisted([row.path for row in rows], skipped, locators)
+    skipped += list(_unlisted([row.path for row in rows], skipped, locators))
 
     spelled = one_spelling([row.labels for row in rows])
     rows = _once_each([replace(r, labels=s) for r, s in zip(rows, spelled, strict=True)], skipped)
@@ -109,7 +54,14 @@ def read_sheets(name: str, sheets: Sequence[Sheet], settings: Data) -> Listing:
         index_labels([labels[0] for labels in sets]) if single else index_label_sets(sets)
     )
 
-    paths, groups = [row.path for row in rows], [row.group for row in rows]
+    if not single:
+        example = next(row for row in rows if len(row.labels or ()) != 1)
+        count = sum(len(labels) != 1 for labels in sets)
+        emit(
+            Note(f"Multi-label: {count:,} images have other than one label, as at {example.where}.")
+        )
+
+    paths, groups = [row.path for row in rows], [row.group.casefold() for row in rows]
     splits = np.array([row.split for row in rows], np.int8)
     return Listing(
         name, classes, paths, paths, labels, splits, groups if any(groups) else None, tuple(skipped)
@@ -117,23 +69,8 @@ def read_sheets(name: str, sheets: Sequence[Sheet], settings: Data) -> Listing:
 
 
 def _rows(sheet: Sheet, locator: Locator, settings: Data, skipped: list[Skipped]) -> Iterator[_Row]:
-    table, columns = sheet.table, find_columns(sheet.table, settings)
-    if not columns.labels:
-        raise InputError(f"{table.name} has no column of labels.")
-    roles: dict[str, Sequence[int | None]] = {
-        "images": [columns.image],
-        "labels": columns.labels,
-        "splits": [columns.split],
-        "groups": [columns.group],
-    }
-    uses = (
-        f"{role} from {len(others) + 1} columns"
-        if others
-        else f'{role} from "{table.header[first]}"'
-        for role, (first, *others) in roles.items()
-        if first is not None
-    )
-    emit(Note(f"{table.name}: {', '.join(uses)}."))
+    table, columns = sheet.table, sheet.columns
+    emit(Note(_describe(table, columns)))
 
     for number, cells in zip(table.numbers, table.rows, strict=True):
         if any("\n" in cells[index] for index in (columns.image, *columns.labels)):
@@ -152,26 +89,44 @@ def _rows(sheet: Sheet, locator: Locator, settings: Data, skipped: list[Skipped]
         path = locator.find(cell, split, where) if cell else None
         if path is None:
             skipped.append(
-                Skipped(cell, f"{where}: {'no such image' if cell else 'no image is named'}")
+                Skipped(cell[:200], f"{where}: {'no such image' if cell else 'no image is named'}")
             )
         elif labels is None:
             skipped.append(Skipped(path, f"{where}: the label is empty"))
         else:
             yield _Row(
-                where, path, labels, split, "" if columns.group is None else cells[columns.group]
+                where,
+                path,
+                labels,
+                split or locator.split_of(path),
+                "" if columns.group is None else cells[columns.group],
             )
 
 
-def _unlisted(paths: list[str], skipped: list[Skipped], roots: Iterable[Path]) -> list[Skipped]:
-    """Images that no row names, beside those that one does or in a competition's test folder."""
+def _describe(table: Table, columns: Columns) -> str:
+    roles = {
+        "images": columns.image,
+        "labels": columns.labels[0],
+        "splits": columns.split,
+        "groups": columns.group,
+    }
+    uses = {role: f'"{table.header[index]}"' for role, index in roles.items() if index is not None}
+    if others := [f'"{table.header[index]}"' for index in columns.labels[1:]]:
+        uses["labels"] = f"the columns {', '.join([uses['labels'], *others])}"
+    return f"{table.name}: {'; '.join(f'{role} from {name}' for role, name in uses.items())}."
+
+
+def _unlisted(paths: list[str], skipped: list[Skipped], roots: Iterable[Path]) -> Iterator[Skipped]:
+    """Images that no row names, beside those that one does; and a competition's test folder."""
     listed = {os.path.normpath(path) for path in (*paths, *(entry.path for entry in skipped))}
     folders = {Path(folder) for folder in set(map(os.path.dirname, paths))}
-    folders |= {f for root in roots for f in contents(root).folders if split_named(f.name)}
-    counts = {
-        f: sum(os.path.normpath(p) not in listed for p in contents(f).images)
-        for f in sorted(folders)
-    }
-    return [Skipped(str(f), f"{n:,} of its images have no label") for f, n in counts.items() if n]
+    for folder in sorted(folders):
+        unlisted = (p for p in contents(folder).images if os.path.normpath(p) not in listed)
+        yield from (Skipped(path, "no row names it") for path in unlisted)
+
+    for folder in (f for root in roots for f in contents(root).folders if split_named(f.name)):
+        if folder not in folders and (count := len(contents(folder).images)):
+            yield Skipped(str(folder), f"its {count:,} images have no labels")
 
 
 def _once_each(rows: list[_Row], skipped: list[Skipped]) -> list[_Row]:
