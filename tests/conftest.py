@@ -96,7 +96,7 @@ def serving():
 @pytest.fixture(scope="session")
 def default_weights():
     from regraft.networks.zoo import look_up, published_weights
-    from regraft.training.planner import DEFAULT_MODEL
+    from regraft.training.choosing import DEFAULT_MODEL
 
     try:
         published_weights(look_up(DEFAULT_MODEL))

@@ -1,6 +1,7 @@
 """The `regraft` command: its subcommands, and how errors become exit statuses."""
 
 import functools
+import gc
 import io
 import sys
 from collections.abc import Callable
@@ -70,4 +71,7 @@ for _command in _COMMANDS:
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):  # a legacy code page must not cost the results
         sys.stdout.reconfigure(errors="backslashreplace")
-    app(prog_name="regraft")
+    try:
+        app(prog_name="regraft")
+    finally:
+        gc.freeze()  # or the interpreter spends half a second collecting torch's modules at exit

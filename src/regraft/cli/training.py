@@ -24,6 +24,9 @@ def demo(out: options.Out = None, json: options.Json = False) -> None:
 def fit(
     data: options.Data,
     out: options.Out = None,
+    budget: Annotated[
+        str | None, option("--budget", "TIME", "How long to take, such as 30s or 10m.")
+    ] = None,
     model: Annotated[
         str | None, option("--model", "NAME", "A backbone; see `regraft models`.")
     ] = None,
@@ -75,6 +78,7 @@ def fit(
         data,
         out=out,
         recipe=recipe,
+        budget=budget,
         model=model,
         size=size,
         epochs=epochs,

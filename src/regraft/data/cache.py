@@ -24,7 +24,7 @@ Digests = NDArray[np.bytes_]
 DIGEST = np.dtype("S32")
 
 ROW_KINDS = ("scans", "pixels", "features")
-KINDS = (*ROW_KINDS, "datasets")
+KINDS = (*ROW_KINDS, "datasets", "speeds")
 
 _COUNT = np.dtype("<u8")
 _SHARD_BYTES = 512_000_000

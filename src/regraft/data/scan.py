@@ -82,22 +82,6 @@ def scan(listing: Listing, framing: Framing) -> Scan:
     return Scan(listing.take(readable, skipped), records[readable])
 
 
-def typical_size(listing: Listing, samples: int = 200) -> tuple[float, float]:
-    """Height and width with the median area and aspect ratio of evenly spaced pictures."""
-    sizes = []
-    for row in np.unique(np.linspace(0, len(listing) - 1, samples).astype(int)):
-        item = listing.items[row]
-        try:
-            with opened(item if isinstance(item, str) else content_of(item)) as image:
-                sizes.append(upright_size(image))
-        except UnreadableImage:
-            continue  # the scan names it
-
-    widths, heights = np.array(sizes or [(224, 224)], dtype=float).T
-    area, aspect = np.median(widths * heights), np.median(widths / heights)
-    return float(np.sqrt(area / aspect)), float(np.sqrt(area * aspect))
-
-
 def _examine(framing: Framing, item: Item) -> tuple[tuple[Any, ...], NDArray[np.uint8]] | str:
     """A picture's record and pixels, or the reason why it has none."""
     try:

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -39,6 +40,10 @@ class Entry:
     folder: Path | None = None
 
     @property
+    def takes_any_size(self) -> bool:
+        return self.name != CUSTOM and (not self.fixed_size or bool(patch_size(self.architecture)))
+
+    @property
     def has_weights(self) -> bool:
         return bool(self.repository or self.folder)
 
@@ -56,10 +61,9 @@ def look_up(name: str) -> Entry:
         folder = Path(name).resolve()
         return _entry(str(folder), architecture, config, options=options, folder=folder)
 
-    known = timm.list_models(include_tags=True)
     plain = name.removeprefix("timm/").lower()
-    if plain not in known and ("." in plain or not timm.is_model(plain)):
-        hint = did_you_mean(plain, [*known, *timm.list_models(), *CONFIGURATIONS])
+    if not timm.is_model(plain) or ("." in plain and plain not in _tagged_names()):
+        hint = did_you_mean(plain, [*_tagged_names(), *timm.list_models(), *CONFIGURATIONS])
         raise InputError(
             f'There is no model "{name}"{hint}. Give a timm name, or a folder with the config.json '
             "and weights of a timm model. `regraft models` lists good ones."
@@ -104,6 +108,11 @@ def patch_size(architecture: str) -> int | None:
     """The patch side of a plain vision transformer, which takes any multiple of it."""
     match = re.match(r"(?:vit|deit3?)_(?!relpos|srelpos)[a-z0-9_]*?patch(\d+)_", architecture)
     return int(match[1]) if match else None
+
+
+@cache
+def _tagged_names() -> frozenset[str]:
+    return frozenset(timm.list_models(include_tags=True))
 
 
 def _entry(name: str, architecture: str, config: dict[str, Any], **source: Any) -> Entry:

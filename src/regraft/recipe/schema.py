@@ -25,6 +25,14 @@ def _height_and_width(size: Any) -> Any:
     return (size, size) if isinstance(size, int) else size
 
 
+def _seconds(budget: Any) -> Any:
+    if not isinstance(budget, str):
+        return budget
+    if not (match := re.fullmatch(r"\s*([\d.]+)\s*(s|sec|m|min|h|)\s*", budget.lower())):
+        raise ValueError("give a time, such as 90s, 5m or 1h")
+    return float(match[1]) * {"m": 60, "h": 3600}.get(match[2][:1], 1)
+
+
 def _several(value: Any) -> Any:
     return (value,) if isinstance(value, str | int | float) else value
 
@@ -79,6 +87,8 @@ class Data(Section):
     """Also treat resized and re-saved copies as one picture."""
     class_names: str | None = None
     """A file of readable names for the labels: JSON, or text with one name a line."""
+    limit: Count | None = None
+    """Use at most so many images outside the held-out splits. A budget may set it."""
     test_fraction: Annotated[float, Field(gt=0, lt=1)] | None = None
     """The share held out when the data has no held-out split. Unset: 0.2, or every image
     scored out of fold if there are at most 2,000 and the only stage is a probe."""
@@ -295,6 +305,12 @@ class Recipe(Section):
     `balanced_accuracy` or `macro_f1`."""
     calibrate: bool = True
     """Fit a temperature on the images used for choices, if there are any."""
+    budget: Annotated[Positive, BeforeValidator(_seconds)] | None = None
+    """The time that the whole run may take, but for downloads: seconds, `"90s"`, `"5m"`, `"1h"`."""
+    max_megabytes: Positive | None = None
+    """The largest backbone to choose, as fp32 weights."""
+    max_milliseconds: Positive | None = None
+    """The longest that one image may take on this machine's CPU, in fp32."""
     target: Target = "onnx"
     """What the model will be exported as. The planner keeps to networks and heads that can be."""
     start_from: str | None = None

@@ -16,7 +16,7 @@ from regraft.training.solver import Solution, Solver
 
 NEVER_HELD = -1
 
-_SEARCH_ROWS = 4000  # settings are compared on at most about so many rows
+SEARCH_ROWS = 2000  # settings are compared on at most about so many rows
 _VARIANCE_FLOOR = 0.05  # of the median channel's: a nearly dead channel must not be magnified
 
 
@@ -74,7 +74,7 @@ def best_head(problem: Problem, stage: Probe, offsets: Floats, seed: int) -> Lin
     if len(problem.widths) == 1:
         stage = stage.changed(depth_weights=0)
 
-    share = max(_SEARCH_ROWS, 10 * problem.classes) / len(problem.labels)
+    share = max(SEARCH_ROWS, 10 * problem.classes) / len(problem.labels)
     if share < 0.8 and len(stage.depth_weights) * len(stage.penalties) > 1:
         parts = deal(problem.labels, np.arange(len(problem.labels)), [share, 1 - share], seed)
         winner = _winner(problem.take(np.flatnonzero(parts == 0)), stage)

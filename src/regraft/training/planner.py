@@ -1,50 +1,99 @@
 """The planner fills in whatever a recipe leaves open."""
 
-import math
-
-import torch
+import time
+from datetime import timedelta
 
 from regraft.data.listing import Listing
-from regraft.data.scan import typical_size
+from regraft.data.sampling import typical_picture
 from regraft.errors import InputError
+from regraft.events import Note, emit
 from regraft.networks.vgg import CONFIGURATIONS
-from regraft.networks.zoo import CUSTOM, Entry, look_up, patch_size
-from regraft.recipe.schema import Input, Model, Probe, Recipe, Train, Vgg
+from regraft.networks.zoo import CUSTOM, Entry, look_up
+from regraft.recipe.schema import Head, Input, Model, Probe, Recipe, Train, Vgg
+from regraft.training.choosing import DEFAULT_MODEL, choose
+from regraft.training.costs import Workload
 from regraft.training.devices import Device
-
-DEFAULT_MODEL = "vit_small_patch14_dinov2.lvd142m"
+from regraft.training.linear import SEARCH_ROWS
 
 HAILO_MODEL = "resnet50.tv_in1k"
 
-_LARGEST_SIDE, _SMALLEST_SIDE = 224, 84
-_MOST_MAGNIFICATION = 2
-_WIDEST_ASPECT = 4
-# Pixels that one CPU thread with bf16 should be asked to pass through the network in a frozen pass.
-_PIXELS_A_THREAD = 1400 * 224 * 224
+_DEFAULT_SECONDS = 150
+_MARGIN = 0.9  # of a budget is planned for, as estimates err
+_START_SECONDS = 5  # taken as spent at least, so that a quick start does not change the plan
+_SOLVING_SHARE = 0.15  # of the time, above which a probe tries fewer settings
 
 
-def plan(recipe: Recipe, listing: Listing, device: Device) -> Recipe:
-    """Give a recipe with nothing left unset. What the recipe has set stays as it is."""
-    entry = look_up(
-        recipe.model.name or (HAILO_MODEL if recipe.target == "hailo" else DEFAULT_MODEL)
-    )
+def plan(recipe: Recipe, listing: Listing, device: Device, began: float) -> Recipe:
+    """Give a recipe with nothing left open, which runs again without a look at the clock.
+
+    What the recipe has set stays as it is. Its budget counts from the time `began`.
+    """
     if recipe.target != "onnx":  # the other targets have a head on the final features only
         recipe = recipe.changed(stages=[_final_features_only(stage) for stage in recipe.stages])
-    if listing.multi_label:
-        metric = recipe.metric or "mean_average_precision"
-    else:
-        metric = recipe.metric or ("balanced_accuracy" if recipe.balance else "accuracy")
-    balance = (
-        metric in ("balanced_accuracy", "macro_f1") if recipe.balance is None else recipe.balance
-    )
 
+    name = recipe.model.name or (HAILO_MODEL if recipe.target == "hailo" else None)
+    entry = look_up(name or DEFAULT_MODEL)
+    recipe = recipe.changed(model=_planned_model(recipe.model, entry))
+    limits = recipe.budget, recipe.max_megabytes, recipe.max_milliseconds
+    if entry.name == CUSTOM and any(limits):
+        raise InputError(
+            "A budget or limit cannot be planned for your own module. Set size and epochs."
+        )
+    if entry.name != CUSTOM and (any(limits) or not (name and recipe.input.size)):
+        recipe, entry = _fitted_to_time(recipe, name, listing, device, began)
+
+    by_default = "balanced_accuracy" if recipe.balance else "accuracy"
+    metric = recipe.metric or ("mean_average_precision" if listing.multi_label else by_default)
     return recipe.changed(
-        model=_planned_model(recipe.model, entry),
-        input=_planned_input(recipe.input, entry, listing, device),
+        model=recipe.model.changed(name=entry.name),
+        input=_planned_input(recipe.input, entry),
         precision=device.precision,
         metric=metric,
-        balance=balance,
+        balance=metric in ("balanced_accuracy", "macro_f1")
+        if recipe.balance is None
+        else recipe.balance,
+        budget=None,
+        max_megabytes=None,
+        max_milliseconds=None,
     )
+
+
+def _fitted_to_time(
+    recipe: Recipe, name: str | None, listing: Listing, device: Device, began: float
+) -> tuple[Recipe, Entry]:
+    work = Workload.of(listing, typical_picture(listing))
+    if recipe.budget:
+        seconds = _MARGIN * recipe.budget - max(time.monotonic() - began, _START_SECONDS)
+        recipe = recipe.changed(stages=[_hurried(stage, work, seconds) for stage in recipe.stages])
+        option = choose(recipe, name, work, device, seconds)
+    else:  # epochs that were asked for take what they take: they must not shrink the pictures
+        option = choose(
+            recipe.changed(head=Head(), stages=[Probe()]), name, work, device, _DEFAULT_SECONDS
+        )
+        seconds = 2 * _DEFAULT_SECONDS
+
+    if option.seconds > seconds + (1 - _MARGIN) * (recipe.budget or 0):
+        needed = timedelta(seconds=round(option.seconds + _START_SECONDS))
+        emit(Note(f"The quickest plan needs about {needed}. Going on with it."))
+    if option.training < work.training and not recipe.data.limit:
+        emit(
+            Note(
+                f"The budget allows only {option.training:,} of the {work.training:,} training "
+                "images."
+            )
+        )
+        recipe = recipe.changed(data=recipe.data.changed(limit=option.training))
+    return recipe.changed(input=recipe.input.changed(size=option.size)), option.entry
+
+
+def _hurried(stage: Probe | Train, work: Workload, seconds: float) -> Probe | Train:
+    """The penalty matters little and depths much, so in a hurry only those are compared."""
+    if (
+        stage == Probe()
+        and work.solving(Probe(), min(work.training, SEARCH_ROWS)) > _SOLVING_SHARE * seconds
+    ):
+        return Probe(depth_weights=(0, 1), penalties=(0.01,))
+    return stage
 
 
 def _final_features_only(stage: Probe | Train) -> Probe | Train:
@@ -71,7 +120,7 @@ def _planned_model(model: Model, entry: Entry) -> Model:
     return model.changed(name=entry.name)
 
 
-def _planned_input(given: Input, entry: Entry, listing: Listing, device: Device) -> Input:
+def _planned_input(given: Input, entry: Entry) -> Input:
     def per_channel(values: tuple[float, ...]) -> tuple[float, ...]:
         return (
             values
@@ -80,36 +129,8 @@ def _planned_input(given: Input, entry: Entry, listing: Listing, device: Device)
         )
 
     return given.changed(
-        size=given.size or _size(given, entry, listing, device),
+        size=given.size or entry.size,
         interpolation=given.interpolation or entry.interpolation,
         mean=per_channel(given.mean or entry.mean),
         std=per_channel(given.std or entry.std),
     )
-
-
-def _size(given: Input, entry: Entry, listing: Listing, device: Device) -> tuple[int, int]:
-    """The pictures' own shape, as large as their detail and the time for one pass allow."""
-    patch = patch_size(entry.architecture)
-    if entry.name == CUSTOM or (entry.fixed_size and not patch):
-        return entry.size
-
-    height, width = typical_size(listing)
-    left, top, right, bottom = given.region
-    height, width = height * (bottom - top), width * (right - left)
-
-    speed = (
-        100
-        if device.accelerated
-        else torch.get_num_threads() * (0.45 if device.precision == "fp32" else 1)
-    )
-    affordable = math.sqrt(speed * _PIXELS_A_THREAD / len(listing))
-    useful = _MOST_MAGNIFICATION * math.sqrt(height * width)
-    side = max(min(_LARGEST_SIDE, affordable, useful), _SMALLEST_SIDE)
-
-    stretch = (
-        1
-        if given.fit == "crop"
-        else math.sqrt(min(max(width / height, 1 / _WIDEST_ASPECT), _WIDEST_ASPECT))
-    )
-    step = patch or 32
-    return max(round(side / stretch / step), 1) * step, max(round(side * stretch / step), 1) * step

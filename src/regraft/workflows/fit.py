@@ -32,6 +32,7 @@ def fit(
     data: Source,
     *,
     out: PathLike | None = None,
+    budget: float | str | None = None,
     recipe: PathLike | Recipe | None = None,
     model: "PathLike | nn.Module | None" = None,
     size: int | str | tuple[int, int] | None = None,
@@ -58,6 +59,7 @@ def fit(
             `mnist` or `kaggle:owner/slug`; a DataFrame; `(pictures, labels)` or a torch Dataset,
             alone or as `{"train": ..., "test": ...}`.
         out: The run folder. By default the next free `runs/NAME-N`.
+        budget: The time to spend, but for downloads: seconds, `"90s"` or `"5m"`.
         recipe: A preset's name, a TOML file or a `Recipe`. By default a probe.
         model: A timm name, a folder that timm saved, `vgg-a` to `vgg-e`, or your own module.
         size: `224`, `"128x384"` or `(128, 384)`, height first.
@@ -90,6 +92,7 @@ def fit(
         "input.size": size,
         "train.epochs": epochs,
         "seed": seed,
+        "budget": budget,
         "metric": metric,
         "target": target,
         "decisions.min_recall": min_recall and dict(min_recall),

@@ -8,6 +8,7 @@ from regraft.storage import PathLike, cache_limit, cache_root
 
 RECOMMENDED = {
     "vit_small_patch14_dinov2.lvd142m": "The default: the most accurate for its cost",
+    "vit_base_patch14_dinov2.lvd142m": "More accurate, at four times the size; for a long --budget",
     "convnext_tiny.fb_in22k": "The most accurate convolutional network here",
     "efficientnet_b0.ra_in1k": "Small, for phones",
     "mobilenetv3_large_100.ra_in1k": "The fastest",

@@ -11,6 +11,7 @@ from regraft.data.lineage import Lineage, Seen
 from regraft.data.listing import Listing, Split
 from regraft.data.names import named, read_class_names
 from regraft.data.pixels import Pixels
+from regraft.data.sampling import limited
 from regraft.data.scan import Scan, scan
 from regraft.data.sources import Source, read_source
 from regraft.data.sources.imagenet import WNID
@@ -99,14 +100,14 @@ def survey(
     from regraft.training.start import starting_backbone
 
     chosen = choose_device(device, recipe.precision)
-    recipe = plan(recipe, listing, chosen)
+    recipe = plan(recipe, listing, chosen, began)
     backbone, framing = starting_backbone(recipe, module), recipe.input.framing
     stages = " then ".join(stage.kind for stage in recipe.stages)
     emit(
         Note(f"Plan: {stages} on {backbone.name} at {framing.height} × {framing.width} ({chosen}).")
     )
 
-    scanned = scan(listing, framing)
+    scanned = _scan(listing, recipe)
     if not len(scanned.listing):
         reasons = "".join(f" {s.path}: {s.reason}." for s in scanned.listing.skipped[-3:])
         raise InputError(f"None of the images in {listing.name} can be read.{reasons}")
@@ -133,7 +134,7 @@ def check_unchanged(data: Source, planned: Recipe, folder: Path) -> None:
     """Refuse to resume on other data. Where the data lies does not matter."""
     stored, scanned = (
         Catalog.load(folder / CATALOG),
-        scan(read_source(data, planned.data), planned.input.framing),
+        _scan(read_source(data, planned.data), planned),
     )
     if scanned.fingerprint != stored.fingerprint:
         before, now = set(stored.digests.tolist()), set(scanned.digests.tolist())
@@ -144,6 +145,10 @@ def check_unchanged(data: Source, planned: Recipe, folder: Path) -> None:
             f"The data has changed since {folder} began ({change}), so it cannot be resumed. "
             "Start a new run with another --out."
         )
+
+
+def _scan(listing: Listing, planned: Recipe) -> Scan:
+    return scan(limited(listing, planned.data.limit, planned.seed), planned.input.framing)
 
 
 def _check_exportable(classifier: "Classifier", target: Target) -> None:

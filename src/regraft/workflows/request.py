@@ -152,7 +152,7 @@ def _continuation(parent: Parent, trains: bool, settings: Settings) -> Recipe:
         )
     if parent.spec.architecture.tuned and recipe.trains:
         recipe = recipe.changed(stages=[s for s in recipe.stages if not isinstance(s, Probe)])
-    return overridden(recipe, {"precision": None})
+    return overridden(recipe, {"precision": None, "data.limit": None})
 
 
 def _on_network_of(parent: Parent, recipe: Recipe) -> Recipe:

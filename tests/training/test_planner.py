@@ -1,0 +1,103 @@
+"""The planner's rules, on a device of a given speed: no test here reads the clock."""
+
+import time
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from pictures import picture, write_classes
+from regraft.data.listing import Split
+from regraft.data.sampling import Typical, limited
+from regraft.data.sources import read_source
+from regraft.errors import InputError
+from regraft.events import Note
+from regraft.recipe.files import read_recipe
+from regraft.recipe.overrides import overridden
+from regraft.training import choosing, speeds
+from regraft.training.choosing import DEFAULT_MODEL, FAST_MODEL, LARGE_MODEL, choose
+from regraft.training.costs import Workload
+from regraft.training.devices import choose_device
+from regraft.training.planner import plan
+from regraft.training.speeds import Speed
+
+SPEEDS = {
+    DEFAULT_MODEL: Speed(5e-7, 88),
+    FAST_MODEL: Speed(4e-8, 17),
+    LARGE_MODEL: Speed(1.7e-6, 345),
+}
+
+
+@pytest.fixture(autouse=True)
+def _known_speeds(monkeypatch):
+    monkeypatch.setattr(
+        choosing, "speed_of", lambda entry, *_, **__: SPEEDS.get(entry.name, Speed(1e-7, 45))
+    )
+
+
+def chosen(images, seconds, name=None, **settings):
+    work = Workload(images, images // 10, 10, Typical(300, 400, 30_000))
+    recipe = overridden(read_recipe("probe"), {"budget": seconds, **settings})
+    return choose(recipe, name, work, choose_device("cpu"), seconds)
+
+
+@given(st.integers(100, 100_000), st.integers(5, 3000), st.floats(1, 3))
+def test_more_time_never_plans_a_worse_model(images, seconds, more):
+    short, long = chosen(images, seconds), chosen(images, seconds * more)
+    assert long.loss <= short.loss
+    assert short.seconds <= seconds or short.training == 100
+
+
+def test_the_backbone_grows_with_the_budget_and_keeps_the_pictures_shape():
+    assert [chosen(2000, seconds).entry.name for seconds in (11, 60, 600)] == [
+        FAST_MODEL,
+        DEFAULT_MODEL,
+        LARGE_MODEL,
+    ]
+    assert chosen(2000, 600).size == (196, 252)
+
+
+def test_what_the_user_fixed_is_held():
+    assert chosen(2000, 600, "resnet18.tv_in1k").entry.name == "resnet18.tv_in1k"
+    assert chosen(2000, 15, **{"input.size": 224}).size == (224, 224)
+
+
+def test_limits_on_the_deployed_model_are_respected():
+    quick = chosen(2000, 600, max_milliseconds=8)
+    assert SPEEDS[quick.entry.name].seconds_a_pixel * quick.size[0] * quick.size[1] <= 0.008
+    assert chosen(2000, 600, max_megabytes=20).entry.name == FAST_MODEL
+    with pytest.raises(InputError, match="over the limit"):
+        chosen(2000, 600, max_megabytes=1)
+
+
+def test_only_a_budget_leaves_images_out_and_a_replay_decides_nothing(events, monkeypatch):
+    many = read_source(([np.asarray(picture("red", 0))] * 60_000, np.arange(60_000) % 2))
+    device, probe = choose_device("cpu"), read_recipe("probe")
+
+    assert plan(probe, many, device, time.monotonic()).data.limit is None
+    hurried = plan(probe.changed(budget="20s"), many, device, time.monotonic())
+    assert hurried.data.limit < 30_000
+    assert any("of the 60,000 training images" in e.text for e in events if isinstance(e, Note))
+
+    monkeypatch.setattr(choosing, "speed_of", None)
+    assert plan(hurried, many, device, began=-1e9) == hurried
+
+
+def test_a_limit_spares_rare_classes_and_held_out_images(tmp_path):
+    listing = read_source(write_classes(tmp_path, {"blue": 20, "red": 3}))
+    listing = replace(listing, splits=np.int8([Split.TEST] * 5 + [Split.TRAIN] * 18))
+    kept = limited(listing, 8, seed=0)
+
+    assert (kept.counts().tolist(), int((kept.splits == Split.TEST).sum())) == ([10, 3], 5)
+    assert "10 of its 18" in kept.skipped[0].reason
+
+
+def test_a_speed_is_measured_once(tiny_resnet, monkeypatch):
+    entry, device = choosing.look_up(tiny_resnet), choose_device("cpu")
+    first = speeds.speed_of(entry, device)
+    monkeypatch.setattr(speeds, "_measure", None)
+
+    assert speeds.speed_of(entry, device) == first
+    assert 1 < first.megabytes < 2
