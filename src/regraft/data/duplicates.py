@@ -110,13 +110,14 @@ def _same_picture(case: tuple[Item, Item, NDArray[np.intp]]) -> bool:
     if np.abs(colour_a - colour_b).max() > 3 + 0.2 * detail:
         return False
     if detail < 2:  # nearly flat, so that compression is as large as the detail itself
-        return bool(correlation > 0.3 and worst_spot < 1.3 + 0.5 * detail)
+        return bool(correlation > 0.3 and worst_spot < 1.3 + detail)
     return bool(correlation > 0.8 and worst_spot < 2.5 + 0.3 * detail)
 
 
 def _reduced(item: Item, size: Size) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
     """The picture in grey at `size`, and the mean colour of each quarter."""
-    image = decode(content_of(item), lambda full: max(size[0] / full[0], size[1] / full[1]))
+    # Decoding at a reduced size shifts the far edge by up to a pixel, so that pixel must be small.
+    image = decode(content_of(item), lambda full: 3 * max(size[0] / full[0], size[1] / full[1]))
     grey = image.convert("F").resize(size, Image.Resampling.BILINEAR)
     colour = image.resize((2, 2), Image.Resampling.BOX).convert("RGB")
     return np.asarray(grey), np.asarray(colour, np.float32)

@@ -22,8 +22,7 @@ Pairs = NDArray[np.intp]  # shape (pairs, 2)
 
 
 def sketch(image: Image.Image) -> Sketches:
-    reduced = image.reduce((image.width // (8 * SIDE) or 1, image.height // (8 * SIDE) or 1))
-    grey = reduced.convert("F").resize((SIDE, SIDE), Image.Resampling.BILINEAR)
+    grey = image.convert("F").resize((SIDE, SIDE), Image.Resampling.BILINEAR, reducing_gap=8)
     return np.asarray(grey, np.float16).ravel()  # whole grey levels would flatten a calm sea
 
 

@@ -1,12 +1,20 @@
 """A copy of a backbone that only runs forward, and faster for it."""
 
 import copy
+from dataclasses import replace
 
+from timm.models import EfficientNet, MobileNetV3
 from torch import Tensor, nn
 from torch.nn.utils import fuse_conv_bn_eval
 
 from regraft.networks.backbone import Backbone
 from regraft.training.devices import Device
+
+
+def scoring_device(backbone: Backbone, device: Device) -> Device:
+    """fp32 for the mobile families: bf16 changes over 1% of their answers, and saves little."""
+    is_mobile = isinstance(backbone.net, EfficientNet | MobileNetV3)
+    return replace(device, precision="fp32") if is_mobile else device
 
 
 def frozen_copy(backbone: Backbone, device: Device) -> Backbone:

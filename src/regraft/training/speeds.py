@@ -16,7 +16,7 @@ from regraft.networks.backbone import UndrawnWeights, build_backbone
 from regraft.networks.zoo import Entry
 from regraft.storage import cache_root, key_of, write_json
 from regraft.training.devices import Device
-from regraft.training.freezing import frozen_copy
+from regraft.training.freezing import frozen_copy, scoring_device
 
 _SIDE, _TIMINGS = 112, 3
 _KEPT_SECONDS = 30 * 24 * 3600
@@ -49,6 +49,7 @@ def _measure(entry: Entry, device: Device, alone: bool) -> Speed:
         backbone = build_backbone(
             Architecture(name=entry.architecture, options=entry.options), framing
         )
+    device = scoring_device(backbone, device)
     frozen, taps = frozen_copy(backbone, device), backbone.default_taps
     compute = device.computing(lambda images: frozen(images / 255, taps)[0])
 

@@ -21,7 +21,7 @@ from regraft.scoring.scores import Role, Scores
 from regraft.scoring.task import Floats, Rows
 from regraft.storage import digest
 from regraft.training.devices import Device
-from regraft.training.freezing import frozen_copy
+from regraft.training.freezing import frozen_copy, scoring_device
 
 
 @dataclass(frozen=True)
@@ -36,8 +36,9 @@ class Workspace:
         taps = classifier.readable_taps
         size = batch_size(self.pixels.framing, self.device.accelerated)
         self.device.place(classifier).eval()
-        backbone = cache(lambda: frozen_copy(classifier.backbone, self.device))  # if need be
-        compute = self.device.computing(
+        device = scoring_device(classifier.backbone, self.device)
+        backbone = cache(lambda: frozen_copy(classifier.backbone, device))  # if need be
+        compute = device.computing(
             lambda pixels: torch.cat(backbone()(classifier.normalise(pixels), taps), dim=1)
         )
         if classifier.spec.architecture.tuned or classifier.backbone.name == CUSTOM:

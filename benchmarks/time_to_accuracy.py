@@ -1,0 +1,129 @@
+"""How soon Regraft reaches each peer's final test accuracy. Writes a table and a plot.
+
+    python benchmarks/time_to_accuracy.py DATA... --fastai-python other-venv/bin/python
+
+Each DATA has train/ and one other split. Every run is a whole process with a cold Regraft cache.
+Regraft gets rising budgets until it has passed every peer. Results are kept in --results as they
+come, so a stopped benchmark goes on where it was.
+"""
+
+import argparse
+import json
+import statistics
+import sys
+from pathlib import Path
+
+from matplotlib.figure import Figure
+
+from regraft.data.sampling import typical_picture
+from regraft.data.sources import read_source
+from timing import HERE, REGRAFT, print_heading, print_row, script, timed
+
+BUDGETS = 10, 12, 15, 20, 30, 45, 70, 100
+RESNET, CONVNEXT = "resnet18.tv_in1k", "convnext_tiny.fb_in22k"
+OURS, OURS_ON_RESNET = "Regraft", "Regraft, ResNet-18"
+FASTAI_RESNET = "fastai, ResNet-18"
+
+
+def peers_of(data, fastai_python):
+    size = min(224, 2 * round(typical_picture(read_source(data)).height))  # more only slows it
+    fastai = [fastai_python, HERE / "fastai_peer.py", data, "--size", size]
+    return {
+        FASTAI_RESNET: [*fastai, RESNET],
+        "fastai, ConvNeXt-T": [*fastai, CONVNEXT],
+        "DINOv2-S and scikit-learn": [*script("shortcut.py"), data],
+    }
+
+
+class Results:
+    def __init__(self, path):
+        self.path = path
+        self.runs = json.loads(path.read_text()) if path.exists() else {}
+
+    def of(self, data, name, command, variant=""):
+        runs = self.runs.setdefault(data.name, {}).setdefault(name, {})
+        if variant not in runs:
+            seconds, output = timed(command)
+            runs[variant] = seconds, json.loads(output)["accuracy"]
+            self.path.write_text(json.dumps(self.runs, indent=1))
+            print(data.name, name, variant, runs[variant], file=sys.stderr, flush=True)
+        return runs[variant]
+
+    def first_to_reach(self, data, accuracy, name=OURS):
+        """The seconds and accuracy of the smallest budget that does, or of the largest if none."""
+        model = ["--model", RESNET] if name == OURS_ON_RESNET else []
+        for budget in BUDGETS[: 4 if model else None]:
+            command = [*REGRAFT, "fit", data, "--budget", budget, "--json", *model]
+            run = self.of(data, name, command, f"{budget}s")
+            if run[1] >= accuracy - 1e-6:
+                break
+        return run
+
+
+def plot(runs, path):
+    figure = Figure((3.3 * len(runs), 3.6), dpi=110, layout="constrained")
+    for axes, (data, tools) in zip(
+        figure.subplots(1, len(runs), squeeze=False)[0], runs.items(), strict=True
+    ):
+        for index, (name, results) in enumerate(sorted(tools.items())):
+            seconds, accuracy = zip(*sorted(results.values()), strict=True)
+            style = "o-" if name.startswith(OURS) else "s"
+            axes.semilogx(
+                seconds, [100 * a for a in accuracy], style, color=f"C{index}", label=name
+            )
+        axes.set(title=data, xlabel="Seconds", ylabel="Test accuracy, %")
+        axes.set_xticks([10, 30, 100, 300], ["10", "30", "100", "300"])
+        axes.minorticks_off()
+    figure.legend(
+        *axes.get_legend_handles_labels(), loc="outside lower center", ncols=5, frameon=False
+    )
+    figure.savefig(path)
+
+
+def main(data, fastai_python, results, figure):
+    results, rows, ratios = Results(results), [], []
+    for folder in map(Path.resolve, data):
+        for peer, command in peers_of(folder, fastai_python).items():
+            seconds, accuracy = results.of(folder, peer, command)
+            for name in (OURS, OURS_ON_RESNET) if peer == FASTAI_RESNET else (OURS,):
+                ours, reached = results.first_to_reach(folder, accuracy, name)
+                ratio = f"{seconds / ours:.1f}" if reached >= accuracy - 1e-6 else "not reached"
+                rows.append(
+                    (
+                        folder.name,
+                        peer,
+                        f"{accuracy:.1%}",
+                        f"{seconds:.0f}",
+                        name,
+                        f"{reached:.1%}",
+                        f"{ours:.1f}",
+                        ratio,
+                    )
+                )
+                if peer.startswith("fastai") and name == OURS:
+                    ratios.append(seconds / ours if reached >= accuracy - 1e-6 else None)
+
+    print_heading(
+        "Data", "Peer", "Accuracy", "Seconds", "Against", "Accuracy", "Seconds", "Times sooner"
+    )
+    for row in rows:
+        print_row(*row)
+    if all(ratios):
+        print(
+            f"\nGeometric mean against fastai: {statistics.geometric_mean(ratios):.1f} times "
+            "sooner."
+        )
+    plot(results.runs, figure)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path, nargs="+")
+    parser.add_argument(
+        "--fastai-python", default=sys.executable, help="one that has fastai and timm"
+    )
+    parser.add_argument("--results", type=Path, default=Path("time-to-accuracy.json"))
+    parser.add_argument(
+        "--figure", type=Path, default=HERE.parent / "docs" / "time-to-accuracy.png"
+    )
+    main(**vars(parser.parse_args()))
