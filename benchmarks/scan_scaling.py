@@ -2,10 +2,11 @@
 
     python benchmarks/scan_scaling.py 50000 500000
 
-Pictures are generated 32 × 32 JPEG files, of which one in a hundred is a re-saved copy. Unix only.
+Pictures are generated 32 × 32 JPEG files, of which one in a hundred is a re-saved copy. Linux only.
 """
 
 import json
+import os
 import resource
 import sys
 import tempfile
@@ -33,14 +34,20 @@ def generate(folder, numbers):
         image.save(class_folder / f"{number}.jpg", quality=75 if number % 100 == 1 else 90)
 
 
+def forget(folder):
+    """Drop the files from the system's cache, which would hold a small set and not a large one."""
+    os.sync()
+    for path in folder.glob("*/*"):
+        with path.open("rb") as file:
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
 def measure(folder):
     start = time.perf_counter()
     scanned = scan(read_source(folder), Framing(32, 32))
     middle = time.perf_counter()
     found = len(row_sets(find_duplicates(scanned).copies))
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (
-        1e6 if sys.platform == "darwin" else 1e3
-    )
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1000
     print(
         json.dumps(
             [f"{middle - start:.1f}", f"{time.perf_counter() - middle:.1f}", f"{peak:.0f}", found]
@@ -53,6 +60,7 @@ def main(counts):
     with tempfile.TemporaryDirectory() as folder:
         for before, count in zip([0, *counts], counts, strict=False):
             generate(Path(folder), range(before, count))
+            forget(Path(folder))
             print_row(
                 f"{count:,}",
                 *json.loads(timed([*script("scan_scaling.py"), "--measure", folder])[1]),

@@ -29,9 +29,9 @@ def peers_of(data, fastai_python):
     size = min(224, 2 * round(typical_picture(read_source(data)).height))  # more only slows it
     fastai = [fastai_python, HERE / "fastai_peer.py", data, "--size", size]
     return {
-        FASTAI_RESNET: [*fastai, RESNET],
-        "fastai, ConvNeXt-T": [*fastai, CONVNEXT],
-        "DINOv2-S and scikit-learn": [*script("shortcut.py"), data],
+        "resnet": (FASTAI_RESNET, [*fastai, RESNET]),
+        "convnext": ("fastai, ConvNeXt-T", [*fastai, CONVNEXT]),
+        "shortcut": ("DINOv2-S and scikit-learn", [*script("shortcut.py"), data]),
     }
 
 
@@ -80,10 +80,10 @@ def plot(runs, path):
     figure.savefig(path)
 
 
-def main(data, fastai_python, results, figure):
+def main(data, peers, fastai_python, results, figure):
     results, rows, ratios = Results(results), [], []
     for folder in map(Path.resolve, data):
-        for peer, command in peers_of(folder, fastai_python).items():
+        for peer, command in map(peers_of(folder, fastai_python).get, peers):
             seconds, accuracy = results.of(folder, peer, command)
             for name in (OURS, OURS_ON_RESNET) if peer == FASTAI_RESNET else (OURS,):
                 ours, reached = results.first_to_reach(folder, accuracy, name)
@@ -108,7 +108,7 @@ def main(data, fastai_python, results, figure):
     )
     for row in rows:
         print_row(*row)
-    if all(ratios):
+    if ratios and all(ratios):
         print(
             f"\nGeometric mean against fastai: {statistics.geometric_mean(ratios):.1f} times "
             "sooner."
@@ -119,6 +119,8 @@ def main(data, fastai_python, results, figure):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, nargs="+")
+    every = ["resnet", "convnext", "shortcut"]
+    parser.add_argument("--peers", nargs="+", choices=every, default=every)
     parser.add_argument(
         "--fastai-python", default=sys.executable, help="one that has fastai and timm"
     )

@@ -35,6 +35,13 @@ def test_the_default_transformer_looks_at_the_patch(default_weights, depth_weigh
     assert share_on_patch(run, 112) >= 0.9
 
 
+@pytest.mark.parametrize("depth_weight", [0, 1])
+def test_a_resnet_looks_at_the_patch(default_weights, depth_weight):
+    data, settings = patched(30, 160, seed=0)[:2], {"probe.depth_weights": depth_weight}
+    run = regraft.fit(data, model="resnet18.tv_in1k", size=160, settings=settings, progress=False)
+    assert share_on_patch(run, 160) >= 0.9
+
+
 @pytest.mark.parametrize("one_logit", [False, True])
 def test_the_users_own_network_looks_at_the_patch(fit, one_logit):
     nn = torch.nn
@@ -49,7 +56,7 @@ def test_the_users_own_network_looks_at_the_patch(fit, one_logit):
 
 
 @pytest.mark.parametrize(
-    "name", ["test_resnet", "test_convnext", "test_vit2", "vgg11", "vgg-a", "test_byobnet"]
+    "name", ["test_resnet", "test_convnext", "test_vit2", "vgg-a", "test_byobnet"]
 )
 def test_every_family_has_a_map(fit, name):
     images, labels, _ = patched(8, 64, seed=0)

@@ -16,6 +16,8 @@ from regraft.networks.modelfile import load_classifier, read_metadata
 from regraft.networks.vgg import VggNetwork
 from regraft.networks.zoo import look_up, published_weights
 from regraft.recipe.schema import Vgg
+from regraft.training.devices import choose_device
+from regraft.training.freezing import frozen_copy
 
 
 @pytest.mark.parametrize(
@@ -39,6 +41,25 @@ def test_taps_leave_the_final_features_equal_to_timms(name):
         assert backbone.feature_map(images).ndim == 4
     assert len(tapped) >= 2
     assert not any(torch.equal(part, final) for part in tapped)
+
+
+@pytest.mark.parametrize("name", ["test_resnet", "test_efficientnet", "mobilenetv3_small_050"])
+def test_folding_batch_norm_changes_no_feature(name):
+    backbone, images = (
+        build_backbone(Architecture(name=name), Framing(64, 64)),
+        torch.randn(4, 3, 64, 64),
+    )
+    for layer in backbone.modules():
+        if isinstance(layer, torch.nn.BatchNorm2d):
+            torch.nn.init.uniform_(layer.weight, 0.5, 1)
+    backbone.train()(images)  # moves the statistics off their starting values
+    frozen = frozen_copy(backbone, choose_device("cpu", "fp32"))
+
+    assert not any(isinstance(layer, torch.nn.BatchNorm2d) for layer in frozen.modules())
+    for ours, theirs in zip(
+        *(b.eval()(images, b.default_taps) for b in (frozen, backbone)), strict=True
+    ):
+        assert torch.allclose(ours, theirs, atol=1e-4)
 
 
 def test_an_unknown_family_gives_its_final_features():

@@ -54,6 +54,15 @@ def test_frozen_layers_keep_their_weights_and_statistics(fit, photos, tiny_resne
     assert run.model.spec.architecture.tuned
 
 
+def test_batch_norm_statistics_can_stay_while_its_weights_train(fit, photos, tiny_resnet):
+    trained, published = (
+        fit(photos, recipe=training(batch_norm="frozen")).model.backbone.net.bn1,
+        weights(tiny_resnet),
+    )
+    assert torch.equal(trained.running_mean, published["bn1.running_mean"])
+    assert not torch.equal(trained.bias, published["bn1.bias"])
+
+
 def test_training_starts_from_the_probes_logits(fit, photos, events):
     stages = [Probe(), Train(epochs=1, layers="head", batch_size=60, log_every=1)]
     run = fit(photos, recipe=Recipe(precision="fp32", stages=stages))

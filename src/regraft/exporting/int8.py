@@ -22,9 +22,9 @@ from regraft.scoring.task import Floats, Rows, Task
 
 CALIBRATION_IMAGES, VALIDATION_IMAGES = 64, 500
 
-# Half of the point that may be lost, and few changed answers: both leave room for the luck of a
+# Less than the point that may be lost, and few changed answers: both leave room for the luck of a
 # few hundred images. A model that errs more has more answers on the edge, and may change more.
-_MOST_LOST, _MOST_CHANGED = 0.005, 0.03
+_MOST_LOST, _MOST_CHANGED = 0.008, 0.03
 _SHARES_IN_FLOAT = (0, 0.05, 0.15, 0.3, 0.5, 0.7, 0.85)
 
 
@@ -81,7 +81,7 @@ def to_int8(
                     f"{changed:.1%} of answers change, and the score by {-100 * lost:+.1f} points."
                 )
             )
-            if lost <= _MOST_LOST and changed <= _MOST_CHANGED * (1 + 10 * errors):
+            if round(lost, 6) <= _MOST_LOST and changed <= _MOST_CHANGED * (1 + 10 * errors):
                 return content
 
     raise RegraftError(

@@ -48,6 +48,9 @@ class Quantiser:
         for node in nodes:
             if node.op_type == "MatMul":
                 self._smooth(node, channels)
+        used = {name for node in self._model.graph.node for name in node.input}
+        for name in self._weights.keys() - used:
+            self._model.graph.initializer.remove(self._weights.pop(name))
 
         noise = {
             node.name: max(channels[name].noise for name in self._tensors(node)) for node in nodes

@@ -1,9 +1,11 @@
 """Class activation maps: how much each place in a picture adds to a class's logit.
 
-Every map that the head pools is multiplied by the logit's gradient and summed over channels
-(HiResCAM, arXiv 2011.08891). For a linear head on pooled maps that is exact, at any number of
-depths. A transformer's class token has no place of its own, so its share is traced back through
-its block's attention to the patches that it read.
+In a convolutional network, the last feature map and the tapped ones are each weighted by the
+positive part of the logit's gradient, and averaged (LayerCAM, Jiang et al. 2021). The gradient
+runs through every depth that the head reads, and the finer maps sharpen the coarse last one.
+
+In a transformer, each pooled patch token's share of the logit is exact. A class token has no place
+of its own, so its share is traced back through its block's attention to the patches that it read.
 """
 
 import math
@@ -12,6 +14,7 @@ from typing import Any
 
 import torch
 import torch.nn.functional as F
+from timm.models import ConvNeXt
 from torch import Tensor, nn
 
 from regraft.networks.classifier import Classifier
@@ -31,11 +34,24 @@ def heat_maps(classifier: Classifier, pixels: Tensor, classes: Tensor) -> Tensor
     _, right, _, bottom = backbone.padding
     height, width = images.shape[2:]
     total = torch.zeros(len(images), 1, height + bottom, width + right, device=images.device)
-    for part in parts:  # a coarse map's cell is spread over more pixels
-        per_area = part.detach().float()[:, None] * part[0].numel()
-        total += F.interpolate(per_area, total.shape[2:], mode="bilinear")
+    for part in parts:
+        total += F.interpolate(part.detach().float()[:, None], total.shape[2:], mode="bilinear")
 
-    evidence = total[:, 0, :height, :width]
+    if (
+        backbone.default_taps and not backbone.is_transformer
+    ):  # fine maps mark a thing's edges, not the thing
+        total = _blurred(total, 2 * round(math.sqrt(height * width) / 12) + 1)
+    return _above_average(total[:, 0, :height, :width])
+
+
+def _blurred(maps: Tensor, side: int) -> Tensor:
+    for kernel in ((side, 1), (1, side)):
+        maps = F.avg_pool2d(maps, kernel, 1, (kernel[0] // 2, kernel[1] // 2))
+    return maps
+
+
+def _above_average(evidence: Tensor) -> Tensor:
+    """Scaled so that each image's peak is 1."""
     evidence = (evidence - evidence.mean((1, 2), keepdim=True)).relu()
     return evidence / evidence.amax((1, 2), keepdim=True).clamp(min=1e-12)
 
@@ -63,11 +79,24 @@ def _gradients(
 
 
 def _of_maps(classifier: Classifier, images: Tensor, classes: Tensor) -> Iterator[Tensor]:
-    net = classifier.backbone.net
-    for found, gradient in _gradients(classifier, images, classes):
-        product = found * gradient
+    backbone, taps = classifier.backbone, classifier.readable_taps
+    final, tapped = backbone.maps(images.requires_grad_(), taps)
+    parts = backbone.pool(final, tapped, taps)
+    margin = _margin(classifier, parts if classifier.spec.architecture.taps else parts[:1], classes)
+
+    if isinstance(backbone.net, ConvNeXt):
+        # Its later stages gather evidence in a few cells that say nothing of where it came from.
+        (gradient,) = torch.autograd.grad(margin, tapped[0])
+        usual = tapped[0].flatten(2).median(2).values[..., None, None]
+        yield ((tapped[0] - usual) * gradient).relu().sum(1)
+        return
+
+    maps = [*tapped[:2], final]
+    for found, gradient in zip(maps, torch.autograd.grad(margin, maps), strict=True):
+        product = found.float() * gradient.relu()
         if product.ndim == 4:
-            yield product.sum(3 if getattr(net, "output_fmt", None) == "NHWC" else 1)
+            channels = 3 if getattr(backbone.net, "output_fmt", None) == "NHWC" else 1
+            yield _above_average(product.sum(channels))
         elif product.ndim == 3:  # tokens of a square picture, after any that stand for all of it
             side = math.isqrt(product.shape[1])
             yield product.sum(2)[:, -side * side :].unflatten(1, (side, side))

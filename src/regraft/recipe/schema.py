@@ -237,6 +237,9 @@ class Train(Section):
     """Passes over the training images."""
     layers: Annotated[tuple[str, ...], Several, Field(min_length=1)] = ("all",)
     """`"all"`, `"head"`, or layer names from `regraft models NAME`. The head always trains."""
+    batch_norm: Literal["update", "frozen"] = "update"
+    """Whether trained layers update their batch-norm statistics. `frozen` keeps the features that
+    a probe's head was solved on, which batch statistics of a new domain would shift at once."""
     batch_size: Count = 32
     """Images in one forward pass."""
     accumulate: Count = 1

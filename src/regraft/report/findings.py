@@ -224,7 +224,7 @@ def about_data(checkup: Checkup) -> Iterator[Finding]:
         )
     if checkup.leaks:
         yield Finding(
-            f"Pictures or groups that are in more than one split: {len(checkup.leaks):,}.",
+            f"{counted(len(checkup.leaks), 'leak')}: the same picture or group in two splits.",
             "Regraft leaves out the training side of each; other tools would score too high.",
             section="duplicates",
         )

@@ -127,7 +127,7 @@ class Report:
         tiles = [
             self.album.tile(
                 scores.rows[i],
-                f"{confidence[i, a]:.0%} {classes[a]}",
+                f"answered {classes[a]} ({confidence[i, a]:.0%})",
                 f"labelled {named(scores.labels[i], classes)}",
             )
             for i, a in zip(worst, answers, strict=True)

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 from numpy.typing import NDArray
-from torch import Tensor
+from torch import Tensor, nn
 
 from regraft.data.listing import Split
 from regraft.networks.classifier import Classifier
@@ -54,6 +54,9 @@ class Learner:
         self.model.eval()
         for layer in self._trained:
             layer.train()
+        for layer in self.model.modules() if self.stage.batch_norm == "frozen" else ():
+            if isinstance(layer, nn.modules.batchnorm._BatchNorm):
+                layer.eval()
 
     def step(
         self, pixels: NDArray[np.uint8], labels: Labels, factor: float, random: np.random.Generator

@@ -80,7 +80,7 @@ def starting_model(
 def _check_trainable(classifier: Classifier, stage: Train) -> None:
     layers = find_layers(classifier, (*stage.layers, *stage.rates))
     normalises = any(isinstance(m, nn.BatchNorm2d) for layer in layers for m in layer.modules())
-    if stage.batch_size == 1 and normalises:
+    if stage.batch_size == 1 and normalises and stage.batch_norm == "update":
         raise InputError("Batch norm cannot train on one image at a time. Raise train.batch_size.")
 
 
