@@ -142,10 +142,20 @@ def test_the_example_notebook_runs(default_weights):
     notebook = nbformat.read(
         Path(__file__).parents[2] / "examples" / "notebook.ipynb", as_version=4
     )
-    NotebookClient(notebook, timeout=600).execute()
+    client, updates = NotebookClient(notebook, timeout=600), []
+    process = client.process_message
+
+    def watch(message, *rest):
+        if message["msg_type"] == "update_display_data":
+            updates.append(message["content"]["data"]["text/plain"])
+        return process(message, *rest)
+
+    client.process_message = watch
+    client.execute()
     shown = [
         output.get("data", {}) for cell in notebook.cells for output in cell.get("outputs", ())
     ]
 
     assert any("Weighted mean" in data.get("text/html", "") for data in shown)
+    assert any("Extracting features" in update for update in updates)
     assert sum("image/png" in data for data in shown) == 2

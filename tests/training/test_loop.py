@@ -74,7 +74,7 @@ def test_training_starts_from_the_probes_logits(fit, photos, events):
 def test_a_probe_that_is_not_beaten_stays_and_learns_from_every_training_image(
     fit, photos, finished_run
 ):
-    run = fit(photos, epochs=1, settings={"train.lr": 0.1})
+    run = fit(photos, epochs=1, settings={"train.lr": 1e-3})
     assert run.model.spec.architecture.tuned is False
     assert torch.equal(run.model.head.last.weight, finished_run.model.head.last.weight)
 

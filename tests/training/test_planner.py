@@ -32,6 +32,7 @@ SPEEDS = {
 
 @pytest.fixture(autouse=True)
 def _known_speeds(monkeypatch):
+    monkeypatch.setattr("regraft.training.costs.cores", lambda: 2)
     monkeypatch.setattr(
         choosing, "speed_of", lambda entry, *_, **__: SPEEDS.get(entry.name, Speed(1e-7, 45))
     )
@@ -51,7 +52,7 @@ def test_more_time_never_plans_a_worse_model(images, seconds, more):
 
 
 def test_the_backbone_grows_with_the_budget_and_keeps_the_pictures_shape():
-    assert [chosen(2000, seconds).entry.name for seconds in (11, 60, 600)] == [
+    assert [chosen(2000, seconds).entry.name for seconds in (3, 40, 600)] == [
         FAST_MODEL,
         DEFAULT_MODEL,
         LARGE_MODEL,

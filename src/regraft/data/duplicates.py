@@ -75,8 +75,8 @@ def _near_copies(scan: Scan, rows: NDArray[np.intp]) -> Pairs:
         emit(
             Note(
                 f"{alike.sum():,} images look alike in large sets, such as {example}, and are "
-                "treated "
-                "as different. If they show the same objects, keep them together with --group."
+                "treated as different. If they show the same objects, keep them together with "
+                "--group."
             )
         )
     return pairs[~alike[pairs[:, 0]]]

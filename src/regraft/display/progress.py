@@ -4,13 +4,15 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import timedelta
+from importlib import import_module
+from typing import Any
 
 from rich import progress as bars
 
 from regraft.display.text import console, plain
 from regraft.events import Epoch, Event, Note, Progress, RunningLoss, listening
 
-_SECONDS_BETWEEN_LINES = 20
+_SECONDS_BETWEEN_LINES, _SECONDS_BETWEEN_DRAWINGS = 20, 0.5
 
 
 @contextmanager
@@ -30,7 +32,8 @@ def showing_progress(enabled: bool = True) -> Iterator[None]:
 class _Display:
     def __init__(self) -> None:
         self._console = console(stderr=True)
-        self._live = self._console.is_terminal or self._console.is_jupyter
+        self._output: Any = None  # a notebook's, for the bars
+        self._drawn = 0.0
         self._bars = bars.Progress(
             bars.TextColumn("{task.description}", markup=False),
             bars.BarColumn(),
@@ -59,23 +62,39 @@ class _Display:
     def close(self) -> None:
         if self._bars.live.is_started:
             self._bars.stop()
+        if self._output:
+            self._output.update({"text/plain": ""}, raw=True)
 
     def _advance(self, event: Progress) -> None:
         if event.job not in self._tasks:
             self._tasks[event.job] = self._bars.add_task(
                 event.job, total=event.total, completed=event.done
             )
-            if self._live:
+            if self._console.is_terminal and not self._console.is_jupyter:
                 self._bars.start()
         self._bars.update(self._tasks[event.job], completed=event.done)
 
         if event.done >= event.total:
             self._bars.remove_task(self._tasks.pop(event.job))
-        elif not self._live and time.monotonic() - self._last_line > _SECONDS_BETWEEN_LINES:
+        elif self._console.is_jupyter:
+            self._draw_in_notebook()
+        elif (
+            not self._console.is_terminal
+            and time.monotonic() - self._last_line > _SECONDS_BETWEEN_LINES
+        ):
             task = next(task for task in self._bars.tasks if task.id == self._tasks[event.job])
             if task.time_remaining is not None:
                 left = timedelta(seconds=task.time_remaining)
                 self._say(f"{event.job}: {event.done:,} of {event.total:,}, {left} left")
+
+    def _draw_in_notebook(self) -> None:
+        """Rich's own live display would need ipywidgets there."""
+        if time.monotonic() - self._drawn > _SECONDS_BETWEEN_DRAWINGS:
+            self._drawn, table = time.monotonic(), self._bars.make_tasks_table(self._bars.tasks)
+            if self._output:
+                self._output.update(table)
+            else:
+                self._output = import_module("IPython.display").display(table, display_id=True)
 
     def _say(self, text: str) -> None:
         self._console.print(plain(text), soft_wrap=True)

@@ -77,8 +77,8 @@ def to_int8(
             emit(
                 Note(
                     f"{layers - in_float} of {layers} layers in int8: on {len(rows)} validation "
-                    "images "
-                    f"{changed:.1%} of answers change, and the score by {-100 * lost:+.1f} points."
+                    f"images {changed:.1%} of answers change, and the score by {-100 * lost:+.1f} "
+                    "points."
                 )
             )
             if round(lost, 6) <= _MOST_LOST and changed <= _MOST_CHANGED * (1 + 10 * errors):

@@ -25,7 +25,7 @@ def check_parity(classifier: Classifier, exported: Compute, pixels: NDArray[np.u
     if not (difference <= TOLERANCE and np.allclose(found, expected, rtol=1e-2, atol=2e-2)):
         raise RegraftError(
             f"The exported model disagrees with the trained one (by {difference:.2g} in "
-            "probability "
-            f"and {np.abs(found - expected).max():.2g} in logits), so nothing was written."
+            f"probability and {np.abs(found - expected).max():.2g} in logits), so nothing was "
+            "written."
         )
     return difference

@@ -32,8 +32,8 @@ def stock_model(classifier: Classifier) -> Stock:
     if architecture.taps or architecture.head.hidden or architecture.name == CUSTOM:
         raise InputError(
             "A stock model has one linear layer on its final features, and this run's is "
-            "different. "
-            "Use --target onnx, or train a timm model with a linear head and --target state-dict."
+            "different. Use --target onnx, or train a timm model with a linear head and --target "
+            "state-dict."
         )
 
     stock = (

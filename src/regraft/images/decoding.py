@@ -105,8 +105,8 @@ def as_pixels(array: Any) -> NDArray[Any]:
     if in_deviations or not lowest >= -_OVERSHOOT * (1 if highest < 5 else 255):
         raise UnreadableImage(
             f"its values run from {lowest:.3g} to {highest:.3g}, so it is probably normalised "
-            "already; "
-            "give pixels from 0 to 255 or from 0 to 1, as Regraft normalises them for the model"
+            "already; give pixels from 0 to 255 or from 0 to 1, as Regraft normalises them for "
+            "the model"
         )
     return _eight_bit(pixels)
 

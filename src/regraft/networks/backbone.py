@@ -114,8 +114,7 @@ class Backbone(nn.Module):
         if parts[0].ndim != 2:
             raise InputError(
                 "The model must give one vector an image, but gives shape "
-                f"{tuple(parts[0].shape[1:])}. "
-                "End it with pooling and nn.Flatten()."
+                f"{tuple(parts[0].shape[1:])}. End it with pooling and nn.Flatten()."
             )
         return [part.shape[1] for part in parts]
 

@@ -60,8 +60,8 @@ def load_matching(
     if len(matched) <= len(missing) or (missing and not gaps_allowed):  # they would stay random
         raise InputError(
             f"Only {len(matched)} of the {len(wanted)} tensors of {classifier.backbone.name} are "
-            "in "
-            f"{source} (missing: {_some(missing)}). Name the network that it is for with --model."
+            f"in {source} (missing: {_some(missing)}). Name the network that it is for with "
+            "--model."
         )
     classifier.backbone.net.load_state_dict(matched, strict=False)
 

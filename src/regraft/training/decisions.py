@@ -81,8 +81,7 @@ def check_decisions(needs: Decisions, catalog: Catalog, trains: bool) -> None:
             emit(
                 Note(
                     f'{counts[index]} images of "{catalog.classes.names[index]}" are too few to '
-                    "promise a recall of "
-                    f"{recall:g}. Its threshold will catch all of them; check the result on the "
-                    "scored images."
+                    f"promise a recall of {recall:g}. Its threshold will catch all of them; check "
+                    "the result on the scored images."
                 )
             )

@@ -161,9 +161,8 @@ class Training:
         saved = f" The last good checkpoint is {path}." if path.is_file() else ""
         raise RegraftError(
             f"Training diverged by step {self.position.step}: {symptom}. The usual cause is too "
-            "high "
-            f"a learning rate: start a new run with --set train.lr={self.rate / 10:g}, or with "
-            f"train.clip=1 and train.warmup=0.1.{saved}"
+            f"high a learning rate: start a new run with --set train.lr={self.rate / 10:g}, or "
+            f"with train.clip=1 and train.warmup=0.1.{saved}"
         )
 
     def _stop(self, number: int) -> None:

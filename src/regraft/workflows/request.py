@@ -70,9 +70,8 @@ class Parent:
         if learned:
             emit(
                 Note(
-                    f"{self.weights.name} does not say which images it was trained on. The figures "
-                    "hold "
-                    "only if none of them is in the split that is scored here."
+                    f"{self.weights.name} does not say which images it was trained on. The "
+                    "figures hold only if none of them is in the split that is scored here."
                 )
             )
         return (

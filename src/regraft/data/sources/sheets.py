@@ -69,8 +69,8 @@ def labelled_sheets(found: Sequence[Found], settings: Data) -> list[Sheet]:
     ]:
         raise InputError(
             f"Only one of {lead.table.name} and {ungrouped[0].table.name} has the column of "
-            "groups, "
-            "so a group could be on both sides unseen. Give both that column, under one name."
+            "groups, so a group could be on both sides unseen. Give both that column, under one "
+            "name."
         )
     return sheets
 
