@@ -19,7 +19,7 @@ from regraft.data.sampling import typical_picture
 from regraft.data.sources import read_source
 from timing import HERE, REGRAFT, print_heading, print_row, script, timed
 
-BUDGETS = 10, 12, 15, 20, 30, 45, 70, 100
+BUDGETS = 8, 10, 15, 20, 30, 45, 70, 100
 RESNET, CONVNEXT = "resnet18.tv_in1k", "convnext_tiny.fb_in22k"
 OURS, OURS_ON_RESNET = "Regraft", "Regraft, ResNet-18"
 FASTAI_RESNET = "fastai, ResNet-18"

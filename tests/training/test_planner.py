@@ -52,7 +52,7 @@ def test_more_time_never_plans_a_worse_model(images, seconds, more):
 
 
 def test_the_backbone_grows_with_the_budget_and_keeps_the_pictures_shape():
-    assert [chosen(2000, seconds).entry.name for seconds in (3, 40, 600)] == [
+    assert [chosen(2000, seconds).entry.name for seconds in (2.2, 40, 600)] == [
         FAST_MODEL,
         DEFAULT_MODEL,
         LARGE_MODEL,

@@ -109,7 +109,9 @@ def plain_losses(preset, start, batches, layout):
     head = nn.Sequential(nn.Linear(*widths[:2]))
     if len(widths) == 3:
         head.extend([nn.ReLU(), nn.Linear(*widths[1:]), nn.Sigmoid()])
-    nn.utils.vector_to_parameters(nn.utils.parameters_to_vector(start.head.parameters()), head.parameters())
+    nn.utils.vector_to_parameters(
+        nn.utils.parameters_to_vector(start.head.parameters()), head.parameters()
+    )
     model = nn.Sequential(build(start.backbone.net), head).to(memory_format=layout)
 
     optimizer, losses = optimise([p for p in model.parameters() if p.requires_grad]), []

@@ -13,7 +13,7 @@ from regraft.training.linear import SEARCH_ROWS
 
 # Seconds on one core of a 2025 server, fitted to the timings that a report gives.
 _READ_A_FILE, _READ_A_BYTE, _READ_A_PIXEL = 2.5e-4, 2.5e-8, 1.5e-8
-_FINISH, _FINISH_A_MEGABYTE = 2.0, 0.008  # saving, reloading, the report, exiting
+_FINISH, _FINISH_A_MEGABYTE = 1.3, 0.008  # saving, reloading, the report, exiting
 _TRAINING_PASS = 3.4  # frozen passes that one with gradients costs
 
 

@@ -19,7 +19,7 @@ HAILO_MODEL = "resnet50.tv_in1k"
 
 _DEFAULT_SECONDS = 150
 _MARGIN = 0.9  # of a budget is planned for, as estimates err
-_START_SECONDS = 5  # taken as spent at least, so that a quick start does not change the plan
+_START_SECONDS = 3  # taken as spent at least, so that a quick start does not change the plan
 _SOLVING_SHARE = 0.15  # of the time, above which a probe tries fewer settings
 
 
