@@ -96,7 +96,7 @@ def test_the_first_20_losses_equal_a_plain_loops(preset, tmp_path, fit, events, 
         for layout in (torch.channels_last, torch.contiguous_format)
     )
     ours = np.array([event.loss for event in events if isinstance(event, RunningLoss)])
-    # Training magnifies rounding, by as much as the plain loop differs from itself in another layout.
+    # Training magnifies rounding: allow for the plain loop against itself in another layout.
     rounding = np.maximum.accumulate(np.abs(plain - reordered))
 
     assert len(ours) == 20
