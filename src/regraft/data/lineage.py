@@ -3,6 +3,7 @@
 import json
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -40,7 +41,7 @@ class Seen:
             return cls(*columns, groups)
 
         absent = ~np.isin(earlier.digests, columns[0])
-        old = earlier.digests, earlier.sketches, earlier.splits
+        old: list[NDArray[Any]] = [earlier.digests, earlier.sketches, earlier.splits]
         digests, sketches, splits = (
             np.concatenate([a, b[absent]]) for a, b in zip(columns, old, strict=True)
         )
