@@ -46,10 +46,11 @@ def with_trainable_classes(listing: Listing, inherited: Classes) -> Listing:
     if not training.any():
         raise InputError(f"{listing.name} has no training images. Add a train split.")
 
-    known = np.array([p is not None for p in listing.classes.positions_in(inherited)])
+    positions, counts = listing.classes.positions_in(inherited), listing.counts()
+    known = np.array([position is not None for position in positions])
     names = listing.classes.names
     if not listing.multi_label:
-        for index in np.flatnonzero((listing.counts() > 0) & (training == 0) & ~known):
+        for index in np.flatnonzero((counts > 0) & (training == 0) & ~known):
             split = Split(listing.splits[listing.labels == index][0])
             hint = did_you_mean(names[index], (names[i] for i in np.flatnonzero(training)))
             raise InputError(
@@ -57,11 +58,7 @@ def with_trainable_classes(listing: Listing, inherited: Classes) -> Listing:
                 "Rename it or add training images."
             )
 
-    present = {
-        p
-        for p, n in zip(listing.classes.positions_in(inherited), listing.counts(), strict=True)
-        if n
-    }
+    present = {position for position, count in zip(positions, counts, strict=True) if count}
     if lost := [name for index, name in enumerate(inherited.names) if index not in present]:
         raise InputError(
             f'{listing.name} has no images of "{lost[0]}", and the model would unlearn that class. '

@@ -89,19 +89,15 @@ def _read_named(text: str, settings: Data) -> Listing:
 
 def _read_path(path: Path, settings: Data) -> Listing:
     if path.is_dir():
-        folder = path
+        listing = _read_folder(path, settings)
     elif path.name in (TRAIN_TAR, VALIDATION_TAR):
-        folder = path.parent
+        listing = _read_folder(path.parent, settings)
     elif is_archive(path):
-        folder = unpacked(path)
+        listing = _read_archive(path, settings)
     elif path.suffix.lower() in TABLE_SUFFIXES:
-        return read_sheets(path.stem, sheets_at(path, settings), settings)
+        listing = read_sheets(path.stem, sheets_at(path, settings), settings)
     else:
         raise InputError(f"{path} is not a folder, a label table, or a zip or tar archive.")
-
-    listing = _read_folder(folder, settings)
-    if is_archive(path) and not folder.samefile(path.parent) and not path.is_dir():
-        listing = _as_inside(path, folder, listing)
     if not len(listing):
         found = (
             f" {listing.skipped[0].path}: {listing.skipped[0].reason}." if listing.skipped else ""
@@ -114,8 +110,10 @@ def _read_path(path: Path, settings: Data) -> Listing:
     return listing
 
 
-def _as_inside(archive: Path, folder: Path, listing: Listing) -> Listing:
-    """Name files by their place in the archive, since the cache is not theirs to keep."""
+def _read_archive(archive: Path, settings: Data) -> Listing:
+    """Files are named by their place in the archive, since the cache is not theirs to keep."""
+    folder = unpacked(archive)
+    listing = _read_folder(folder, settings)
 
     def shown(path: str) -> str:
         return path.replace(str(folder), str(archive), 1)
