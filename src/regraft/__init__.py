@@ -17,7 +17,9 @@ if TYPE_CHECKING:
     from regraft.inference.predictor import Predictor as Predictor
     from regraft.recipe.schema import Recipe as Recipe
     from regraft.report.checkup import Checkup as Checkup
+    from regraft.report.comparison import Comparison as Comparison
     from regraft.scoring.metrics import Metrics as Metrics
+    from regraft.workflows.compare import compare as compare
     from regraft.workflows.demo import demo as demo
     from regraft.workflows.evaluate import evaluate as evaluate
     from regraft.workflows.export import Export as Export
@@ -32,6 +34,8 @@ if TYPE_CHECKING:
     from regraft.workflows.predict import predict as predict
     from regraft.workflows.run import Run as Run
     from regraft.workflows.serve import serve as serve
+    from regraft.workflows.tune import Tuning as Tuning
+    from regraft.workflows.tune import tune as tune
 
 _HOMES = {
     "InputError": "errors",
@@ -43,7 +47,9 @@ _HOMES = {
     "Checkup": "report.checkup",
     "Run": "workflows.run",
     "Export": "workflows.export",
-    **{verb: f"workflows.{verb}" for verb in ("export", "serve")},
+    "Tuning": "workflows.tune",
+    "Comparison": "report.comparison",
+    **{verb: f"workflows.{verb}" for verb in ("compare", "export", "serve", "tune")},
     **dict.fromkeys(("inspect", "preview"), "workflows.inspect"),
     **dict.fromkeys(("cache", "models", "recipes"), "workflows.listings"),
     **{verb: f"workflows.{verb}" for verb in ("demo", "evaluate", "fit", "load", "predict")},

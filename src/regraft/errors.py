@@ -16,6 +16,10 @@ class Interrupted(RegraftError):
     """Training was asked to stop, and saved a checkpoint first."""
 
 
+class Abandoned(RegraftError):
+    """Another process of the same run has stopped."""
+
+
 class UnreadableImage(InputError):
     """A file or array is not a picture that can be decoded."""
 

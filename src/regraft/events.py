@@ -41,10 +41,19 @@ class Epoch:
     train_accuracy: float
     validation_loss: float | None = None
     validation_accuracy: float | None = None
+    merit: float | None = None  # the recipe's metric on validation, signed so that more is better
     learning_rate: float | None = None
 
 
-Event = Note | Progress | RunningLoss | Epoch
+@dataclass(frozen=True)
+class Board:
+    """A table that replaces the one before it."""
+
+    headings: tuple[str, ...]
+    rows: list[tuple[str, ...]]
+
+
+Event = Note | Progress | RunningLoss | Epoch | Board
 Listener = Callable[[Event], None]
 
 _listeners: ContextVar[tuple[Listener, ...]] = ContextVar("listeners", default=())

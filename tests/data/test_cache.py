@@ -7,10 +7,11 @@ import pytest
 import regraft
 from pictures import picture, write_classes
 from regraft.data import cache, parallel
-from regraft.data.cache import DIGEST, RowStore
+from regraft.data.cache import RowStore
 from regraft.data.catalog import Catalog
 from regraft.data.pixels import Pixels
 from regraft.data.scan import scan
+from regraft.data.shards import DIGEST
 from regraft.data.sources import read_source
 from regraft.events import Progress
 from regraft.images.framing import Framing
@@ -47,7 +48,7 @@ def test_rows_are_found_across_shards_in_any_order(monkeypatch):
 
     assert len(list(store.folder.iterdir())) == 3
     assert found.missing.tolist() == [False, True, False, False, False]
-    assert found.take()[:, 1].tolist() == [-6, 0, -1, -6, -3]
+    assert found.take()[0][:, 1].tolist() == [-6, 0, -1, -6, -3]
 
 
 def test_processes_give_what_threads_do(folder, monkeypatch):
@@ -83,7 +84,7 @@ def test_past_its_limit_the_cache_streams(folder, monkeypatch):
 
 
 def test_old_entries_make_room_for_new_ones(folder, monkeypatch):
-    monkeypatch.setenv("REGRAFT_CACHE_GB", "0.00002")
+    monkeypatch.setenv("REGRAFT_CACHE_GB", "0.00003")
     scan(read_source(folder), Framing(20, 20))
     (old,) = (cache_root() / "pixels").rglob("*.rows")
     os.utime(old, (0, 0))

@@ -24,7 +24,7 @@ def split(folder, recipe="finetune", lineage=None):
     """The Catalog, and what a run that starts from it would inherit."""
     scanned, lineage = scan(read_source(folder), Framing(16, 16)), lineage or Lineage()
     catalog = make_catalog(scanned, find_duplicates(scanned).groups, read_recipe(recipe), lineage)
-    Seen.of(scanned, catalog, lineage.seen).save(Path("seen.npz"))
+    Seen.of(scanned, catalog, lineage).save(Path("seen.npz"))
     return catalog, Lineage(catalog.classes, Seen.load(Path("seen.npz")), learned=True)
 
 

@@ -10,22 +10,15 @@ from torchvision.transforms.v2 import functional as tv
 from pictures import picture
 from regraft.images.framing import Framing
 from regraft.recipe.schema import Augment, Train
-from regraft.training.augment import augment
-from regraft.training.learner import batches
+from regraft.training.augment import DRAW, augment, draws_for
+from regraft.training.feed import batches
 from regraft.training.optimizers import build_optimizer, rate_factor
 
 FRAMING = Framing(40, 48)
 IMAGE = torch.from_numpy(np.array(picture("red", 0))).permute(2, 0, 1)
 
 
-class AtItsLimit:
-    """Stands in for a random generator: each draw is the top of its range."""
-
-    def uniform(self, low, high, size):
-        return np.full(size, float(high))
-
-    def integers(self, low, high, size):
-        return np.full(size, high - 1)
+AT_THE_LIMIT = np.full(DRAW.itemsize // 8, 0.99999).view(DRAW)
 
 
 @pytest.mark.parametrize(
@@ -44,13 +37,16 @@ class AtItsLimit:
     ],
 )
 def test_each_change_equals_torchvisions(settings, expected):
-    ours = augment(IMAGE[None], Augment(**settings), FRAMING, AtItsLimit())[0]
+    ours = augment(IMAGE[None], Augment(**settings), FRAMING, AT_THE_LIMIT)[0]
     assert (ours - 255 * expected(IMAGE / 255)).abs().max() < 0.5
 
 
 def test_each_image_gets_its_own_draw():
     mirrored = augment(
-        IMAGE.expand(40, -1, -1, -1), Augment(mirror=True), FRAMING, np.random.default_rng(0)
+        IMAGE.expand(40, -1, -1, -1),
+        Augment(mirror=True),
+        FRAMING,
+        draws_for(40, np.random.default_rng(0)),
     )
     same = sum(torch.equal(image, IMAGE) for image in mirrored)
     assert 10 < same < 30
@@ -59,7 +55,9 @@ def test_each_image_gets_its_own_draw():
 
 def test_random_crops_stay_inside_the_picture_and_hue_spares_grey():
     grey = torch.full((50, 3, 46, 55), 200, dtype=torch.uint8)
-    crops = augment(grey, Augment(crop_area=(0.1, 1), hue=0.5), FRAMING, np.random.default_rng(0))
+    crops = augment(
+        grey, Augment(crop_area=(0.1, 1), hue=0.5), FRAMING, draws_for(50, np.random.default_rng(0))
+    )
     assert crops.shape == (50, 3, 40, 48)
     assert (crops[..., 2:-2, 2:-2] - 200).abs().max() < 0.5
 

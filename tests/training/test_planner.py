@@ -9,19 +9,24 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pictures import picture, write_classes
+from regraft.data.catalog import Catalog
 from regraft.data.listing import Split
-from regraft.data.sampling import Typical, limited
+from regraft.data.sampling import Typical, limited, pilot_rows
 from regraft.data.sources import read_source
 from regraft.errors import InputError
 from regraft.events import Note
+from regraft.images.framing import Framing
 from regraft.recipe.files import read_recipe
 from regraft.recipe.overrides import overridden
-from regraft.training import choosing, speeds
+from regraft.recipe.schema import Probe
+from regraft.training import choosing, planner, speeds, staging
 from regraft.training.choosing import DEFAULT_MODEL, FAST_MODEL, LARGE_MODEL, choose
 from regraft.training.costs import Workload
 from regraft.training.devices import choose_device
+from regraft.training.pilot import pilot_loss
 from regraft.training.planner import plan
 from regraft.training.speeds import Speed
+from regraft.workflows.request import requested_recipe
 
 SPEEDS = {
     DEFAULT_MODEL: Speed(5e-7, 88),
@@ -33,9 +38,13 @@ SPEEDS = {
 @pytest.fixture(autouse=True)
 def _known_speeds(monkeypatch):
     monkeypatch.setattr("regraft.training.costs.cores", lambda: 2)
-    monkeypatch.setattr(
-        choosing, "speed_of", lambda entry, *_, **__: SPEEDS.get(entry.name, Speed(1e-7, 45))
-    )
+    monkeypatch.setattr(choosing, "speed_of", speed_of)
+    monkeypatch.setattr(staging, "speed_of", speed_of)
+
+
+def speed_of(entry, device, use="frozen", side=112):
+    frozen = SPEEDS.get(entry.name, Speed(1e-7, 45))
+    return replace(frozen, seconds_a_pixel=frozen.seconds_a_pixel * (3 if use == "training" else 1))
 
 
 def chosen(images, seconds, name=None, **settings):
@@ -84,6 +93,53 @@ def test_only_a_budget_leaves_images_out_and_a_replay_decides_nothing(events, mo
 
     monkeypatch.setattr(choosing, "speed_of", None)
     assert plan(hurried, many, device, began=-1e9) == hurried
+
+
+def planned(images, budget, **settings):
+    pictures = [np.asarray(picture("red", 0, (28, 28)))] * images
+    listing = read_source((pictures, np.arange(images) % 2))
+    recipe = requested_recipe(None, {"budget": budget, **settings})
+    return plan(recipe, listing, choose_device("cpu"), time.monotonic())
+
+
+def test_spare_time_goes_to_mirrored_views_and_then_to_fine_tuning():
+    short, long, longer = (planned(500, budget).stages for budget in ("10s", "80s", "10m"))
+
+    assert [(stage.kind, stage.views) for stage in short + long] == [("probe", 1), ("probe", 2)]
+    assert [stage.kind for stage in longer] == ["probe", "train"]
+    assert planned(500, "10m", **{"probe.folds": 3}).stages == (Probe(folds=3),)
+
+
+@pytest.mark.parametrize(("suits", "kind"), [(True, "probe"), (False, "train")])
+def test_a_pilot_decides_whether_many_images_retrain_a_cheap_network(monkeypatch, suits, kind):
+    monkeypatch.setattr(planner, "default_is_clearly_better", lambda *_: suits)
+    recipe = planned(50_000, "10m")
+
+    assert [stage.kind for stage in recipe.stages] == [kind]
+    assert recipe.model.name.startswith("vit" if suits else "resnet")
+    assert recipe.data.pilot
+    assert not recipe.augment.mirror
+
+
+def test_the_pilots_images_are_never_held_out(fit, tmp_path):
+    data = write_classes(tmp_path, {"blue": 20, "red": 20})
+    run = fit(data, settings={"data.pilot": 25})
+    listing = read_source(data)
+    pilot = {listing.paths[row] for row in pilot_rows(listing, 25, seed=0)}
+
+    catalog = Catalog.load(run.folder / "catalog.json.gz")
+    scored = {catalog.listing.paths[row] for row in catalog.rows(Split.TEST)}
+    assert len(scored) == 8
+    assert not scored & pilot
+
+
+def test_the_pilots_loss_tells_learnable_labels_from_random_ones(tiny_resnet, photos):
+    real = read_source(photos)
+    shuffled = replace(real, labels=np.random.default_rng(0).permutation(real.labels))
+    entry, device = choosing.look_up(tiny_resnet), choose_device("cpu")
+
+    losses = [pilot_loss(entry, Framing(32, 32), sample, device) for sample in (real, shuffled)]
+    assert losses[0] < 0.3 < 0.9 < losses[1]
 
 
 def test_a_limit_spares_rare_classes_and_held_out_images(tmp_path):

@@ -68,9 +68,9 @@ def test_the_first_20_losses_equal_a_plain_loops(preset, tmp_path, fit, events, 
         starts.append(copy.deepcopy(kept))
         real_init(self, kept, *rest)
 
-    def forward(self, images, targets, random):
-        labels.append(targets)
-        return real_forward(self, images, targets, random)
+    def forward(self, batch):
+        labels.append(batch.labels)
+        return real_forward(self, batch)
 
     monkeypatch.setattr(loop.Training, "__init__", init)
     monkeypatch.setattr(learner.Learner, "_forward", forward)

@@ -193,7 +193,8 @@ def test_evaluate_never_passes_off_training_images_as_unseen(finished_run, photo
 def test_evaluate_knows_resaved_pictures_and_groups_and_admits_when_it_cannot(fit, tmp_path):
     run = fit(write_classes(tmp_path / "old", {"red": 6, "blue": 6}), group=r"(\D+\d)\d*\.")
     new = write_classes(tmp_path / "new", {"red": 2}, first_seed=59)  # red59 is of the group red5
-    picture("blue", 0).save(new / "red" / "resaved.jpg", quality=90)
+    picture("red", 0).save(new / "red" / "resaved.jpg", quality=90)
+    picture("blue", 0).save(new / "red" / "alike.jpg", quality=90)  # another label: it is scored
     shutil.copy(run.folder / "model.safetensors", "alone.safetensors")
 
     metrics = regraft.evaluate(run, new, progress=False)

@@ -10,7 +10,7 @@ from typing import Annotated
 import typer
 
 import regraft
-from regraft.cli import deploying, listings, training, using
+from regraft.cli import deploying, listings, searching, training, using
 from regraft.display.text import console, plain
 from regraft.errors import InputError, RegraftError
 
@@ -56,6 +56,8 @@ _COMMANDS: tuple[Callable[..., None], ...] = (
     training.demo,
     training.inspect,
     training.fit,
+    searching.tune,
+    searching.compare,
     using.evaluate,
     using.predict,
     deploying.export,

@@ -37,6 +37,18 @@ Recipe = Annotated[str | None, option("--recipe", "NAME_OR_FILE", "A preset or a
 Set = Annotated[
     list[str] | None, option("--set", "KEY=VALUE", "Change any recipe setting; repeatable.")
 ]
+Budget = Annotated[str | None, option("--budget", "TIME", "How long to take, such as 30s or 10m.")]
+Backbone = Annotated[str | None, option("--model", "NAME", "A backbone; see `regraft models`.")]
+Size = Annotated[str | None, option("--size", "SIZE", "224, or height by width: 128x384.")]
+Epochs = Annotated[int | None, option("--epochs", "N", "Fine-tune for so many epochs.")]
+Seed = Annotated[int | None, option("--seed", "N", "Decides splits, order and augmentation.")]
+Metric = Annotated[
+    Literal["accuracy", "balanced_accuracy", "macro_f1", "mean_average_precision", "loss"] | None,
+    option(
+        "--metric", "NAME", "accuracy, balanced_accuracy, macro_f1, mean_average_precision or loss."
+    ),
+]
+Resume = Annotated[bool, Option("--resume", help="Start or continue the run in --out.")]
 Labels = Annotated[
     str | None,
     option("--labels", "REGEX_OR_COLUMN", "Where labels are, if not in folders or a usual column."),

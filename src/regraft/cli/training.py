@@ -1,9 +1,7 @@
 """The commands that check data and make a model."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
-
-from typer import Option
+from typing import TYPE_CHECKING, Annotated
 
 import regraft
 from regraft.cli import options
@@ -18,35 +16,26 @@ if TYPE_CHECKING:
 
 def demo(out: options.Out = None, json: options.Json = False) -> None:
     """Train on a built-in sample of Fashion-MNIST."""
-    _report(regraft.demo(out=out), json, "regraft fit YOUR_PHOTOS/")
+    print_run(regraft.demo(out=out), json, "regraft fit YOUR_PHOTOS/")
 
 
 def fit(
     data: options.Data,
     out: options.Out = None,
-    budget: Annotated[
-        str | None, option("--budget", "TIME", "How long to take, such as 30s or 10m.")
+    budget: options.Budget = None,
+    max_megabytes: Annotated[
+        float | None, option("--max-megabytes", "MB", "The largest backbone to choose.")
     ] = None,
-    model: Annotated[
-        str | None, option("--model", "NAME", "A backbone; see `regraft models`.")
+    max_milliseconds: Annotated[
+        float | None, option("--max-milliseconds", "MS", "The longest that an image may take.")
     ] = None,
-    size: Annotated[
-        str | None, option("--size", "SIZE", "224, or height by width: 128x384.")
-    ] = None,
-    epochs: Annotated[int | None, option("--epochs", "N", "Fine-tune for so many epochs.")] = None,
+    model: options.Backbone = None,
+    size: options.Size = None,
+    epochs: options.Epochs = None,
     recipe: options.Recipe = None,
     settings: options.Set = None,
-    seed: Annotated[
-        int | None, option("--seed", "N", "Decides splits, order and augmentation.")
-    ] = None,
-    metric: Annotated[
-        str | None,
-        option(
-            "--metric",
-            "NAME",
-            "accuracy, balanced_accuracy, macro_f1, mean_average_precision or loss.",
-        ),
-    ] = None,
+    seed: options.Seed = None,
+    metric: options.Metric = None,
     labels: options.Labels = None,
     group: options.Group = None,
     class_names: options.ClassNames = None,
@@ -68,17 +57,24 @@ def fit(
     ] = None,
     target: options.Target = None,
     device: options.Device = None,
-    resume: Annotated[bool, Option("--resume", help="Start or continue the run in --out.")] = False,
+    devices: Annotated[
+        int | None, option("--devices", "N", "Share the work among so many GPUs or processes.")
+    ] = None,
+    resume: options.Resume = False,
     json: options.Json = False,
 ) -> None:
     """Train a classifier, score it on unseen images, and save it."""
 
-    changes: dict[str, Any] = {"metric": metric} if metric else {}
+    from regraft.workflows.launching import torchrun_place
+
     run = regraft.fit(
         data,
         out=out,
         recipe=recipe,
         budget=budget,
+        max_megabytes=max_megabytes,
+        max_milliseconds=max_milliseconds,
+        metric=metric,
         model=model,
         size=size,
         epochs=epochs,
@@ -91,11 +87,13 @@ def fit(
         unsure_below=unsure_below,
         start_from=start_from,
         target=target,
-        settings=changes | options.parsed(settings),
+        settings=options.parsed(settings),
         device=device,
+        devices=devices,
         resume=resume,
     )
-    _report(run, json, f"regraft predict {quoted(run.folder)} NEW_IMAGES/")
+    if torchrun_place().leads:
+        print_run(run, json)
 
 
 def inspect(
@@ -143,8 +141,10 @@ def _recall_need(text: str) -> tuple[str, float]:
         ) from None
 
 
-def _report(run: "Run", json: bool, next_command: str) -> None:
+def print_run(run: "Run", json: bool, next_command: str | None = None) -> None:
     from regraft.display.summary import summary
+
+    next_command = next_command or f"regraft predict {quoted(run.folder)} NEW_IMAGES/"
 
     if json:
         print_json({"run": str(run.folder), **run.metrics.model_dump()})

@@ -1,7 +1,6 @@
-"""The cache: equally shaped rows, found by a digest, in immutable memory-mapped shards.
+"""The cache: stores of equally shaped rows, found by a digest, within one limit on their size.
 
-Scan records, pixels and features all live in such stores. A shard is its rows, their digests and
-their number, so one that was cut short is seen and ignored.
+Scan records, pixels and features all live in such stores.
 """
 
 import math
@@ -17,18 +16,19 @@ from typing import Any, BinaryIO
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from regraft.data.shards import DIGEST, ENTRY, SUFFIX, Shard, ending, entry_for
 from regraft.events import Note, emit
 from regraft.storage import PARTIAL_SUFFIX, cache_limit, cache_root, key_of, remove, whole
+from regraft.team import team
 
 Digests = NDArray[np.bytes_]
-DIGEST = np.dtype("S32")
 
-ROW_KINDS = ("scans", "pixels", "features")
-KINDS = (*ROW_KINDS, "datasets", "speeds")
+# How far each kind may fill the limit. Pixels leave room for what saves more time by the byte.
+_FILLS = {"scans": 1.0, "pixels": 0.8, "features": 0.97}
+KINDS = (*_FILLS, "datasets", "speeds")
 
-_COUNT = np.dtype("<u8")
-_SHARD_BYTES = 512_000_000
-_SHARD_ROWS = 50_000
+_SHARD_BYTES, _SHARD_ROWS = 512_000_000, 50_000
+_SHARD_SECONDS = 30  # of work, which is the most that a killed run loses
 _IN_USE_SECONDS = 600  # a shard used this lately may be a running job's, and is not evicted
 
 
@@ -36,19 +36,20 @@ class RowStore:
     """The cached rows of one kind that were computed in one way, which `recipe` describes."""
 
     def __init__(self, kind: str, recipe: object, dtype: DTypeLike, shape: tuple[int, ...] = ()):
-        self.dtype, self.shape = np.dtype(dtype), shape
+        self.kind, self.dtype, self.shape = kind, np.dtype(dtype), shape
         self.folder = cache_root() / kind / key_of(recipe, self.dtype, shape)
         self.row_bytes = self.dtype.itemsize * math.prod(shape)
 
     def find(self, digests: Digests) -> "CachedRows":
         shard_of, row_of = np.full(len(digests), -1), np.zeros(len(digests), dtype=np.intp)
-        shards: list[NDArray[Any]] = []
+        shards: list[Shard] = []
         order = digests.argsort()
         wanted = digests[order]
 
-        for path in sorted(self.folder.glob("*.rows")):
+        for path in sorted(self.folder.glob(f"*{SUFFIX}")):
             with suppress(OSError, ValueError):  # evicted meanwhile, or damaged
-                rows, stored = self._open(path)
+                shard = Shard(path, self.row_bytes)
+                stored = shard.entries["digest"]
                 first, last = (wanted.searchsorted(stored, side) for side in ("left", "right"))
                 copies = last - first
                 if copies.any():
@@ -56,27 +57,20 @@ class RowStore:
                     found = order[np.repeat(first, copies) + within]
                     shard_of[found] = len(shards)
                     row_of[found] = np.repeat(np.arange(len(stored)), copies)
-                    shards.append(rows)
-                    os.utime(path)  # eviction goes by last use
+                    shards.append(shard)
+                    shard.touch()
         return CachedRows(self, shards, shard_of, row_of)
 
     @contextmanager
     def writing(self, rows: int) -> Iterator["ShardWriter"]:
         """Make room for so many rows, and give a writer. Those that do not fit are not kept."""
-        room = _make_room(rows * (self.row_bytes + DIGEST.itemsize), spare=self.folder)
-        writer = ShardWriter(self, room)
+        each, writers = self.row_bytes + ENTRY.itemsize, team().local_size
+        room = _make_room(rows * each * writers, self) if rows else 0
+        writer = ShardWriter(self, max(room, 0) // each // writers)
         try:
             yield writer
         finally:
             writer.finish_shard()  # also after Ctrl-C: finished rows are good
-
-    def _open(self, path: Path) -> tuple[NDArray[Any], Digests]:
-        size = path.stat().st_size - _COUNT.itemsize
-        count = size // (self.row_bytes + DIGEST.itemsize)
-        if count < 1 or np.fromfile(path, _COUNT, offset=size)[0] != count:
-            raise ValueError("the shard has the wrong length")
-        rows = np.memmap(path, self.dtype, mode="r", shape=(count, *self.shape))
-        return rows, np.fromfile(path, DIGEST, count, offset=count * self.row_bytes)
 
 
 @dataclass(frozen=True)
@@ -84,7 +78,7 @@ class CachedRows:
     """The answer to a search: for each digest asked about, where its row is, if anywhere."""
 
     store: RowStore
-    shards: list[NDArray[Any]]
+    shards: list[Shard]
     shard_of: NDArray[np.intp]
     row_of: NDArray[np.intp]
 
@@ -92,25 +86,29 @@ class CachedRows:
     def missing(self) -> NDArray[np.bool_]:
         return self.shard_of < 0
 
-    def take(self, positions: NDArray[np.intp] | slice = slice(None)) -> NDArray[Any]:
-        """A copy of these rows, with zeros for the missing ones."""
-        shard_of, row_of = self.shard_of[positions], self.row_of[positions]
-        rows = np.zeros((len(shard_of), *self.store.shape), self.store.dtype)
+    def take(
+        self, positions: NDArray[np.intp] | slice = slice(None)
+    ) -> tuple[NDArray[Any], NDArray[np.intp]]:
+        """These rows, and the indices among them of those that the caller must still fill in."""
+        shard_of, row_of = self.shard_of[positions].copy(), self.row_of[positions]
+        raw = np.zeros((len(shard_of), self.store.row_bytes), np.uint8)
         for shard in np.unique(shard_of[shard_of >= 0]):
-            here = shard_of == shard
-            rows[here] = self.shards[shard][row_of[here]]
-        return rows
+            here = np.flatnonzero(shard_of == shard)
+            if not self.shards[shard].read(row_of[here], [raw[index] for index in here.tolist()]):
+                shard_of[here], raw[here] = -1, 0
+        rows = raw.view(self.store.dtype).reshape(len(raw), *self.store.shape)
+        return rows, np.flatnonzero(shard_of < 0)
 
 
 class ShardWriter:
     """Appends rows until its room runs out. A cache that cannot be written only costs time."""
 
-    def __init__(self, store: RowStore, room: int) -> None:
-        self.rows_left = max(room, 0) // (store.row_bytes + DIGEST.itemsize)
-        self._store = store
+    def __init__(self, store: RowStore, rows_left: int) -> None:
+        self.rows_left, self._store = rows_left, store
         self._stack = ExitStack()
         self._file: BinaryIO | None = None
-        self._digests: list[bytes] = []
+        self._entries: list[tuple[bytes, int]] = []
+        self._began = 0.0
 
     def add(self, digest: bytes, row: NDArray[Any]) -> None:
         if not self.rows_left:
@@ -118,25 +116,25 @@ class ShardWriter:
 
         self.rows_left -= 1
         with self._giving_up_on_failure():
-            self._file = self._file or self._start_shard()
-            self._file.write(row.tobytes())
-            self._digests.append(digest)
-        if len(self._digests) >= min(_SHARD_ROWS, _SHARD_BYTES / self._store.row_bytes):
+            content, self._file = row.tobytes(), self._file or self._start_shard()
+            self._file.write(content)
+            self._entries.append(entry_for(digest, content))
+        is_full = len(self._entries) >= min(_SHARD_ROWS, _SHARD_BYTES / self._store.row_bytes)
+        if is_full or time.monotonic() > self._began + _SHARD_SECONDS:
             self.finish_shard()
 
     def finish_shard(self) -> None:
         if self._file is None:
             return
         with self._giving_up_on_failure():
-            self._file.write(
-                b"".join(self._digests) + np.array(len(self._digests), _COUNT).tobytes()
-            )
+            self._file.write(ending(self._entries))
             self._stack.close()
-        self._file, self._digests = None, []
+        self._file, self._entries = None, []
 
     def _start_shard(self) -> BinaryIO:
-        scratch = self._stack.enter_context(whole(self._store.folder / f"{uuid.uuid4().hex}.rows"))
-        return self._stack.enter_context(scratch.open("wb"))
+        self._began = time.monotonic()
+        path = self._store.folder / f"{uuid.uuid4().hex}{SUFFIX}"
+        return self._stack.enter_context(self._stack.enter_context(whole(path)).open("wb"))
 
     @contextmanager
     def _giving_up_on_failure(self) -> Iterator[None]:
@@ -145,48 +143,50 @@ class ShardWriter:
         except OSError as error:
             with suppress(OSError):
                 self._stack.__exit__(type(error), error, None)
-            self.rows_left, self._file, self._digests = 0, None, []
+            self.rows_left, self._file, self._entries = 0, None, []
             emit(Note(f"Going on without the cache in {cache_root()}: {error.strerror}."))
 
 
 def cache_sizes() -> dict[str, int]:
     """Bytes in the cache, by kind."""
-    return {
-        kind: sum(status.st_size for _, status in _files(cache_root() / kind)) for kind in KINDS
-    }
+    return {kind: sum(status.st_size for _, status in _files(kind)) for kind in KINDS}
 
 
 def clear_cache() -> None:
     """Remove what Regraft put there, and nothing else that the folder may hold."""
     for kind in KINDS:
         for entry in (cache_root() / kind).glob("*"):
-            if len(entry.name) == DIGEST.itemsize and set(entry.name) <= set("0123456789abcdef"):
+            is_key = len(entry.name) == DIGEST.itemsize and set(entry.name) <= set(
+                "0123456789abcdef"
+            )
+            if is_key or entry.suffix == PARTIAL_SUFFIX:
                 remove(entry)
 
 
-def _files(folder: Path) -> Iterator[tuple[Path, os.stat_result]]:
-    for path in folder.rglob("*"):
+def _files(kind: str) -> Iterator[tuple[Path, os.stat_result]]:
+    for path in (cache_root() / kind).rglob("*"):
         with suppress(OSError):
             if path.is_file():
                 yield path, path.stat()
 
 
-def _make_room(wanted: int, spare: Path) -> int:
-    """Evict the least recently used shards of other stores; give the room that there then is."""
-    if not wanted:
-        return 0
+def _make_room(wanted: int, store: RowStore) -> int:
+    """Evict the least recently used shards of other stores; give the room that there then is.
+
+    Scan records make way only for others of their kind: they are what makes a restart quick.
+    """
     files = [
-        (path, status)
-        for kind in ROW_KINDS
-        for path, status in _files(cache_root() / kind)
-        if path.suffix in (".rows", PARTIAL_SUFFIX)
+        (status.st_mtime, status.st_size, kind, path)
+        for kind in _FILLS
+        for path, status in _files(kind)
+        if path.suffix in (SUFFIX, PARTIAL_SUFFIX)
     ]
-    room = cache_limit() - sum(status.st_size for _, status in files)
-    for path, status in sorted(files, key=lambda file: file[1].st_mtime):
-        if room >= wanted:
-            break
-        if path.parent != spare and status.st_mtime < time.time() - _IN_USE_SECONDS:
+    room = int(_FILLS[store.kind] * cache_limit()) - sum(size for _, size, _, _ in files)
+    for used, size, kind, path in sorted(files):
+        is_spared = path.parent == store.folder or (kind == "scans" and store.kind != "scans")
+        goes = path.suffix == PARTIAL_SUFFIX or (room < wanted and not is_spared)
+        if goes and used < time.time() - _IN_USE_SECONDS:
             with suppress(OSError):
                 path.unlink()
-                room += status.st_size
+                room += size
     return room

@@ -3,14 +3,16 @@
 import gzip
 import json
 import zlib
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
-from regraft.data.cache import DIGEST, Digests
-from regraft.data.listing import Classes, Listing, Split
+from regraft.data.cache import Digests
+from regraft.data.listing import Classes, Item, Listing, Split
+from regraft.data.shards import DIGEST
 from regraft.errors import InputError
 from regraft.scoring.metrics import Skipped
 from regraft.scoring.scores import Role
@@ -64,6 +66,9 @@ class Catalog:
         if self.reports_on == Split.TRAIN:
             return Role.OUT_OF_FOLD
         return Role.USED_FOR_CHOICES if self.reports_on == self.chooses_on else Role.HELD_OUT
+
+    def with_items(self, items: Sequence[Item]) -> "Catalog":
+        return replace(self, listing=replace(self.listing, items=items))
 
     def save(self, path: Path) -> None:
         listing = self.listing

@@ -1,5 +1,6 @@
 """Which rows show the same picture, or must stay together for another reason."""
 
+import zlib
 from collections import defaultdict
 from dataclasses import dataclass
 
@@ -7,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from regraft.data.listing import Item, content_of
+from regraft.data.listing import Item, Listing, content_of
 from regraft.data.parallel import in_parallel
 from regraft.data.scan import Scan
 from regraft.data.sketches import Pairs, close_pairs
@@ -15,9 +16,9 @@ from regraft.errors import UnreadableImage
 from regraft.events import Note, emit, job
 from regraft.images.decoding import Size, decode
 
-# More different files than this that all pass for one picture are taken for look-alikes, as a
-# fixed camera gives: treating them as one would leave a whole class on one side of the split.
-MOST_COPIES = 12
+# Files that all pass for one picture, and are more than so many and than this share of their class,
+# are what a fixed camera gives: as one group they would leave the class on one side of the split.
+MOST_COPIES, _MOST_OF_A_CLASS = 12, 0.1
 
 _COMPARED_SIDES = 24, 128  # the least and most pixels at which two pictures are compared
 
@@ -48,8 +49,8 @@ def find_duplicates(scan: Scan, near: bool = True) -> Duplicates:
     exact = np.column_stack([np.arange(count), firsts[files]])
     similar = _near_copies(scan, firsts) if near and count else exact[:0]
 
-    labels = listing.labels[:, None] if listing.labels.ndim == 1 else listing.labels
-    agreeing = similar[(labels[similar[:, 0]] == labels[similar[:, 1]]).all(axis=1)]
+    labels = label_codes(listing)
+    agreeing = similar[labels[similar[:, 0]] == labels[similar[:, 1]]]
     first_of: dict[str, int] = {}
     named = [(row, first_of.setdefault(g, row)) for row, g in enumerate(listing.groups or ()) if g]
     links = np.concatenate([exact, agreeing, np.array(named, np.intp).reshape(-1, 2)])
@@ -69,7 +70,7 @@ def _near_copies(scan: Scan, rows: NDArray[np.intp]) -> Pairs:
             advance(1)
 
     pairs = pairs[confirmed]
-    alike = crowded(pairs, len(sizes))
+    alike = crowded(pairs, label_codes(scan.listing))
     if alike.any():
         example = scan.listing.paths[int(alike.argmax())]
         emit(
@@ -82,10 +83,21 @@ def _near_copies(scan: Scan, rows: NDArray[np.intp]) -> Pairs:
     return pairs[~alike[pairs[:, 0]]]
 
 
-def crowded(pairs: Pairs, count: int) -> NDArray[np.bool_]:
+def label_codes(listing: Listing) -> NDArray[np.int64]:
+    """A number for each row's label or set of labels, which appending classes does not change."""
+    codes = np.array([zlib.crc32(b"%d" % index) for index in range(len(listing.classes))], np.int64)
+    return listing.labels @ codes if listing.multi_label else codes[listing.labels]
+
+
+def crowded(pairs: Pairs, labels: NDArray[np.int64]) -> NDArray[np.bool_]:
     """For each row, whether the pairs chain it to too many others for them to be copies."""
-    clusters = _connected(pairs, count)
-    return np.bincount(clusters)[clusters] > MOST_COPIES
+    clusters = _connected(pairs, len(labels))
+    _, classes, sizes = np.unique(labels, return_inverse=True, return_counts=True)
+    _, parts, alike = np.unique(
+        clusters * len(sizes) + classes, return_inverse=True, return_counts=True
+    )
+    too_many = alike[parts] > np.maximum(MOST_COPIES, _MOST_OF_A_CLASS * sizes[classes])
+    return np.isin(clusters, clusters[too_many])
 
 
 def _same_picture(case: tuple[Item, Item, NDArray[np.intp]]) -> bool:

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from regraft.data.cache import Digests
 from regraft.data.catalog import Catalog
-from regraft.data.duplicates import crowded
+from regraft.data.duplicates import crowded, label_codes
 from regraft.data.listing import Classes, Split
 from regraft.data.scan import Scan
 from regraft.data.sketches import Sketches, close_pairs, nearly_equal
@@ -19,6 +19,8 @@ from regraft.storage import whole
 
 Splits = NDArray[np.int8]
 
+_COLUMNS = "digests", "sketches", "labels", "splits"
+
 
 @dataclass(frozen=True)
 class Seen:
@@ -26,34 +28,39 @@ class Seen:
 
     digests: Digests
     sketches: Sketches
+    labels: NDArray[np.int64]  # see `label_codes`
     splits: Splits
     groups: dict[str, int]
+    complete: bool  # False if the weights began as ones that had seen unknown pictures
 
     @classmethod
-    def of(cls, scan: Scan, catalog: Catalog, earlier: "Seen | None") -> "Seen":
-        listing = catalog.listing
+    def of(cls, scan: Scan, catalog: Catalog, lineage: "Lineage") -> "Seen":
+        listing, earlier = catalog.listing, lineage.seen
         rows = np.flatnonzero(listing.splits)
-        columns = scan.digests[rows], scan.records["sketch"][rows], listing.splits[rows]
-        groups = {
-            g: int(s) for g, s in zip(listing.groups or (), listing.splits, strict=False) if g and s
-        }
-        if earlier is None:
-            return cls(*columns, groups)
+        every = scan.digests, scan.records["sketch"], label_codes(listing), listing.splits
+        columns: list[NDArray[Any]] = [column[rows] for column in every]
+        named = zip(listing.groups or (), listing.splits.tolist(), strict=False)
+        groups = {group: split for group, split in named if group and split}
 
-        absent = ~np.isin(earlier.digests, columns[0])
-        old: list[NDArray[Any]] = [earlier.digests, earlier.sketches, earlier.splits]
-        digests, sketches, splits = (
-            np.concatenate([a, b[absent]]) for a, b in zip(columns, old, strict=True)
-        )
-        return cls(digests, sketches, splits, earlier.groups | groups)
+        if earlier:
+            absent = ~np.isin(earlier.digests, columns[0])
+            old = (getattr(earlier, name)[absent] for name in _COLUMNS)
+            columns = [np.concatenate(pair) for pair in zip(columns, old, strict=True)]
+            groups = earlier.groups | groups
+        by_name = dict(zip(_COLUMNS, columns, strict=True))
+        return cls(**by_name, groups=groups, complete=not lineage.unchecked)
 
     def splits_of(self, scan: Scan) -> Splits:
-        """The split that each scanned picture, or its group, was in; `NONE` for a new one."""
+        """The split that each scanned picture, or its group, was in; `NONE` for a new one.
+
+        The scan's classes must be in the run's order. A look-alike with another label is new.
+        """
         split_of = dict(zip(self.digests.tolist(), self.splits.tolist(), strict=True))
         splits = np.array([split_of.get(digest, 0) for digest in scan.digests.tolist()], np.int8)
-        if (splits == Split.NONE).any():
-            new, old = self._near_copies(scan.records["sketch"][splits == Split.NONE])
-            splits[np.flatnonzero(splits == Split.NONE)[new]] = self.splits[old]
+        if len(rows := np.flatnonzero(splits == Split.NONE)):
+            labels = label_codes(scan.listing)[rows]
+            new, old = self._near_copies(scan.records["sketch"][rows], labels)
+            splits[rows[new]] = self.splits[old]
 
         for row, group in enumerate(scan.listing.groups or ()):
             splits[row] = splits[row] or self.groups.get(group, 0)
@@ -62,30 +69,29 @@ class Seen:
     def save(self, path: Path) -> None:
         with whole(path) as scratch, scratch.open("wb") as file:
             groups = np.frombuffer(json.dumps(self.groups).encode(), np.uint8)
-            np.savez(
-                file,
-                digests=self.digests,
-                sketches=self.sketches,
-                splits=self.splits,
-                groups=groups,
-            )
+            columns = {name: getattr(self, name) for name in _COLUMNS}
+            np.savez(file, **columns, groups=groups, complete=self.complete)
 
     @classmethod
     def load(cls, path: Path) -> "Seen":
         try:
             with np.load(path) as saved:
                 groups = json.loads(saved["groups"].tobytes())
-                return cls(saved["digests"], saved["sketches"], saved["splits"], groups)
+                columns = {name: saved[name] for name in _COLUMNS}
+                return cls(**columns, groups=groups, complete=bool(saved["complete"]))
         except Exception as error:  # zip's, NumPy's or the system's
             raise InputError(f"Cannot read {path}: {error}.") from None
 
-    def _near_copies(self, sketches: Sketches) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
+    def _near_copies(
+        self, sketches: Sketches, labels: NDArray[np.int64]
+    ) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
         """Indices among `sketches`, and of the old pictures that they are copies of."""
         both, first_new = np.concatenate([self.sketches, sketches]), len(self.sketches)
         pairs = close_pairs(both)
         pairs = pairs[nearly_equal(both[pairs[:, 0]], both[pairs[:, 1]])]
-        old, new = pairs[~crowded(pairs, len(both))[pairs[:, 0]]].T
-        across = (old < first_new) & (new >= first_new)
+        labels = np.concatenate([self.labels, labels])
+        old, new = pairs[~crowded(pairs, labels)[pairs[:, 0]]].T
+        across = (old < first_new) & (new >= first_new) & (labels[old] == labels[new])
         return new[across] - first_new, old[across]
 
 
@@ -96,3 +102,8 @@ class Lineage:
     classes: Classes = Classes((), ())  # noqa: RUF009
     seen: Seen | None = None
     learned: bool = False  # the starting weights were fitted to that run's training images
+
+    @property
+    def unchecked(self) -> bool:
+        """Whether the starting weights may have learned pictures that nobody kept a list of."""
+        return self.learned and not (self.seen and self.seen.complete)

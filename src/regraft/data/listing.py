@@ -3,7 +3,7 @@
 import os
 import unicodedata
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import astuple, dataclass, replace
 from enum import IntEnum
 from typing import Any
 
@@ -11,10 +11,13 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from regraft.errors import UnreadableImage
+from regraft.errors import InputError, UnreadableImage
 from regraft.scoring.metrics import Skipped
 from regraft.scoring.task import Labels, Rows, class_counts
 from regraft.storage import digest, file_identity
+
+MOST_CLASSES, MOST_IMAGES = 10_000, 20_000_000
+MOST_FILE_BYTES = 1_000_000_000
 
 
 class Split(IntEnum):
@@ -129,13 +132,20 @@ class Selection(Sequence[Item]):
 def index_labels(labels: Sequence[str]) -> tuple[Classes, Labels]:
     """Classes in sorted order, as torchvision has them, and each label's index among them."""
     cleaned = {label: class_key(label) for label in set(labels)}
+    if len(cleaned) > MOST_CLASSES:
+        raise InputError(
+            f"There are {len(cleaned):,} different labels, and the limit is {MOST_CLASSES:,} "
+            f'classes. Are those such as "{labels[0]}" the right ones?'
+        )
     index = {key: i for i, key in enumerate(sorted(set(cleaned.values())))}
     return Classes.of(index), np.array([index[cleaned[label]] for label in labels], dtype=np.intp)
 
 
-def index_label_sets(sets: Sequence[Sequence[str]]) -> tuple[Classes, Labels]:
-    """The same for several labels an image, as a boolean matrix."""
+def index_any(sets: Sequence[Sequence[str]]) -> tuple[Classes, Labels]:
+    """The same for each image's labels: a boolean matrix, if any has other than one."""
     classes, columns = index_labels([label for labels in sets for label in labels])
+    if all(len(labels) == 1 for labels in sets):
+        return classes, columns
     matrix = np.zeros((len(sets), len(classes)), dtype=bool)
     matrix[np.repeat(np.arange(len(sets)), [len(labels) for labels in sets]), columns] = True
     return classes, matrix
@@ -150,16 +160,22 @@ def class_key(label: str) -> str:
 def content_of(item: Item) -> bytes | NDArray[Any] | Image.Image:
     """The bytes of a stored picture; one in memory is its own content."""
     try:
-        if isinstance(item, str):
-            with open(item, "rb") as file:
-                return file.read()
-        if isinstance(item, Member):
-            with open(item.archive, "rb") as file:
-                file.seek(item.offset)
-                return file.read(item.size)
+        if isinstance(item, str | Member):
+            if stored_bytes(item) > MOST_FILE_BYTES:
+                raise UnreadableImage(f"it is over {MOST_FILE_BYTES / 1e9:g} GB, the limit")
+            path, offset, size = (item, 0, -1) if isinstance(item, str) else astuple(item)
+            with open(path, "rb") as file:
+                file.seek(offset)
+                return file.read(size)
     except OSError as error:
         raise UnreadableImage(error.strerror) from error
     return item
+
+
+def stored_bytes(item: Item) -> int:
+    if isinstance(item, str):
+        return os.path.getsize(item)
+    return item.size if isinstance(item, Member) else 0
 
 
 def content_digest(content: bytes | NDArray[Any] | Image.Image) -> bytes:

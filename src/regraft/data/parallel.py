@@ -8,6 +8,8 @@ from typing import TypeVar
 
 import joblib
 
+from regraft.team import team
+
 In = TypeVar("In")
 Out = TypeVar("Out")
 
@@ -17,9 +19,13 @@ _PROCESSES_FROM = 4000
 _CHUNK = 64
 
 
-@cache
 def cores() -> int:
-    """The processors that this process may use, which in a container is fewer than it sees."""
+    """This process's share of the processors, which in a container are fewer than it sees."""
+    return max(_processors() // team().local_size, 1)
+
+
+@cache
+def _processors() -> int:
     return int(joblib.cpu_count())
 
 

@@ -13,10 +13,11 @@ from regraft.errors import RegraftError, UnreadableImage
 from regraft.events import job
 from regraft.images.framing import Framing
 from regraft.scoring.task import Rows
+from regraft.team import team
 
 
 class Pixels:
-    """Served from the memory-mapped cache, and decoded on demand where that has no room."""
+    """Served from the cache, and decoded on demand where that has no room."""
 
     def __init__(self, catalog: Catalog, framing: Framing) -> None:
         self.framing = framing
@@ -26,6 +27,7 @@ class Pixels:
 
     def prepare(self, rows: Rows) -> None:
         """Cache as many of these rows as there is room for, ahead of several passes."""
+        rows = rows[team().local_rank :: team().local_size]
         rows = rows[self._cached.missing[rows]]
         with self._store.writing(len(rows)) as writer:
             rows = rows[: writer.rows_left]
@@ -35,13 +37,12 @@ class Pixels:
                     writer.add(self.catalog.digests[row], pixels)
                     advance(1)
 
-        if len(rows):
+        if team().any(len(rows) > 0):
             self._cached = self._store.find(self.catalog.digests)
 
     def __getitem__(self, rows: Rows) -> NDArray[np.uint8]:
         """An array of shape (rows, height, width, channels)."""
-        batch = self._cached.take(rows)
-        absent = np.flatnonzero(self._cached.shard_of[rows] < 0)
+        batch, absent = self._cached.take(rows)
         if len(absent):
             sources = map(self._source, rows[absent])
             batch[absent] = list(in_threads(partial(_frame, self.framing), sources))

@@ -8,16 +8,18 @@ import numpy as np
 import PIL
 from numpy.typing import NDArray
 
-from regraft.data.cache import DIGEST, Digests, RowStore
+from regraft.data.cache import Digests, RowStore
 from regraft.data.listing import Item, Listing, content_digest, content_of, identity_of
 from regraft.data.parallel import in_parallel
+from regraft.data.shards import DIGEST
 from regraft.data.sketches import SIDE, sketch
-from regraft.errors import UnreadableImage
+from regraft.errors import InputError, UnreadableImage
 from regraft.events import job
 from regraft.images.decoding import decode, opened, upright_size
 from regraft.images.framing import Framing
 from regraft.scoring.metrics import Skipped
 from regraft.storage import digest, key_of
+from regraft.team import team
 
 RECORD = np.dtype(
     [
@@ -57,29 +59,44 @@ def pixel_store(framing: Framing) -> RowStore:
 
 def scan(listing: Listing, framing: Framing) -> Scan:
     """Read what the cache does not know yet. A file that fails is moved to `skipped`."""
+    if len(set(team().gathered((len(listing), digest(listing.labels.tobytes()))))) > 1:
+        raise InputError(f"The machines of this run see different images in {listing.name}.")
+
+    records, skipped = _scan_rows(
+        listing, range(len(listing))[team().share_of(len(listing))], framing
+    )
+    records = team().joined(records)
+    skipped = [entry for part in team().gathered(skipped) for entry in part]
+    if not skipped:
+        return Scan(listing, records)
+    readable = np.flatnonzero(records["digest"] != b"")
+    return Scan(listing.take(readable, skipped), records[readable])
+
+
+def _scan_rows(
+    listing: Listing, rows: range, framing: Framing
+) -> tuple[NDArray[Any], list[Skipped]]:
     store = RowStore("scans", (_DECODER, framing), RECORD)
-    identities = np.array([identity_of(item) for item in listing.items], dtype=DIGEST)
-    known = store.find(identities)
-    records, new = known.take(), np.flatnonzero(known.missing).tolist()
+    identities = np.fromiter((identity_of(listing.items[row]) for row in rows), DIGEST, len(rows))
+    records, new = store.find(identities).take()
 
     skipped = []
-    results = in_parallel(partial(_examine, framing), (listing.items[i] for i in new), len(new))
+    items = (listing.items[rows[index]] for index in new)
+    results = in_parallel(partial(_examine, framing), items, len(new))
     with (
         store.writing(len(new)) as record_writer,
         pixel_store(framing).writing(len(new)) as pixel_writer,
         job("Reading images", len(new)) as advance,
     ):
-        for row, result in zip(new, results, strict=True):
+        for index, result in zip(new, results, strict=True):
             if isinstance(result, str):
-                skipped.append(Skipped(listing.paths[row], result))
+                skipped.append(Skipped(listing.paths[rows[index]], result))
             else:
-                records[row], pixels = result
-                record_writer.add(identities[row], records[row])
+                records[index], pixels = result
+                record_writer.add(identities[index], records[index])
                 pixel_writer.add(result[0][0], pixels)
             advance(1)
-
-    readable = np.flatnonzero(records["digest"] != b"")
-    return Scan(listing.take(readable, skipped), records[readable])
+    return records, skipped
 
 
 def _examine(framing: Framing, item: Item) -> tuple[tuple[Any, ...], NDArray[np.uint8]] | str:

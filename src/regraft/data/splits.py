@@ -1,5 +1,6 @@
 """From a scan to a Catalog: honour the splits that the data has, and make those that it lacks."""
 
+from collections.abc import Set
 from dataclasses import replace
 
 import numpy as np
@@ -16,19 +17,27 @@ from regraft.scoring.metrics import Skipped
 
 OUT_OF_FOLD_UP_TO = 2000
 _TEST_FRACTION, _CHOICE_FRACTION = 0.2, 0.15
+_MOST_TEST, _MOST_CHOICE = 20_000, 10_000  # more images would hardly narrow a figure's interval
 
 Groups = NDArray[np.intp]
 
 
-def make_catalog(scan: Scan, groups: Groups, recipe: Recipe, lineage: Lineage) -> Catalog:
-    """Split a scan so that no group is on two sides, and each old picture stays where it was."""
+def make_catalog(
+    scan: Scan, groups: Groups, recipe: Recipe, lineage: Lineage, planned_on: Set[str] = frozenset()
+) -> Catalog:
+    """Split a scan so that no group is on two sides, and each old picture stays where it was.
+
+    The paths that the plan was made on are not held out.
+    """
     listing = with_trainable_classes(scan.listing, lineage.classes)
-    old = lineage.seen.splits_of(scan) if lineage.seen else np.zeros(len(listing), np.int8)
+    old = np.zeros(len(listing), np.int8)
+    if lineage.seen:
+        old = lineage.seen.splits_of(replace(scan, listing=listing))
     learned = (old == Split.TRAIN) & lineage.learned
 
     splits = np.where(old != Split.NONE, old, listing.splits)
     if not _has_held_out(listing.splits):
-        splits = _with_test_split(listing, groups, old, recipe, lineage)
+        splits = _with_test_split(listing, groups, old, recipe, lineage, planned_on)
     splits[splits == Split.NONE] = Split.TRAIN
     splits, leaks = _without_leaks(listing, groups, splits, learned)
     splits, chooses_on = _with_choice_split(listing, groups, splits, learned, recipe, lineage)
@@ -75,24 +84,38 @@ def with_trainable_classes(listing: Listing, inherited: Classes) -> Listing:
     return listing.relabelled(classes)
 
 
+def usual_test_fraction(images: int) -> float:
+    return min(_TEST_FRACTION, _MOST_TEST / images)
+
+
+def usual_choice_fraction(images: int) -> float:
+    return min(_CHOICE_FRACTION, _MOST_CHOICE / max(images, 1))
+
+
 def _has_held_out(splits: Splits) -> bool:
     return bool((splits >= Split.VALIDATION).any())
 
 
 def _with_test_split(
-    listing: Listing, groups: Groups, old: Splits, recipe: Recipe, lineage: Lineage
+    listing: Listing,
+    groups: Groups,
+    old: Splits,
+    recipe: Recipe,
+    lineage: Lineage,
+    planned_on: Set[str],
 ) -> Splits:
     only_probes = not recipe.trains and not lineage.learned
     small = len(listing) <= OUT_OF_FOLD_UP_TO and recipe.data.test_fraction is None
-    if only_probes and small and not _has_held_out(old):
+    if only_probes and small and not planned_on and not _has_held_out(old):
         return old.copy()
 
     # Pictures that were only ever scored out of fold have no side yet, unless weights hold them.
     settled = (
         old != Split.NONE if _has_held_out(old) or lineage.learned else np.zeros_like(old, bool)
     )
-    placed = np.where(settled, old >= Split.VALIDATION, FREE)
-    fraction = recipe.data.test_fraction or _TEST_FRACTION
+    unsettled = np.where([path in planned_on for path in listing.paths], 0, FREE)
+    placed = np.where(settled, old >= Split.VALIDATION, unsettled)
+    fraction = recipe.data.test_fraction or usual_test_fraction(len(listing))
     parts = deal(listing.labels, groups, [1 - fraction, fraction], recipe.seed, placed)
     held_out = old.max() if _has_held_out(old) else Split.TEST  # the one that was reported on
     return np.where(settled, old, np.where(parts == 1, held_out, Split.TRAIN)).astype(np.int8)
@@ -136,7 +159,8 @@ def _with_choice_split(
     has_test, has_validation = (bool((splits == s).any()) for s in (Split.TEST, Split.VALIDATION))
     fraction = recipe.data.choice_fraction
     if fraction is None:
-        fraction = _CHOICE_FRACTION if _needs_choice_rows(recipe, lineage) else 0.0
+        training = int(np.isin(splits, (Split.TRAIN, Split.CHOICE)).sum())
+        fraction = usual_choice_fraction(training) if _needs_choice_rows(recipe, lineage) else 0.0
 
     rows = np.flatnonzero((splits == Split.TRAIN) | (splits == Split.CHOICE))
     placed = np.select([splits[rows] == Split.CHOICE, learned[rows]], [1, 0], FREE)

@@ -10,9 +10,10 @@ from regraft.display.text import plain, table
 from regraft.inference.predictor import Prediction
 from regraft.recipe.schema import Decisions
 from regraft.report.checkup import Checkup
-from regraft.report.findings import (
+from regraft.report.comparison import Comparison
+from regraft.report.findings import about_data, unmet_needs
+from regraft.report.wording import (
     ROLE_MEANINGS,
-    about_data,
     abstention,
     counted,
     decision_costs,
@@ -21,9 +22,9 @@ from regraft.report.findings import (
     percent,
     scored_images,
     sizes_and_modes,
-    unmet_needs,
 )
 from regraft.scoring.metrics import Metrics, Skipped
+from regraft.scoring.scores import Role
 from regraft.scoring.task import UNSURE_NAME
 
 _MOST_CLASSES, _MOST_LINES = 25, 5
@@ -73,6 +74,30 @@ def checkup_summary(checkup: Checkup) -> Iterator[RenderableType]:
         for s in checkup.suspect_labels
     )
     yield from _some(f"Suspect labels ({checkup.strong_suspects:,} strongly)", list(suspects))
+
+
+def comparison_summary(comparison: Comparison) -> Iterator[RenderableType]:
+    fitted = [candidate for candidate in comparison.models if candidate.role]
+    rows = (
+        (
+            c.name,
+            "×".join(map(str, c.size or ())),
+            percent(c.validation),
+            percent(c.accuracy),
+            "–".join(f"{100 * end:.1f}" for end in c.interval or ()),
+            *("–" if cost is None else f"{cost:.1f}" for cost in (c.megabytes, c.milliseconds)),
+        )
+        for c in fitted
+    )
+    role = fitted[0].role or Role.HELD_OUT
+    yield table(
+        ("Model", "Size", "Validation", role.capitalize(), "95% interval", "MB", "ms"), rows
+    )
+    yield plain(
+        f"{fitted[0].metric}, best first by validation. Choose by that column, and the next stays "
+        "a fair figure. MB and ms are the ONNX file's, for one image on this CPU."
+    )
+    yield from (plain(f"{c.name}: {c.error}", "red") for c in comparison.models if c.error)
 
 
 def skipped_lines(skipped: Sequence[Skipped]) -> Iterator[Text]:

@@ -67,6 +67,11 @@ def _traced(
     output_names: list[str],
     dynamic_shapes: tuple[object, ...] | None,
 ) -> onnx.ModelProto:
+    if sum(p.nbytes for p in classifier.parameters()) >= onnx.checker.MAXIMUM_PROTOBUF:
+        raise InputError(
+            f"{classifier.backbone.name} is over 2 GB, the most that one ONNX file holds."
+        )
+
     height, width, channels = classifier.spec.framing.shape
     example = torch.zeros(2 if dynamic_shapes else 1, channels, height, width)
     try:

@@ -19,12 +19,13 @@ Picture = str | os.PathLike[str] | bytes | Image.Image | NDArray[Any]
 Size = tuple[int, int]  # width, height, as in Pillow
 
 # Pillow opens more than these, among them PostScript, which it hands to an interpreter.
-FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "PPM", "JPEG2000", "AVIF", "HEIF")
+FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "DIB", "GIF", "PPM", "JPEG2000", "AVIF", "HEIF")
 EXTENSIONS = frozenset(
     ".jpg .jpeg .jpe .jfif .mpo .png .apng .webp .tif .tiff .bmp .dib .gif .ppm .pgm .pbm .pnm"  # noqa: SIM905
     " .jp2 .avif .heic .heif .hif".split()
 )
 BACKGROUND = "white"
+MAX_PICTURE_SIDE = 200_000  # resizing takes memory by the side, however few the pixels
 _OVERSHOOT = 0.3  # how far past black and white a bicubic resize can take floats
 
 _UPRIGHT = {
@@ -37,6 +38,7 @@ _UPRIGHT = {
     8: Image.Transpose.ROTATE_90,
 }
 _SIDEWAYS = (5, 6, 7, 8)
+_PHOTOMETRIC = ExifTags.Base.PhotometricInterpretation
 
 
 @contextmanager
@@ -50,7 +52,10 @@ def opened(picture: Picture) -> Iterator[Image.Image]:
                 if not stream.read(1):
                     raise UnreadableImage("the file is empty")
                 _prepare_pillow()
-                yield Image.open(stream, formats=FORMATS)
+                image = Image.open(stream, formats=FORMATS)
+                if max(image.size) > MAX_PICTURE_SIDE:
+                    raise UnreadableImage(f"a side is over {MAX_PICTURE_SIDE:,} pixels, the limit")
+                yield image
         else:
             yield Image.fromarray(as_pixels(picture))
     except UnreadableImage:
@@ -62,6 +67,9 @@ def opened(picture: Picture) -> Iterator[Image.Image]:
 
 
 def upright_size(image: Image.Image) -> Size:
+    """Pillow turns a TIFF's size itself, and would decode a PNG to look for EXIF at its end."""
+    if image.format == "TIFF" or (image.format == "PNG" and "exif" not in image.info):
+        return image.size
     return (image.height, image.width) if _orientation(image) in _SIDEWAYS else image.size
 
 
@@ -135,6 +143,8 @@ def _grey_or_rgb(image: Image.Image) -> Image.Image:
     if image.mode.startswith(("I", "F")):
         values = np.asarray(image)
         pixels = _eight_bit(np.nan_to_num(values))
+        if image.mode.startswith("I;16") and getattr(image, "tag_v2", {}).get(_PHOTOMETRIC) == 0:
+            pixels = 255 - pixels  # zero is white, which Pillow heeds only at 8 bits
         if "transparency" in image.info:
             pixels[values == image.info["transparency"]] = 255
         return Image.fromarray(pixels)

@@ -1,5 +1,6 @@
 """A Predictor on ONNX Runtime. Nothing here imports torch."""
 
+import os
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,7 @@ PROBABILITIES, LOGITS = "probabilities", "logits"
 
 
 def open_session(model: Path | bytes) -> Any:
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # only this is heeded from the import on
     import onnxruntime
 
     onnxruntime.disable_telemetry_events()

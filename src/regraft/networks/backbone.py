@@ -54,10 +54,10 @@ class Backbone(nn.Module):
         return _CONVOLUTIONAL_TAPS.get(type(self.net), ())
 
     def forward(self, images: Tensor, taps: tuple[int, ...] = ()) -> list[Tensor]:
-        """The final features, then those pooled at each tap, all fp32 of shape (images, width)."""
+        """The final features, then the mean and spread at each tap: fp32, (images, width) each."""
         if not taps:
             return [self.net(self._padded(images)).float()]
-        return self.pool(*self.maps(images, taps), taps)
+        return self.pool(*self.maps(images, taps))
 
     def maps(self, images: Tensor, taps: tuple[int, ...]) -> tuple[Tensor, list[Tensor]]:
         """What `pool` reads: the last map and the tapped ones; for a transformer, tokens."""
@@ -72,19 +72,13 @@ class Backbone(nn.Module):
         )
         return final, [t if isinstance(t, Tensor) else torch.cat(t[::-1], dim=1) for t in tapped]
 
-    def pool(self, final: Tensor, tapped: list[Tensor], taps: tuple[int, ...]) -> list[Tensor]:
+    def pool(self, final: Tensor, tapped: list[Tensor]) -> list[Tensor]:
         parts = [self.net.forward_head(final, pre_logits=True).float()]
-        for tap, found in zip(taps, tapped, strict=True):
-            if not self.is_transformer:
-                parts.append(found.mean((2, 3), dtype=torch.float32))
-                continue
-
-            prefix = self.net.num_prefix_tokens
-            parts.append(found[:, prefix:].mean(1, dtype=torch.float32))
-            if (
-                prefix and tap < len(self.net.blocks) - 1
-            ):  # the last class token is the final features
-                parts.append(found[:, 0].float())
+        for found in tapped:
+            if self.is_transformer:
+                parts += _mean_and_spread(found[:, self.net.num_prefix_tokens :], (1,))
+            else:
+                parts += _mean_and_spread(found, (2, 3))
         return parts
 
     def feature_map(self, images: Tensor) -> Tensor:
@@ -120,6 +114,13 @@ class Backbone(nn.Module):
 
     def _padded(self, images: Tensor) -> Tensor:
         return F.pad(images, self.padding) if any(self.padding) else images
+
+
+def _mean_and_spread(values: Tensor, places: tuple[int, ...]) -> list[Tensor]:
+    """How much a channel varies over the picture tells of texture, which its mean does not."""
+    mean = values.mean(places, keepdim=True, dtype=torch.float32)
+    variance = (values - mean).square().mean(places)
+    return [mean.flatten(1), (variance + 1e-6).sqrt()]
 
 
 class UndrawnWeights(TorchFunctionMode):
@@ -162,6 +163,12 @@ def build_backbone(
         raise InputError(
             f"Cannot build {name} for {framing.height} × {framing.width}: {error}"
         ) from error
+    layers = (m for m in built.modules() if isinstance(m, nn.Conv2d | nn.Linear))
+    if weights is not None and not all(layer.weight.any() for layer in layers):
+        raise InputError(
+            f"The weights given for {name} leave some of its layers empty. Are they another "
+            "network's?"
+        )
     return Backbone(built, name, framing)
 
 

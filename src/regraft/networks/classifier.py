@@ -38,10 +38,15 @@ class Classifier(nn.Module):
         logits: Tensor = self.head(self.features(pixels))
         return logits
 
-    def features(self, pixels: Tensor, taps: tuple[int, ...] | None = None) -> Tensor:
-        """What the head reads, of shape (images, width); or the same for other `taps`."""
+    def features(
+        self, pixels: Tensor, taps: tuple[int, ...] | None = None, through: Backbone | None = None
+    ) -> Tensor:
+        """What the head reads, of shape (images, width); or the same for other `taps`.
+
+        `through` is a faster copy of the backbone to use.
+        """
         taps = self.spec.architecture.taps if taps is None else taps
-        return torch.cat(self.backbone(self.normalise(pixels), taps), dim=1)
+        return torch.cat((through or self.backbone)(self.normalise(pixels), taps), dim=1)
 
     def feature_map(self, pixels: Tensor) -> Tensor:
         """The backbone's last feature map, of shape (images, channels, rows, columns)."""

@@ -7,20 +7,20 @@ from torch import Tensor, nn
 
 from regraft.errors import InputError
 from regraft.images.framing import Framing
+from regraft.networks.hooks import watching
 
 
 def headless(module: nn.Module, framing: Framing) -> nn.Module:
     """A copy of `module`, less its last linear layer and any softmax after that."""
     net = nn.Sequential(copy.deepcopy(module)).cpu().eval()
+    kinds = nn.Linear | nn.Softmax | nn.LogSoftmax | nn.Sigmoid
+    names: dict[nn.Module, str] = {
+        layer: name for name, layer in net.named_modules() if isinstance(layer, kinds)
+    }
     calls: list[tuple[str, nn.Module, Tensor]] = []
-    hooks = [
-        layer.register_forward_hook(lambda m, _, output, name=name: calls.append((name, m, output)))
-        for name, layer in net.named_modules()
-        if isinstance(layer, nn.Linear | nn.Softmax | nn.LogSoftmax | nn.Sigmoid)
-    ]
     height, width, channels = framing.shape
     try:
-        with torch.no_grad():
+        with torch.no_grad(), watching(names, lambda m, _, out: calls.append((names[m], m, out))):
             result = net(torch.zeros(1, channels, height, width))
     except Exception as error:
         raise InputError(
@@ -29,9 +29,6 @@ def headless(module: nn.Module, framing: Framing) -> nn.Module:
         ) from error
     if not isinstance(result, Tensor):
         raise InputError(f"Your module must return a tensor, not {type(result).__name__}.")
-    for hook in hooks:
-        hook.remove()
-
     if calls and calls[-1][2] is result and not isinstance(calls[-1][1], nn.Linear):
         net.set_submodule(calls.pop()[0], nn.Identity())
         return headless(net[0], framing)
@@ -41,8 +38,7 @@ def headless(module: nn.Module, framing: Framing) -> nn.Module:
             raise InputError(
                 "Your module must return logits or features: take out its last softmax or sigmoid."
             )
-        if logits is result or torch.allclose(
-            result, logits.log_softmax(-1)
-        ):  # only shifts features
+        # A log-softmax that remains only shifts the features.
+        if logits is result or torch.allclose(result, logits.log_softmax(-1)):
             net.set_submodule(name, nn.Identity())
     return net[0]

@@ -18,6 +18,7 @@ from timm.models import ConvNeXt
 from torch import Tensor, nn
 
 from regraft.networks.classifier import Classifier
+from regraft.networks.hooks import watching
 from regraft.networks.zoo import CUSTOM
 
 
@@ -25,8 +26,10 @@ def heat_maps(classifier: Classifier, pixels: Tensor, classes: Tensor) -> Tensor
     """For each image and its class, a map from 0 to 1 of shape (images, height, width)."""
     backbone, images = classifier.backbone, classifier.normalise(pixels)
     find = _of_transformer if backbone.is_transformer else _of_maps
+    if backbone.name == CUSTOM:
+        find = _of_module
     with torch.enable_grad():
-        parts = list((_of_module if backbone.name == CUSTOM else find)(classifier, images, classes))
+        parts = list(find(classifier, images, classes))
 
     if not parts:
         raise ValueError("none of its layers gives a feature map")
@@ -37,9 +40,8 @@ def heat_maps(classifier: Classifier, pixels: Tensor, classes: Tensor) -> Tensor
     for part in parts:
         total += F.interpolate(part.detach().float()[:, None], total.shape[2:], mode="bilinear")
 
-    if (
-        backbone.default_taps and not backbone.is_transformer
-    ):  # fine maps mark a thing's edges, not the thing
+    # Fine maps mark a thing's edges, not the thing.
+    if backbone.default_taps and not backbone.is_transformer:
         total = _blurred(total, 2 * round(math.sqrt(height * width) / 12) + 1)
     return _above_average(total[:, 0, :height, :width])
 
@@ -74,14 +76,14 @@ def _gradients(
     with torch.no_grad():
         final, tapped = classifier.backbone.maps(images, taps)
     maps = [found.detach().clone().requires_grad_() for found in (final, *tapped)]
-    margin = _margin(classifier, classifier.backbone.pool(maps[0], maps[1:], taps), classes)
+    margin = _margin(classifier, classifier.backbone.pool(maps[0], maps[1:]), classes)
     return list(zip(maps, torch.autograd.grad(margin, maps), strict=True))
 
 
 def _of_maps(classifier: Classifier, images: Tensor, classes: Tensor) -> Iterator[Tensor]:
     backbone, taps = classifier.backbone, classifier.readable_taps
     final, tapped = backbone.maps(images.requires_grad_(), taps)
-    parts = backbone.pool(final, tapped, taps)
+    parts = backbone.pool(final, tapped)
     margin = _margin(classifier, parts if classifier.spec.architecture.taps else parts[:1], classes)
 
     if isinstance(backbone.net, ConvNeXt):
@@ -106,15 +108,8 @@ def _of_transformer(classifier: Classifier, images: Tensor, classes: Tensor) -> 
     net = classifier.backbone.net
     blocks = [net.blocks[index] for index in (-1, *classifier.spec.architecture.taps)]
     inputs: dict[nn.Module, Tensor] = {}
-    hooks = [
-        b.register_forward_pre_hook(lambda block, given: inputs.update({block: given[0]}))
-        for b in blocks
-    ]
-    try:
+    with watching(blocks, lambda block, given, _: inputs.update({block: given[0]})):
         pairs = _gradients(classifier, images, classes)
-    finally:
-        for hook in hooks:
-            hook.remove()
 
     prefix = net.num_prefix_tokens
     for block, (tokens, gradient) in zip(blocks, pairs, strict=True):
@@ -149,11 +144,7 @@ def _of_module(classifier: Classifier, images: Tensor, classes: Tensor) -> Itera
         if isinstance(output, Tensor) and output.ndim == 4 and output[0, 0].numel() > 1:
             seen[:] = [output]
 
-    hooks = [layer.register_forward_hook(keep) for layer in classifier.backbone.net.modules()]
-    try:
+    with watching(classifier.backbone.net.modules(), keep):
         margin = _margin(classifier, classifier.backbone(images.requires_grad_()), classes)
-    finally:
-        for hook in hooks:
-            hook.remove()
     for found in seen:
         yield (found * torch.autograd.grad(margin, found)[0]).sum(1)

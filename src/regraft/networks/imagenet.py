@@ -35,7 +35,7 @@ def imagenet_classifier(name: str) -> Classifier:
         class_keys=classes.keys,
         task=Task(),
         framing=Framing(
-            *entry.size, "crop", entry.crop_fraction, interpolation=entry.interpolation
+            *entry.size, entry.fit, entry.crop_fraction, interpolation=entry.interpolation
         ),
         mean=entry.mean,
         std=entry.std,

@@ -1,11 +1,14 @@
 """The model file: safetensors, with the ModelSpec in its metadata. It loads offline, alone."""
 
+import json
+import zlib
 from pathlib import Path
 
 import safetensors
 import safetensors.torch
 import torch
 from torch import Tensor, nn
+from torch.utils.hooks import RemovableHandle
 
 from regraft.errors import InputError, RegraftError
 from regraft.inference.spec import METADATA_KEY, ModelSpec, read_spec
@@ -16,6 +19,9 @@ from regraft.networks.weights import read_weights
 from regraft.networks.zoo import CUSTOM
 from regraft.storage import whole
 
+_DISCARDED_WEIGHTS = 20_000_000  # of layers that building makes and then replaces
+_CHECKSUM_KEY = "crc32"
+
 
 def save_classifier(classifier: Classifier, path: Path) -> None:
     state = classifier.state_dict()
@@ -25,16 +31,27 @@ def save_classifier(classifier: Classifier, path: Path) -> None:
     tensors = {
         k: v.to("cpu", memory_format=torch.contiguous_format, copy=True) for k, v in state.items()
     }
+    # One key, since safetensors writes several in an order that changes from run to run.
+    described = {**classifier.spec.model_dump(mode="json"), _CHECKSUM_KEY: _checksum(tensors)}
     with whole(path) as scratch:
-        scratch.write_bytes(
-            safetensors.torch.save(tensors, {METADATA_KEY: classifier.spec.model_dump_json()})
-        )
+        scratch.write_bytes(safetensors.torch.save(tensors, {METADATA_KEY: json.dumps(described)}))
+
+
+def _checksum(tensors: dict[str, Tensor]) -> int:
+    total = 0
+    for name in sorted(tensors):
+        total = zlib.crc32(tensors[name].flatten().view(torch.uint8).numpy().data, total)
+    return total
 
 
 def load_classifier(path: Path, module: nn.Module | None = None) -> Classifier:
     """A file cannot hold code, so a model trained from the user's `module` needs it again."""
-    spec = read_model_spec(path)
-    with torch.random.fork_rng(devices=[]):  # building draws weights, and loading should not
+    spec, weights = read_model_spec(path), read_weights(path)
+    if json.loads(read_metadata(path)[METADATA_KEY]).get(_CHECKSUM_KEY) != _checksum(weights):
+        raise InputError(f"{path} is damaged: its weights are not those that were saved.")
+
+    # Building draws weights, and loading should leave the generator as it was.
+    with torch.random.fork_rng(devices=[]), _no_more_weights_than(path):
         if spec.architecture.name != CUSTOM:
             with UndrawnWeights():
                 backbone = build_backbone(spec.architecture, spec.framing)
@@ -48,12 +65,24 @@ def load_classifier(path: Path, module: nn.Module | None = None) -> Classifier:
         classifier = Classifier(spec, backbone)
 
     try:
-        classifier.load_state_dict(read_weights(path))
+        classifier.load_state_dict(weights)
     except RuntimeError as error:
         raise InputError(
             f"The weights in {path} do not fit {spec.architecture.name}: {error}"
         ) from None
     return classifier
+
+
+def _no_more_weights_than(path: Path) -> RemovableHandle:
+    """Stop a description that asks for a far larger network than the file can fill."""
+    allowance = path.stat().st_size + _DISCARDED_WEIGHTS
+
+    def count(_: nn.Module, __: str, parameter: nn.Parameter) -> None:
+        nonlocal allowance
+        if (allowance := allowance - max(parameter.numel(), 1000)) < 0:
+            raise InputError(f"{path} is damaged: it describes more weights than it holds.")
+
+    return nn.modules.module.register_module_parameter_registration_hook(count)
 
 
 def read_metadata(path: Path) -> dict[str, str]:

@@ -25,9 +25,10 @@ def inherit(parent: Classifier, child: Classifier) -> tuple[Classifier, bool]:
             f"--from is a {old.task.kind} {old.architecture.name}, and cannot start a "
             f"{new.task.kind} {new.architecture.name}."
         )
-    if old.framing.shape != new.framing.shape:
-        resize = getattr(parent.backbone.net, "set_input_size", lambda img_size: None)
-        resize(img_size=network_size(new.architecture.name, new.framing))
+    if old.framing.shape != new.framing.shape and hasattr(parent.backbone.net, "set_input_size"):
+        parent.backbone.net.set_input_size(
+            img_size=network_size(new.architecture.name, new.framing)
+        )
     try:
         child.backbone.load_state_dict(parent.backbone.state_dict())
     except RuntimeError:

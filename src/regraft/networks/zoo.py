@@ -14,7 +14,7 @@ from torch import Tensor
 
 from regraft.errors import InputError, did_you_mean
 from regraft.events import Note, emit
-from regraft.images.framing import Interpolation
+from regraft.images.framing import Fit, Interpolation
 from regraft.networks.vgg import CONFIGURATIONS
 from regraft.networks.weights import read_weights
 
@@ -29,6 +29,7 @@ class Entry:
     architecture: str
     size: tuple[int, int] = (224, 224)
     fixed_size: bool = False
+    fit: Fit = "crop"
     crop_fraction: float = 0.875
     interpolation: Interpolation = "bilinear"
     mean: tuple[float, ...] = IMAGENET_DEFAULT_MEAN
@@ -121,6 +122,7 @@ def _entry(name: str, architecture: str, config: dict[str, Any], **source: Any) 
         architecture,
         size=tuple(config.get("input_size", (3, 224, 224))[1:]),
         fixed_size=bool(config.get("fixed_input_size")),
+        fit="stretch" if config.get("crop_mode") == "squash" else "crop",
         crop_fraction=min(config.get("crop_pct", 0.875), 1.0),
         interpolation=config.get("interpolation", "bicubic"),
         mean=tuple(config.get("mean", IMAGENET_DEFAULT_MEAN)),

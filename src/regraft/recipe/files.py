@@ -35,14 +35,17 @@ def recipe_text(name_or_file: PathLike) -> str:
 
 
 def read_recipe(name_or_file: PathLike) -> Recipe:
-    try:
-        document = tomllib.loads(recipe_text(name_or_file))
-    except tomllib.TOMLDecodeError as error:
-        raise InputError(f"{name_or_file} is not valid TOML: {error}.") from None
-
+    document = read_toml(recipe_text(name_or_file), name_or_file)
     if not document:
         raise InputError(f"{name_or_file} is empty. `regraft recipes NAME` prints one to edit.")
     return validated(document, where=str(name_or_file))
+
+
+def read_toml(text: str, source: PathLike) -> dict[str, Any]:
+    try:
+        return tomllib.loads(text)
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise InputError(f"{source} is not valid TOML: {error}.") from None
 
 
 def as_document(recipe: Recipe) -> dict[str, Any]:

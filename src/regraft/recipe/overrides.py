@@ -12,6 +12,7 @@ from regraft.recipe.validation import STAGE_KINDS, sections, unknown_key, valid_
 Settings = Mapping[str, Any]
 
 _UNSET = ("auto", "none")
+_TABLES_BY_NAME = "train.rates", "decisions.min_recall", "search"  # whose names may have dots
 
 
 def parse_setting(text: str) -> tuple[str, Any]:
@@ -35,6 +36,12 @@ def overridden(recipe: Recipe, settings: Settings) -> Recipe:
         else:
             table[name] = value
     return validated(document, where="Bad setting")
+
+
+def setting_of(recipe: Recipe, key: str) -> Any:
+    """The value at a key as `overridden` takes it, or None if it is unset."""
+    table, name = _locate(as_document(recipe), key)
+    return table.get(name)
 
 
 def differences(asked: Recipe, first: Recipe, planned: Recipe) -> list[str]:
@@ -73,10 +80,7 @@ def _locate(document: dict[str, Any], key: str) -> tuple[dict[str, Any], str]:
     else:
         table, path, full_key = document, [first, *rest], key
 
-    for by_name in (
-        "train.rates",
-        "decisions.min_recall",
-    ):  # whose names may have dots of their own
+    for by_name in _TABLES_BY_NAME:
         if full_key.startswith(f"{by_name}."):
             name = full_key.removeprefix(f"{by_name}.")
             path, full_key = [*path[: -name.count(".") - 1], name], by_name

@@ -14,6 +14,7 @@ from regraft.images.framing import (
     Region,
     check_region,
 )
+from regraft.recipe.space import Space
 from regraft.scoring.metrics import MetricName
 
 
@@ -89,15 +90,17 @@ class Data(Section):
     """A file of readable names for the labels: JSON, or text with one name a line."""
     limit: Count | None = None
     """Use at most so many images outside the held-out splits. A budget may set it."""
+    pilot: Count | None = None
+    """So many images that the planner tried backbones on, and that are therefore not held out."""
     test_fraction: Annotated[float, Field(gt=0, lt=1)] | None = None
-    """The share held out when the data has no held-out split. Unset: 0.2, or every image
-    scored out of fold if there are at most 2,000 and the only stage is a probe."""
+    """The share held out when the data has no held-out split. Unset: 0.2, up to 20,000 images;
+    or every image scored out of fold if there are at most 2,000 and the only stage is a probe."""
     choose_on: Literal["train", "validation"] = "train"
     """Where epochs, stages and the temperature are chosen when the only other split is
     `validation`. Choosing on it leaves no held-out figure. `test` is never used for choices."""
     choice_fraction: Fraction | None = None
-    """The share of `train` set aside for choices when no validation split serves. Unset: 0.15
-    if any stage has a choice to make, else none."""
+    """The share of `train` set aside for choices when no validation split serves. Unset: 0.15,
+    up to 10,000 images, if any stage has a choice to make, else none."""
 
 
 class Vgg(Section):
@@ -174,7 +177,7 @@ class Input(Section):
 
 
 class Augment(Section):
-    """Random changes to training images, drawn for each image. Probes see none."""
+    """Random changes to training images, drawn for each image. Probes have `views` instead."""
 
     mirror: bool = False
     """Swap left and right half of the time."""
@@ -223,8 +226,10 @@ class Probe(Section):
     kind: Literal["probe"] = "probe"
     depth_weights: Annotated[tuple[NonNegative, ...], Several, Field(min_length=1)] = (0, 0.4, 1)
     """Weights to try for the features of earlier depths, beside 1 for the final ones."""
-    penalties: Annotated[tuple[Positive, ...], Several, Field(min_length=1)] = (0.3, 0.03, 0.003)
+    penalties: Annotated[tuple[Positive, ...], Several, Field(min_length=1)] = (0.3, 0.02, 0.001)
     """L2 penalties to try, against the summed loss on features of unit mean square length."""
+    views: Literal[1, 2] = 1
+    """With 2, the head also learns from each image mirrored, if that cross-validates better."""
     folds: Annotated[int, Field(ge=2, le=20)] = 5
     """Folds of the cross-validation that chooses among them."""
 
@@ -233,15 +238,15 @@ class Train(Section):
     """Gradient descent on chosen layers."""
 
     kind: Literal["train"] = "train"
-    epochs: Count = 5
-    """Passes over the training images."""
+    epochs: Count | Positive = 5
+    """Passes over the training images. The last may be a fraction of one."""
     layers: Annotated[tuple[str, ...], Several, Field(min_length=1)] = ("all",)
     """`"all"`, `"head"`, or layer names from `regraft models NAME`. The head always trains."""
     batch_norm: Literal["update", "frozen"] = "update"
     """Whether trained layers update their batch-norm statistics. `frozen` keeps the features that
     a probe's head was solved on, which batch statistics of a new domain would shift at once."""
     batch_size: Count = 32
-    """Images in one forward pass."""
+    """Images in one batch, over all devices. If memory runs out, it is taken in smaller passes."""
     accumulate: Count = 1
     """Batches whose gradients make one step."""
     optimizer: Literal["sgd", "adam", "adamw"] = "adamw"
@@ -277,6 +282,8 @@ class Train(Section):
     """Stop when the validation loss is under this."""
     log_every: Count | None = None
     """Report the running loss every so many steps."""
+    compile: bool | None = None
+    """Run the network through `torch.compile`. Unset: on CUDA, if the stage is long enough."""
     checkpoint_seconds: NonNegative = 300.0
     """Time between checkpoints inside an epoch."""
 
@@ -314,6 +321,8 @@ class Recipe(Section):
     """The largest backbone to choose, as fp32 weights."""
     max_milliseconds: Positive | None = None
     """The longest that one image may take on this machine's CPU, in fp32."""
+    plan_stages: bool = False
+    """Let the planner choose the stages that suit a budget. On when no recipe or stage is given."""
     target: Target = "onnx"
     """What the model will be exported as. The planner keeps to networks and heads that can be."""
     start_from: str | None = None
@@ -324,6 +333,8 @@ class Recipe(Section):
     input: Input = Input()
     augment: Augment = Augment()
     decisions: Decisions = Decisions()
+    search: Space = {}
+    """The space that `regraft tune` searches, by recipe key. Empty: one around these settings."""
     stages: Annotated[tuple[Stage, ...], Field(min_length=1)] = (Probe(),)
 
     @model_validator(mode="after")

@@ -10,6 +10,7 @@ from regraft.events import Epoch
 from regraft.scoring.metrics import operating_points, reliability
 from regraft.scoring.scores import Scores
 from regraft.scoring.task import UNSURE, UNSURE_NAME
+from regraft.search.trials import Trial
 
 MOST_MATRIX_CLASSES = 30
 _MOST_POINTS = 300
@@ -21,6 +22,7 @@ class Line:
     x: Sequence[float]
     y: Sequence[float]
     weights: Sequence[float] = ()  # from 0 to 1, for the size of each point's dot
+    joined: bool = True
 
 
 @dataclass(frozen=True)
@@ -88,9 +90,37 @@ def training_charts(history: Sequence[Epoch]) -> list[Chart]:
     return charts
 
 
+def trial_charts(trials: Sequence[Trial], metric: str) -> list[Chart]:
+    """The metric against the trial's number, and against each setting that is a number."""
+    scored = [trial for trial in trials if trial.merit is not None]
+    figures = {trial.number: abs(trial.merit or 0) for trial in scored}
+    columns = {"Trial": {trial.number: trial.number for trial in scored}}
+    columns |= {key: {t.number: t.settings[key] for t in scored} for key in trials[0].settings}
+
+    charts = []
+    for name, column in columns.items():
+        if all(type(value) in (int, float) for value in column.values()):
+            lines = []
+            for status in ("done", "stopped"):
+                numbers = [trial.number for trial in scored if trial.status == status]
+                x, y = ([values[number] for number in numbers] for values in (column, figures))
+                lines += [Line(status, x, y, [0.3] * len(x), joined=False)] if x else []
+            whole = all(isinstance(value, int) for value in column.values())
+            x_ticks = _ticks(min(column.values()), max(column.values()), whole)
+            y_ticks = _ticks(
+                min(*figures.values(), max(figures.values()) - 0.004), max(figures.values())
+            )
+            y_format = "{:g}" if metric == "loss" else "{:.1%}"
+            title = metric.replace("_", " ").capitalize()
+            charts.append(Chart(title, name, lines, x_ticks, y_ticks, "{:g}", y_format))
+    return charts
+
+
 def reliability_chart(scores: Scores) -> Chart:
     stated, true, counts = reliability(scores)
-    line = Line("", stated.tolist(), true.tolist(), np.sqrt(counts / counts.max()).tolist())
+    line = Line(
+        "", stated.tolist(), true.tolist(), np.sqrt(counts / counts.max()).tolist(), joined=False
+    )
     return Chart("How often it is right", "Stated confidence", [line], diagonal=True)
 
 
@@ -118,7 +148,7 @@ def two_class_charts(scores: Scores, classes: Sequence[str]) -> list[Chart]:
 
 def _ticks(low: float, high: float, whole: bool = False) -> list[float]:
     """About five round numbers that enclose the range."""
-    rough = max((high - low) / 5, 1 if whole else 1e-6)
+    rough = max((high - low) / 5, 1 if whole else 1e-9)
     step = next(
         s for m in (1, 2, 5, 10) if (s := m * 10 ** np.floor(np.log10(rough))) >= rough * 0.999
     )

@@ -1,7 +1,9 @@
 """Checkup: what is in a data set, and what is wrong with it."""
 
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import chain
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict
@@ -59,7 +61,7 @@ class Checkup(BaseModel):
 
 
 def check_up(
-    scan: Scan, duplicates: Duplicates, catalog: Catalog, unseen: Scores | None
+    scan: Scan, duplicates: Duplicates, catalog: Catalog, unseen: Iterable[Scores]
 ) -> Checkup:
     """`unseen` has scores from a model that was not fitted to their rows."""
     paths, names, labels = catalog.listing.paths, catalog.classes.names, catalog.labels
@@ -96,6 +98,6 @@ def check_up(
         conflicts=[[paths[row] for row in rows] for rows in conflicts],
         suspect_labels=[
             Suspect(paths[d.row], name(d.label), name(d.suggested), d.confidence)
-            for d in (doubts(unseen) if unseen else ())
+            for d in sorted(chain(*map(doubts, unseen)), key=lambda doubt: -doubt.confidence)
         ],
     )

@@ -11,6 +11,7 @@ import matplotlib.figure
 import numpy as np
 
 from regraft.report.charts import MOST_MATRIX_CLASSES, Chart, Confusion
+from regraft.report.comparison import Comparison
 from regraft.report.fonts import Lettering
 from regraft.report.pictures import Tile
 from regraft.storage import whole
@@ -83,6 +84,39 @@ def charts_figure(charts: Sequence[Chart]) -> Figure:
             axes.spines[["top", "right"]].set_visible(False)
             if chart.lines[0].name:
                 axes.legend(frameon=False)
+    return figure
+
+
+def comparison_figure(comparison: Comparison) -> Figure:
+    """Accuracy with its interval, against latency and against file size."""
+    timed = [candidate for candidate in comparison.models if candidate.milliseconds]
+    costs = {"milliseconds": "Milliseconds an image on this CPU", "megabytes": "ONNX file, MB"}
+    with _figure([c.name for c in timed], 9, 3.9 + 0.1 * len(timed)) as (figure, letter):
+        figure.set_layout_engine("constrained")
+        panels = figure.subplots(1, 2, sharey=True)
+        for axes, (cost, label) in zip(panels, costs.items(), strict=True):
+            for candidate in timed:
+                ends = abs(np.array(candidate.interval)[:, None] - candidate.accuracy)
+                name = letter(candidate.name, 50)
+                axes.errorbar(
+                    getattr(candidate, cost),
+                    candidate.accuracy,
+                    ends,
+                    fmt="o",
+                    capsize=3,
+                    label=name,
+                )
+            axes.set(xlabel=label, xlim=(0, 1.1 * max(getattr(c, cost) for c in timed)))
+            axes.grid(color="0.92")
+            axes.spines[["top", "right"]].set_visible(False)
+        panels[0].set_ylabel(f"{timed[0].metric}, {timed[0].role}, with 95% interval")
+        panels[0].yaxis.set_major_formatter("{x:.1%}")
+        figure.legend(
+            *panels[0].get_legend_handles_labels(),
+            loc="outside lower center",
+            ncols=3,
+            frameon=False,
+        )
     return figure
 
 

@@ -1,4 +1,4 @@
-"""The verdict in plain words, and the few things most worth fixing."""
+"""The few things about a model or its data that are most worth fixing."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -7,16 +7,9 @@ from dataclasses import dataclass
 from regraft.events import Epoch
 from regraft.recipe.schema import Decisions
 from regraft.report.checkup import Checkup
+from regraft.report.wording import counted, interval, listed, percent
 from regraft.scoring.metrics import Metrics, wilson_interval
 from regraft.scoring.scores import Role, Scores
-
-ROLE_MEANINGS = {
-    Role.HELD_OUT: "held out: they had no part in training or in any choice",
-    Role.OUT_OF_FOLD: "each scored by a head that never saw it; the saved model learned from all",
-    Role.USED_FOR_CHOICES: "also used for choices, so the figure may be a little high",
-    Role.UNCHECKED: "which it may have trained on: only its run folder could tell",
-    Role.TRAINED_ON: "which the model learned from, so the figure says little about new ones",
-}
 
 _FEW_IMAGES, _POOR = 20, 0.8
 _WIDE_INTERVAL, _WEAK_BY, _OVERFIT_BY, _MISCALIBRATED = 0.08, 0.1, 0.15, 0.07
@@ -30,65 +23,17 @@ class Finding:
     section: str = ""  # of the page that shows it
 
 
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 'es' if noun.endswith('s') else 's'}"
-
-
-def listed(names: Sequence[str], most: int = 3) -> str:
-    more = f" and {len(names) - most:,} more" if len(names) > most else ""
-    return ", ".join(f"“{name}”" for name in names[:most]) + more
-
-
-def percent(fraction: float | None) -> str:
-    return "–" if fraction is None else f"{fraction:.1%}"
-
-
-def headline(metrics: Metrics) -> str:
-    if metrics.multi_label:
-        name, figure, (low, high) = (
-            "Mean average precision",
-            metrics.mean_average_precision,
-            interval(metrics),
-        )
-    else:
-        name, figure, (low, high) = "Accuracy", metrics.accuracy, interval(metrics)
-    return f"{name} {figure:.1%} (95% interval {low:.1%} to {high:.1%})"
-
-
-def interval(metrics: Metrics) -> tuple[float, float]:
-    return metrics.mean_average_precision_interval or metrics.accuracy_interval
-
-
-def abstention(metrics: Metrics) -> str:
-    """What the headline means for a model that may be unsure."""
-    cost = metrics.decisions
-    if not (cost and cost.unsure):
-        return ""
-    right = (
-        ""
-        if cost.accuracy_when_sure is None
-        else f", and {cost.accuracy_when_sure:.1%} of those rightly"
-    )
-    return (
-        f"It answers {1 - cost.unsure:.1%} of images{right}. The figure counts “unsure” as a miss."
-    )
-
-
 def unmet_needs(metrics: Metrics, needs: Decisions) -> Iterator[Finding]:
     advice = "No threshold chosen on other images could ensure it. Add images, or ask for less."
     for name, wanted in needs.min_recall.items():
         figures = metrics.per_class.get(name)
         if figures and figures.recall is not None and figures.recall < wanted:
-            beyond_chance = (
-                wilson_interval(round(figures.recall * figures.support), figures.support)[1]
-                < wanted
-            )
+            found = round(figures.recall * figures.support)
+            is_real = wilson_interval(found, figures.support)[1] < wanted
             problem = (
                 f"A recall of {wanted:.1%} was asked for “{name}”, and it got {figures.recall:.1%}."
             )
-            yield Finding(
-                problem, advice if beyond_chance else "That is within chance.", beyond_chance
-            )
+            yield Finding(problem, advice if is_real else "That is within chance.", is_real)
 
     reached = metrics.decisions.accuracy_when_sure if metrics.decisions else metrics.accuracy
     if needs.min_accuracy and (reached or 0) < needs.min_accuracy:
@@ -96,66 +41,6 @@ def unmet_needs(metrics: Metrics, needs: Decisions) -> Iterator[Finding]:
             f"An accuracy of {needs.min_accuracy:.1%} was asked for; it got {percent(reached)}."
         )
         yield Finding(problem, advice, serious=(reached or 0) < needs.min_accuracy - 0.02)
-
-
-def sizes_and_modes(checkup: Checkup) -> str:
-    widths, heights = checkup.sizes.width, checkup.sizes.height
-    sizes = f"All {widths[1]} wide and {heights[1]} high"
-    if len({*widths}) + len({*heights}) > 2:
-        sizes = (
-            f"Typically {widths[1]} wide ({widths[0]} to {widths[2]}) "
-            f"and {heights[1]} high ({heights[0]} to {heights[2]})"
-        )
-    return (
-        f"{sizes}. Colour modes: {', '.join(f'{n:,} {mode}' for mode, n in checkup.modes.items())}."
-    )
-
-
-def scored_images(metrics: Metrics) -> str:
-    split = f"{metrics.split} " if metrics.split in ("test", "validation") else ""
-    return counted(metrics.images, f"{split}image")
-
-
-def decision_costs(metrics: Metrics) -> Iterator[str]:
-    """What each threshold bought, and what it cost."""
-    cost = metrics.decisions
-    if cost is None:
-        return
-    if metrics.multi_label:
-        yield (
-            f"Each label has its own threshold. Macro F1 is {metrics.macro.f1:.1%} with them, "
-            f"and {cost.plain_macro_f1:.1%} with 0.5 for all."
-        )
-        return
-    for name, before in cost.thresholds.items():
-        now, rule = (
-            metrics.per_class[name],
-            f"“{name}” is answered from a probability of {before.threshold:.3g}",
-        )
-        if now.recall is None:
-            yield f"{rule}."
-        else:
-            yield (
-                f"{rule}: its recall goes from {before.plain_recall:.1%} to {now.recall:.1%}, "
-                f"and its precision from {before.plain_precision:.1%} to {now.precision:.1%}."
-            )
-    if cost.unsure_below:
-        rest = (
-            ""
-            if cost.accuracy_when_sure is None
-            else f"; of the rest, {cost.accuracy_when_sure:.1%} are right"
-        )
-        yield (
-            f"Under {cost.unsure_below:.3g} the answer is “unsure”: "
-            f"that is {cost.unsure:.1%} of images{rest}."
-        )
-    if metrics.role == Role.OUT_OF_FOLD:
-        yield "These costs are of each fold's own thresholds, which vary around the saved ones."
-    counting = ", counting “unsure” as a mistake" if cost.unsure_below else ""
-    yield (
-        f"Accuracy is {cost.plain_accuracy:.1%} without thresholds "
-        f"and {metrics.accuracy:.1%} with them{counting}."
-    )
 
 
 def about_model(metrics: Metrics, scores: Scores, history: Sequence[Epoch]) -> Iterator[Finding]:
@@ -173,7 +58,7 @@ def about_model(metrics: Metrics, scores: Scores, history: Sequence[Epoch]) -> I
         advice = "Add images, or try a larger --size, a stronger --model, or --epochs."
         yield Finding(f"{wrong} of its best guesses are wrong.", advice, serious=reached < 0.5)
     if metrics.role == Role.UNCHECKED:
-        advice = "Evaluate its run folder instead, which leaves out any that it has seen."
+        advice = "Only a run folder lists what was seen. Score on new images to be sure."
         yield Finding("These images may have been trained on.", advice)
     elif metrics.role in (Role.USED_FOR_CHOICES, Role.TRAINED_ON):
         advice = "Score on images that had no part in the run before you rely on it."

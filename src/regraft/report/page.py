@@ -13,12 +13,13 @@ from regraft.errors import InputError
 from regraft.events import Epoch
 from regraft.inference.predictor import Explain
 from regraft.recipe.schema import Decisions
-from regraft.report import charts, findings
+from regraft.report import charts, findings, wording
 from regraft.report.checkup import Checkup
 from regraft.report.pictures import Album, Tile, data_url, named, with_heat
 from regraft.scoring.metrics import Metrics
 from regraft.scoring.scores import Scores
 from regraft.scoring.task import UNSURE, indicators
+from regraft.search.trials import Trial, as_table, ranked
 
 # These bound the size of the page, whatever the number of images and classes.
 MOST_SUSPECTS, MOST_COPY_SETS = 24, 12
@@ -41,6 +42,8 @@ class Report:
     needs: Decisions = field(default_factory=Decisions)
     recipe: str = ""
     facts: Mapping[str, str] = field(default_factory=dict)
+    trials: Sequence[Trial] = ()
+    metric: str = ""  # that the trials were ranked by
 
     def findings(self) -> list[findings.Finding]:
         found = list(findings.about_data(self.checkup)) if self.checkup else []
@@ -62,10 +65,8 @@ class Report:
         """Conflicts first, then leaks."""
         if not self.checkup:
             return []
-        conflicts, leaked = (
-            self.checkup.conflicts,
-            {path for paths in self.checkup.leaks for path in paths},
-        )
+        conflicts = self.checkup.conflicts
+        leaked = {path for paths in self.checkup.leaks for path in paths}
         sets = sorted(self.checkup.duplicates, key=lambda paths: paths[0] not in leaked)
         ordered = dict.fromkeys(map(tuple, conflicts[:MOST_COPY_SETS] + sets[:MOST_COPY_SETS]))
         return [
@@ -77,6 +78,9 @@ class Report:
         parts: dict[str, Any] = {"report": self, "metrics": self.metrics, "checkup": self.checkup}
         if any(epoch.epoch for epoch in self.history):
             parts["training"] = charts.training_charts(self.history)
+        if self.trials:
+            parts["trial_table"] = as_table(ranked(self.trials), self.metric)
+            parts["trial_charts"] = charts.trial_charts(self.trials, self.metric)
         if self.metrics and self.scores:
             parts |= self._of_scores(self.scores, self.metrics.classes)
         return render("report.html", **parts)
@@ -116,13 +120,11 @@ class Report:
 
     def _mistakes(self, scores: Scores, classes: Sequence[str]) -> list[tuple[Tile, Tile | None]]:
         """The wrong answers given with the most confidence, each with its heat map."""
-        wrongly_given = indicators(scores.decisions, len(classes)) & ~indicators(
-            scores.labels, len(classes)
-        )
+        given, true = (indicators(rows, len(classes)) for rows in (scores.decisions, scores.labels))
+        wrongly_given = given & ~true
         confidence = scores.probabilities * wrongly_given
-        worst = np.argsort(-confidence.max(axis=1), kind="stable")[
-            : min(_MOST_MISTAKES, wrongly_given.any(axis=1).sum())
-        ]
+        count = min(_MOST_MISTAKES, wrongly_given.any(axis=1).sum())
+        worst = np.argsort(-confidence.max(axis=1), kind="stable")[:count]
         answers = confidence[worst].argmax(axis=1)
         tiles = [
             self.album.tile(
@@ -153,9 +155,9 @@ def _environment() -> jinja2.Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.globals["words"] = findings
+    environment.globals["words"] = wording
     environment.filters["astuple"] = astuple
     environment.filters["data_url"] = data_url
-    environment.filters["percent"] = findings.percent
+    environment.filters["percent"] = wording.percent
     environment.filters["thousands"] = "{:,}".format
     return environment

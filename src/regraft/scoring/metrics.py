@@ -94,6 +94,11 @@ class Metrics(BaseModel):
     def macro_f1(self) -> float:
         return self.macro.f1
 
+    @property
+    def headline(self) -> float:
+        """Accuracy, or for a multi-label model mean average precision."""
+        return self.mean_average_precision if self.multi_label else self.accuracy
+
     def merit(self, name: MetricName) -> float:
         """The named figure, signed so that more is better."""
         return -self.loss if name == "loss" else float(getattr(self, name))

@@ -16,7 +16,7 @@ class Role(StrEnum):
     OUT_OF_FOLD = "out of fold"
     USED_FOR_CHOICES = "used for choices"
     TRAINED_ON = "trained on"
-    UNCHECKED = "unchecked"  # a model without its run folder, which knows what it has seen
+    UNCHECKED = "unchecked"  # for weights without the run folder that knows what they have seen
 
 
 @dataclass(frozen=True)

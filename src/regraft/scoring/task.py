@@ -41,10 +41,13 @@ class Task:
         if logits.shape[1] == 1:
             logits = np.hstack([np.zeros_like(logits), logits])
         shifted = logits - logits.max(axis=1, keepdims=True)
-        return np.asarray(shifted - np.log(np.exp(shifted).sum(axis=1, keepdims=True)))
+        del logits  # with many images and classes, each of these arrays is large
+        shifted -= np.log(np.exp(shifted).sum(axis=1, keepdims=True))
+        return shifted
 
     def probabilities(self, logits: Floats) -> Floats:
-        return np.exp(self.log_probabilities(logits))
+        logs = self.log_probabilities(logits)
+        return np.exp(logs, out=logs)
 
     def loss(self, logits: Floats, labels: Labels) -> float:
         """Mean cross-entropy."""
@@ -66,6 +69,8 @@ class Task:
 
         likeliest = probabilities.argmax(axis=1)
         likeliest[probabilities.max(axis=1) < self.unsure_below] = UNSURE
+        if not self.thresholds:
+            return likeliest
         favoured = np.where(reached, probabilities, -1).argmax(axis=1)
         return np.where(reached.any(axis=1), favoured, likeliest)
 

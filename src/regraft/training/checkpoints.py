@@ -1,8 +1,10 @@
 """Checkpoints: one file with all that a run needs to go on as if it had never stopped."""
 
+import math
 import signal
 import threading
 import time
+import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
@@ -15,9 +17,15 @@ from regraft.errors import InputError
 from regraft.inference.spec import ModelSpec
 from regraft.networks.classifier import Classifier
 from regraft.storage import whole
+from regraft.team import team
 from regraft.training.learner import Learner
 
 LAST = "last.pt"
+
+
+def no_totals() -> list[float]:
+    """Summed loss, images answered rightly, and images."""
+    return [0.0, 0.0, 0.0]
 
 
 @dataclass
@@ -27,12 +35,8 @@ class Position:
     stage: int = 0
     step: int = 0  # of this stage
     stopped_early: bool = False
-    epoch_totals: list[float] = field(
-        default_factory=lambda: [0.0, 0.0, 0.0]
-    )  # loss, right, images
-    window_totals: list[float] = field(
-        default_factory=lambda: [0.0, 0.0, 0.0]
-    )  # of the running loss
+    epoch_totals: list[float] = field(default_factory=no_totals)
+    window_totals: list[float] = field(default_factory=no_totals)  # of the running loss
     best: tuple[float, float] | None = None  # this stage's highest (merit, -loss)
     best_epoch: int = 0
     rival_merit: float | None = None  # of the model that this stage started from
@@ -45,52 +49,51 @@ class Checkpoint:
     position: Position
     kept: Classifier
     learner: dict[str, Any]
-    random_state: dict[str, torch.Tensor]
-
-    def restore(self, learner: Learner) -> None:
-        learner.load_state_dict(self.learner)
-        torch.set_rng_state(self.random_state["cpu"])
-        where = learner.device.where
-        if where.type != "cpu" and where.type in self.random_state:
-            torch.get_device_module(where).set_rng_state(self.random_state[where.type], where)
 
 
 class Checkpoints:
-    """The `checkpoints/` folder of a run."""
+    """The `checkpoints/` folder of a run. Only the leader of a team touches it."""
 
-    def __init__(self, folder: Path) -> None:
-        self.folder, self.path = folder, folder / LAST
+    def __init__(self, folder: Path, each_epoch: bool = True) -> None:
+        self.folder, self.path, self._each_epoch = folder, folder / LAST, each_epoch
         self._saved_at = time.monotonic()
 
-    def older_than(self, seconds: float) -> bool:
-        return time.monotonic() - self._saved_at >= seconds
+    def is_due(self, epoch_ends: bool, seconds: float = math.inf) -> bool:
+        return (epoch_ends and self._each_epoch) or time.monotonic() - self._saved_at >= seconds
 
     def save(self, position: Position, kept: Classifier, learner: Learner) -> None:
-        random_state, where = {"cpu": torch.get_rng_state()}, learner.device.where
-        if where.type != "cpu":
-            random_state[where.type] = torch.get_device_module(where).get_rng_state(where)
-        content = {
-            "format": 1,
-            "position": asdict(position),
-            "spec": kept.spec.model_dump_json(),
-            "kept": kept.state_dict(),
-            "learner": learner.state_dict(),
-            "random_state": random_state,
-        }
-        with whole(self.path) as scratch, scratch.open("wb") as file:
-            torch.save(content, file)
+        if team().leads:
+            content = {
+                "format": 1,
+                "position": asdict(position),
+                "spec": kept.spec.model_dump_json(),
+                "kept": kept.state_dict(),
+                "learner": learner.state_dict(),
+            }
+            with whole(self.path) as scratch, scratch.open("wb") as file:
+                try:
+                    torch.save(content, file)
+                except RuntimeError as error:  # torch's answer to a full disk hides the system's
+                    raise error.__context__ or error from None
         self._saved_at = time.monotonic()
 
     def load(self, like: Classifier) -> Checkpoint | None:
         """The last checkpoint, if any. Its kept model is built on the backbone of `like`."""
+        content = team().by_leader(self._read)
+        if content is None:
+            return None
+        kept = Classifier(ModelSpec.model_validate_json(content["spec"]), like.backbone)
+        kept.load_state_dict(content["kept"])
+        return Checkpoint(Position(**content["position"]), kept, content["learner"])
+
+    def _read(self) -> dict[str, Any] | None:
         if not self.path.is_file():
             return None
         try:
-            content = torch.load(self.path, map_location="cpu", weights_only=True)
-            kept = Classifier(ModelSpec.model_validate_json(content["spec"]), like.backbone)
-            kept.load_state_dict(content["kept"])
-            position = Position(**content["position"])
-            return Checkpoint(position, kept, content["learner"], content["random_state"])
+            with zipfile.ZipFile(self.path) as archive:  # torch does not check its own checksums
+                if archive.testzip():
+                    raise zipfile.BadZipFile
+            return torch.load(self.path, map_location="cpu", weights_only=True)
         except Exception as error:  # a damaged file raises many types
             raise InputError(
                 f"{self.path} is damaged ({type(error).__name__}). Delete it, and --resume will "

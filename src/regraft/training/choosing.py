@@ -2,12 +2,12 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from regraft.errors import InputError
 from regraft.networks.zoo import Entry, look_up, patch_size
-from regraft.recipe.schema import Recipe
-from regraft.training.costs import Workload
+from regraft.recipe.schema import Probe, Recipe
+from regraft.training.costs import Pace, Workload
 from regraft.training.devices import Device, choose_device
 from regraft.training.speeds import speed_of
 
@@ -19,12 +19,13 @@ FAST_MODEL, LARGE_MODEL = "mobilenetv3_large_100.ra_in1k", "vit_base_patch14_din
 _CURVES = {  # floor, sharp
     DEFAULT_MODEL: (0.42, 85),
     FAST_MODEL: (1.6, 105),
-    LARGE_MODEL: (0.39, 48),
+    LARGE_MODEL: (0.30, 62),
 }
-_SIDES = (56, 70, 84, 98, 112, 140, 168, 196, 224)
+_SIDES = (56, 70, 84, 98, 112, 126, 140, 154, 168, 196, 224)
 _SIDE_FOR_SMALL_PICTURES = 168  # even 32-pixel ones gain from being enlarged this far
 _SHARES = tuple(0.8**step for step in range(40))
 _LOSS_PER_SHARE = -0.45  # half the training images cost about a third more loss
+_LOSS_WITH_MIRRORS, _MOST_MIRRORED = 0.95, 10_000
 _FEWEST_A_CLASS, _WIDEST_ASPECT = 10, 4
 
 
@@ -33,8 +34,10 @@ class Option:
     entry: Entry
     size: tuple[int, int]
     training: int  # images
+    views: int
     seconds: float
     loss: float
+    can_improve: bool = True  # with more time
 
 
 def choose(
@@ -48,7 +51,8 @@ def choose(
 
     def best_of(*names: str) -> Option | None:
         options = [o for name in names for o in _options(recipe, look_up(name), work, device)]
-        return min(options, key=lambda o: (max(o.seconds, seconds), o.loss), default=None)
+        best = min(options, key=lambda o: (max(o.seconds, seconds), o.loss), default=None)
+        return best and replace(best, can_improve=any(o.loss < best.loss for o in options))
 
     if name:
         best = best_of(name)
@@ -56,7 +60,7 @@ def choose(
         names, best = [DEFAULT_MODEL], best_of(DEFAULT_MODEL)
         if not best or best.seconds > seconds or best.loss > _loss(FAST_MODEL, _SIDES[-1]):
             names.append(FAST_MODEL)
-        elif recipe.budget and best.loss < _loss(DEFAULT_MODEL, 150):
+        elif recipe.budget and best.loss < _loss(DEFAULT_MODEL, 190):
             names.append(LARGE_MODEL)  # four times the size to deploy, so only when asked for time
         best = best_of(*names)
 
@@ -73,29 +77,39 @@ def _options(recipe: Recipe, entry: Entry, work: Workload, device: Device) -> It
     if speed.megabytes > (recipe.max_megabytes or math.inf):
         return
 
+    learning = speed_of(entry, device, "training") if recipe.trains else speed
+    pace = Pace(speed.seconds_a_pixel, learning.seconds_a_pixel, speed.megabytes)
+
     most = min(recipe.data.limit or work.training, work.training)
-    cuttable = recipe.budget and not recipe.data.limit
-    counts = {
-        max(round(most * s), min(most, _FEWEST_A_CLASS * work.classes))
-        for s in (_SHARES if cuttable else [1])
-    }
-    for size in _sizes(recipe, entry, work):
-        pixels = size[0] * size[1]
-        if recipe.max_milliseconds:
-            latency = (
-                speed_of(entry, choose_device("cpu", "fp32"), alone=True).seconds_a_pixel * pixels
-            )
-            if 1000 * latency > recipe.max_milliseconds:
-                continue
-        for count in counts:
-            seconds = work.seconds(
-                recipe, pixels, speed.seconds_a_pixel * pixels, speed.megabytes, count
-            )
-            loss = (
-                _loss(entry.name, math.sqrt(pixels))
-                * (max(count, 1) / max(most, 1)) ** _LOSS_PER_SHARE
-            )
-            yield Option(entry, size, count, seconds, loss)
+    fewest = min(most, _FEWEST_A_CLASS * work.classes)
+    shares = _SHARES if recipe.budget and not recipe.data.limit else [1]
+    ways = [(count, 1) for count in {max(round(most * share), fewest) for share in shares}]
+    mirrored = [(most, 2)] if recipe.plan_stages and most <= _MOST_MIRRORED else []
+    sizes = sorted(_sizes(recipe, entry, work), key=math.prod)
+    if limit := recipe.max_milliseconds:
+        sizes = [size for size in sizes if _milliseconds(entry, math.prod(size)) <= limit]
+
+    plans = {1: recipe, 2: with_views(recipe, 2)}
+    for size in sizes:
+        pixels = math.prod(size)
+        for count, views in ways + mirrored * (size == sizes[-1]):  # pixels gain more than views
+            share = max(count, 1) / max(most, 1)
+            loss = _loss(entry.name, math.sqrt(pixels)) * share**_LOSS_PER_SHARE
+            loss *= _LOSS_WITH_MIRRORS ** (views - 1)
+            seconds = work.seconds(plans[views], pixels, pace, count)
+            yield Option(entry, size, count, views, seconds, loss)
+
+
+def with_views(recipe: Recipe, views: int) -> Recipe:
+    """If they are the planner's to choose."""
+    if not recipe.plan_stages:
+        return recipe
+    stages = [s.changed(views=views) if isinstance(s, Probe) else s for s in recipe.stages]
+    return recipe.changed(stages=stages)
+
+
+def _milliseconds(entry: Entry, pixels: int) -> float:
+    return 1000 * pixels * speed_of(entry, choose_device("cpu", "fp32"), "alone").seconds_a_pixel
 
 
 def _loss(name: str, side: float) -> float:
@@ -104,23 +118,21 @@ def _loss(name: str, side: float) -> float:
 
 
 def _sizes(recipe: Recipe, entry: Entry, work: Workload) -> set[tuple[int, int]]:
-    """Each side's area at the pictures' own shape, in whole patches or strides."""
     if recipe.input.size or not entry.takes_any_size:
         return {recipe.input.size or entry.size}
-
-    left, top, right, bottom = recipe.input.region
-    height, width = work.typical.height * (bottom - top), work.typical.width * (right - left)
-    aspect = (
-        1
-        if recipe.input.fit == "crop"
-        else min(max(width / height, 1 / _WIDEST_ASPECT), _WIDEST_ASPECT)
-    )
-    native = math.sqrt(height * width)
+    native = math.sqrt(math.prod(_used_part(recipe, work)))
     largest = max(native * 1.1, _SIDE_FOR_SMALL_PICTURES if recipe.model.pretrained else _SIDES[0])
+    return {size_for(side, recipe, entry, work) for side in _SIDES if side <= largest}
 
-    step, stretch = patch_size(entry.architecture) or 32, math.sqrt(aspect)
-    return {
-        (max(round(side / stretch / step), 1) * step, max(round(side * stretch / step), 1) * step)
-        for side in _SIDES
-        if side <= largest
-    }
+
+def size_for(side: int, recipe: Recipe, entry: Entry, work: Workload) -> tuple[int, int]:
+    """The area of this side's square at the pictures' own shape, in whole patches or strides."""
+    height, width = (1, 1) if recipe.input.fit == "crop" else _used_part(recipe, work)
+    stretch = math.sqrt(min(max(width / height, 1 / _WIDEST_ASPECT), _WIDEST_ASPECT))
+    step = patch_size(entry.architecture) or 32
+    return max(round(side / stretch / step), 1) * step, max(round(side * stretch / step), 1) * step
+
+
+def _used_part(recipe: Recipe, work: Workload) -> tuple[float, float]:
+    left, top, right, bottom = recipe.input.region
+    return work.typical.height * (bottom - top), work.typical.width * (right - left)

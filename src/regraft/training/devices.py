@@ -1,7 +1,9 @@
 """The device that computes, and the fastest way to use it."""
 
 import ctypes
+import importlib.util
 import platform
+import shutil
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -17,6 +19,7 @@ from regraft.data.parallel import cores
 from regraft.errors import InputError
 from regraft.inference.batches import Compute
 from regraft.recipe.schema import Precision
+from regraft.team import team
 
 Module = TypeVar("Module", bound=nn.Module)
 
@@ -33,7 +36,15 @@ class Device:
         return self.where.type != "cpu"
 
     def __str__(self) -> str:
-        name = str(self.where) if self.accelerated else f"CPU × {torch.get_num_threads()}"
+        processes = f"{team().size} processes on " if team().size > 1 else ""
+        return processes + self.arithmetic
+
+    @property
+    def arithmetic(self) -> str:
+        """All about the device that its speed and its rounding depend on."""
+        name = self.where.type if self.accelerated else f"CPU × {torch.get_num_threads()}"
+        if self.where.type == "cuda":
+            name = torch.cuda.get_device_name(self.where)
         return f"{name}, {self.precision}"
 
     @property
@@ -53,9 +64,34 @@ class Device:
 
     def upload(self, array: NDArray[Any]) -> Tensor:
         tensor = torch.from_numpy(array)
-        if self.where.type == "cuda":  # on MPS a copy that does not block corrupts the tensor
-            return tensor.pin_memory().to(self.where, non_blocking=True)
-        return tensor.to(self.where)
+        if self.where.type != "cuda":  # on MPS a copy that does not block corrupts the tensor
+            return tensor.to(self.where)
+
+        # On a stream of its own, the copy runs beside the work that is queued already.
+        computing, copying = torch.cuda.current_stream(self.where), _copy_stream(self.where)
+        with torch.cuda.stream(copying):
+            tensor = tensor.pin_memory().to(self.where, non_blocking=True)
+        computing.wait_stream(copying)
+        tensor.record_stream(computing)
+        return tensor
+
+    @property
+    def can_compile(self) -> bool:
+        """`torch.compile` needs Triton, a card that it supports and a C compiler."""
+        if self.where.type != "cuda" or torch.cuda.get_device_capability(self.where) < (8, 0):
+            return False
+        return bool(importlib.util.find_spec("triton") and any(map(shutil.which, ("gcc", "clang"))))
+
+    def has_room_for(self, size: int) -> bool:
+        """Whether so many bytes of images can stay on the device beside training."""
+        return self.where.type == "cuda" and size < torch.cuda.mem_get_info(self.where)[0] / 4
+
+    def seed(self, value: int) -> None:
+        """Seed this device's generator alone, which is quick enough to do every step."""
+        if self.accelerated:
+            torch.get_device_module(self.where).manual_seed(value)
+        else:
+            torch.default_generator.manual_seed(value)
 
     def images(self, pixels: NDArray[np.uint8]) -> Tensor:
         """Still `uint8`, and as (images, channels, height, width) channels-last for free."""
@@ -88,7 +124,26 @@ def choose_device(name: str | None = None, precision: Precision | None = None) -
 
     _tune_process()
     where = torch.device(str(name).lower())
+    if kind == "cuda":
+        where = torch.device(kind, int(index or team().local_rank))
+        torch.cuda.set_device(where)
     return Device(where, precision or _fastest_precision(where))
+
+
+def check_enough_devices(name: str | None, count: int) -> None:
+    """Refuse more processes on this machine than it has devices. The CPU takes any number."""
+    kind = choose_device(name).where.type
+    there = torch.cuda.device_count() if kind == "cuda" and ":" not in str(name) else 1
+    if kind != "cpu" and count > there:
+        raise InputError(
+            f"{count} processes need as many devices, and {name or kind} is {there}. To choose "
+            "among GPUs, set CUDA_VISIBLE_DEVICES."
+        )
+
+
+@cache
+def _copy_stream(where: torch.device) -> torch.cuda.Stream:
+    return torch.cuda.Stream(where)
 
 
 def _fastest_precision(where: torch.device) -> Precision:

@@ -1,39 +1,59 @@
 """Feed: the images of each training step, a pure function of the seed and the step's number."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
-from numpy.typing import NDArray
+import torch
+from torch import Tensor
 
 from regraft.data.listing import Split
 from regraft.data.pixels import Pixels
 from regraft.inference.batches import one_ahead
 from regraft.recipe.schema import Train
-from regraft.scoring.task import Labels
-from regraft.training.augment import training_framing
-from regraft.training.learner import batches
+from regraft.scoring.task import Rows
+from regraft.team import team
+from regraft.training.augment import Draws, draws_for, training_framing
 from regraft.training.workspace import Workspace
+
+_UPLOAD_ROWS = 1024
 
 
 @dataclass(frozen=True)
 class Batch:
-    pixels: NDArray[np.uint8]
-    labels: Labels
-    random: np.random.Generator  # for this step's augmentation
+    """This process's share of a step's images, on its device."""
+
+    images: Tensor
+    labels: Tensor
+    draws: Draws
+    blend: float  # how much of each image is its own, under mixup
+    seed: int  # for dropout
+    everyones: int  # images in the whole step
+    counts: bool  # False for stand-ins, where a short batch left this process none
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def __getitem__(self, part: slice) -> "Batch":
+        return replace(
+            self, images=self.images[part], labels=self.labels[part], draws=self.draws[part]
+        )
 
 
 class Feed:
-    """Having no state of its own, it resumes anywhere from the step's number alone."""
+    """Having no state, it resumes from the step's number alone, on any number of devices."""
 
     def __init__(self, stage: Train, index: int, space: Workspace) -> None:
-        self._rows, self._labels = space.catalog.rows(Split.TRAIN), space.catalog.labels
+        self._space, self._seed = space, (space.recipe.seed, index)
+        self._rows = space.catalog.rows(Split.TRAIN)
         self._places = batches(len(self._rows), stage.batch_size * stage.accumulate)
-        self._seed = space.recipe.seed, index
-        self._pixels = Pixels(
-            space.catalog, training_framing(space.pixels.framing, space.recipe.augment)
-        )
+
+        framing = training_framing(space.pixels.framing, space.recipe.augment)
+        same = framing == space.pixels.framing
+        self._pixels = space.pixels if same else Pixels(space.catalog, framing)
         self._pixels.prepare(self._rows)
+        fits = space.device.has_room_for(len(self._rows) * int(np.prod(framing.shape)))
+        self._resident = self._upload_all() if fits else None
 
     def __len__(self) -> int:
         """Steps in an epoch."""
@@ -41,11 +61,49 @@ class Feed:
 
     def epoch(self, number: int, start: int = 0) -> Iterator[Batch]:
         """The batches of an epoch, from its step `start` on."""
-        order = np.random.default_rng([*self._seed, number]).permutation(self._rows)
+        order = np.random.default_rng([*self._seed, number]).permutation(len(self._rows))
+        device, mixup = self._space.device, self._space.recipe.augment.mixup
 
         def load(step: int) -> Batch:
-            rows = order[self._places[step]]
             random = np.random.default_rng([*self._seed, number, step + 1])
-            return Batch(self._pixels[rows], self._labels[rows], random)
+            chosen = order[self._places[step]]
+            own = _own_pairs(len(chosen))
+            part = own if own.stop > own.start else slice(2)
+            return Batch(
+                images=self._images(chosen[part]),
+                labels=device.upload(self._space.catalog.labels[self._rows[chosen[part]]]),
+                draws=draws_for(len(chosen), random)[part],
+                blend=0.5 + abs(random.beta(mixup, mixup) - 0.5) if mixup else 1.0,
+                seed=int(random.integers(2**32)) + team().rank,
+                everyones=len(chosen),
+                counts=part == own,
+            )
 
         return one_ahead(load, range(start, len(self)))
+
+    def _images(self, chosen: Rows) -> Tensor:
+        device = self._space.device
+        if self._resident is None:
+            return device.images(self._pixels[self._rows[chosen]])
+        return self._resident[device.upload(chosen)].permute(0, 3, 1, 2)
+
+    def _upload_all(self) -> Tensor:
+        device, shape = self._space.device, (len(self._rows), *self._pixels.framing.shape)
+        resident = torch.empty(shape, dtype=torch.uint8, device=device.where)
+        for part in batches(len(self._rows), _UPLOAD_ROWS):
+            resident[part] = device.upload(self._pixels[self._rows[part]])
+        return resident
+
+
+def batches(count: int, size: int) -> list[slice]:
+    """Consecutive slices. A lone last image joins the one before: batch norm needs two."""
+    starts = list(range(0, count, size))
+    if size > 1 and len(starts) > 1 and count - starts[-1] == 1:
+        starts.pop()
+    return [slice(start, end) for start, end in zip(starts, [*starts[1:], count], strict=True)]
+
+
+def _own_pairs(count: int) -> slice:
+    """Members share a batch out in pairs, for batch norm and mixup. The last takes an odd one."""
+    pairs, is_last = team().share_of(count // 2), team().rank == team().size - 1
+    return slice(2 * pairs.start, count if is_last else 2 * pairs.stop)

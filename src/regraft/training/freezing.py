@@ -8,7 +8,9 @@ from torch import Tensor, nn
 from torch.nn.utils import fuse_conv_bn_eval
 
 from regraft.networks.backbone import Backbone
+from regraft.networks.hooks import watching
 from regraft.training.devices import Device
+from regraft.training.kernels import pack_linears, use_fast_attention
 
 
 def scoring_device(backbone: Backbone, device: Device) -> Device:
@@ -26,6 +28,8 @@ def frozen_copy(backbone: Backbone, device: Device) -> Backbone:
         for layer in frozen.modules():
             if device.dtype and isinstance(layer, nn.Conv2d | nn.Linear):
                 layer.to(device.dtype)
+        use_fast_attention(frozen, device)
+        pack_linears(device.place(frozen), device)
     return device.place(frozen)
 
 
@@ -41,11 +45,8 @@ def _fold_batch_norms(backbone: Backbone) -> None:
         elif isinstance(layer, nn.BatchNorm2d) and latest and inputs[0] is latest[0][1]:
             pairs.append((latest[0][0], layer))
 
-    watched = (layer for layer in names if isinstance(layer, nn.Conv2d | nn.BatchNorm2d))
-    hooks = [layer.register_forward_hook(watch) for layer in watched]
-    backbone.widths(())
-    for hook in hooks:
-        hook.remove()
+    with watching(names, watch):
+        backbone.widths(())
 
     for convolution, norm in pairs:
         backbone.set_submodule(names[convolution], fuse_conv_bn_eval(convolution, norm))

@@ -1,21 +1,26 @@
 """Learner: a working copy of the classifier, its optimiser, and one step of gradient descent."""
 
 import copy
+from contextlib import nullcontext, suppress
 from typing import Any
 
 import numpy as np
 import torch
-import torch.nn.functional as F
-from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from regraft.data.listing import Split
+from regraft.errors import RegraftError
+from regraft.events import Note, emit
 from regraft.networks.classifier import Classifier
 from regraft.networks.layers import HEAD, find_layers
 from regraft.recipe.schema import Train
-from regraft.scoring.task import Labels
-from regraft.training.augment import augment
+from regraft.team import team
+from regraft.training.augment import augment, partners
+from regraft.training.distributed import replicated, summed
+from regraft.training.feed import Batch, batches
 from regraft.training.freezing import frozen_copy
+from regraft.training.kernels import use_fast_attention
+from regraft.training.losses import answered_rightly, losses
 from regraft.training.optimizers import build_optimizer
 from regraft.training.trimming import copy_back, trim
 from regraft.training.workspace import Workspace
@@ -32,17 +37,23 @@ class Learner:
         for layer in self._trained:
             layer.requires_grad_(True)
         self.tunes_backbone = any(p.requires_grad for p in self.model.backbone.parameters())
-
+        use_fast_attention(self.model, self.device)
+        self._average = copy.deepcopy(self.model) if stage.ema else None
         if not self.tunes_backbone:
-            self.model.backbone = frozen_copy(classifier.backbone, self.device)
+            frozen = frozen_copy(classifier.backbone, self.device)
+            self.model.backbone = self.product.backbone = frozen
 
         self.optimizer = build_optimizer(self.model, stage, rate)
         self._scaler = torch.GradScaler(
             self.device.where.type, enabled=self.device.precision == "fp16"
         )
-        self._average = copy.deepcopy(self.model) if stage.ema else None
         offsets = space.frequency_offsets(space.catalog.rows(Split.TRAIN), classifier.spec.outputs)
         self._offsets = self.device.upload(offsets.astype(np.float32))
+
+        self._replica = replicated(self.model, may_skip_layers=not self.model.backbone.default_taps)
+        self._call = torch.compile(self._replica) if stage.compile else self._replica
+        pairs_each = -(-stage.batch_size // (2 * team().size))
+        self._pass_size = stage.batch_size if team().size == 1 else 2 * pairs_each
 
     @property
     def product(self) -> Classifier:
@@ -58,20 +69,18 @@ class Learner:
             if isinstance(layer, nn.modules.batchnorm._BatchNorm):
                 layer.eval()
 
-    def step(
-        self, pixels: NDArray[np.uint8], labels: Labels, factor: float, random: np.random.Generator
-    ) -> Tensor:
-        """Learn from these images at `factor` of the peak rates.
+    def step(self, batch: Batch, factor: float) -> Tensor:
+        """Learn from a batch at `factor` of the peak rates.
 
-        Returns their summed loss and the number answered rightly, still on the device: reading
-        them would make an accelerator wait.
+        Returns the whole team's summed loss and the number answered rightly, still on the device:
+        reading them would make an accelerator wait.
         """
-        totals = torch.zeros(2, device=self.device.where)
-        for part in batches(len(labels), self.stage.batch_size):
-            images, targets = self.device.images(pixels[part]), self.device.upload(labels[part])
-            loss, right = self._forward(images, targets, random)
-            self._scaler.scale(loss * (len(targets) / len(labels))).backward()
-            totals += torch.stack([loss.detach() * len(targets), right])
+        totals = None
+        while totals is None:
+            with suppress(torch.OutOfMemoryError):
+                totals = self._gradients(batch)
+            if totals is None:
+                self._halve_passes()
 
         for group in self.optimizer.param_groups:
             group["lr"] = group["peak"] * factor
@@ -80,21 +89,20 @@ class Learner:
             torch.nn.utils.clip_grad_norm_(self.model.parameters(), self.stage.clip, foreach=True)
         self._scaler.step(self.optimizer)
         self._scaler.update()
-        self.optimizer.zero_grad()
-        return totals
+        return summed(totals)
 
     @torch.no_grad()
     def update_average(self, steps_done: int) -> None:
-        if self._average and self.stage.ema:
-            # A short memory at first, or the starting weights would outweigh a short run.
-            decay = min(self.stage.ema, steps_done / (steps_done + 9))
-            pairs = zip(
-                self._average.state_dict().values(), self.model.state_dict().values(), strict=True
-            )
-            for average, value in pairs:
-                average.lerp_(value, 1 - decay) if value.is_floating_point() else average.copy_(
-                    value
-                )
+        if not (self._average and self.stage.ema):
+            return
+        # A short memory at first, or the starting weights would outweigh a short run.
+        decay = min(self.stage.ema, steps_done / (steps_done + 9))
+        current = self.model.state_dict()
+        for name, average in self._average.state_dict().items():
+            if average.is_floating_point():
+                average.lerp_(current[name], 1 - decay)
+            else:
+                average.copy_(current[name])
 
     def copy_into(self, classifier: Classifier) -> None:
         classifier.head.load_state_dict(self.product.head.state_dict())
@@ -113,39 +121,40 @@ class Learner:
         parts = {"model": self.model, "optimizer": self.optimizer, "scaler": self._scaler}
         return parts | ({"average": self._average} if self._average else {})
 
-    def _forward(
-        self, images: Tensor, targets: Tensor, random: np.random.Generator
-    ) -> tuple[Tensor, Tensor]:
-        images = augment(images, self._augment, self.model.spec.framing, random)
-        share = 1.0
-        if alpha := self._augment.mixup:
-            share = 0.5 + abs(random.beta(alpha, alpha) - 0.5)  # an image is mostly its own
-            images = torch.lerp(images.roll(1, 0).float(), images.float(), share)
+    def _gradients(self, batch: Batch) -> Tensor:
+        """Of the mean loss over the whole step. The team exchanges them in the last pass."""
+        self.optimizer.zero_grad()
+        self.device.seed(batch.seed)
+        totals = torch.zeros(2, device=self.device.where)
+        parts = batches(len(batch), self._pass_size)
+        for part in parts:
+            holds_back = team().size > 1 and part != parts[-1]
+            with self._replica.no_sync() if holds_back else nullcontext():  # type: ignore[operator]
+                figures = self._forward(batch[part]) * batch.counts
+                self._scaler.scale(figures[0] * (team().size / batch.everyones)).backward()
+            totals += figures.detach()
+        return totals
 
+    def _forward(self, batch: Batch) -> Tensor:
+        images = augment(batch.images, self._augment, self.model.spec.framing, batch.draws)
+        if batch.blend < 1:
+            images = torch.lerp(images[partners(len(batch))].float(), images.float(), batch.blend)
         with self.device.autocast():
-            logits = self.model(images)
-        loss = self._loss(logits, targets)
-        if share < 1:
-            loss = share * loss + (1 - share) * self._loss(logits, targets.roll(1, 0))
+            logits = self._call(images)
 
-        if self._is_softmax(logits):
-            return loss, (logits.argmax(1) == targets).sum()
-        return loss, ((logits > 0) == targets.view_as(logits)).all(1).sum()
+        adjusted, smoothing = logits + self._offsets, self.stage.label_smoothing
+        loss = losses(adjusted, batch.labels, smoothing)
+        if batch.blend < 1:
+            others = losses(adjusted, batch.labels[partners(len(batch))], smoothing)
+            loss = torch.lerp(others, loss, batch.blend)
+        return torch.stack([loss.sum(), answered_rightly(logits, batch.labels).sum()])
 
-    def _loss(self, logits: Tensor, targets: Tensor) -> Tensor:
-        logits, smoothing = logits + self._offsets, self.stage.label_smoothing
-        if self._is_softmax(logits):
-            return F.cross_entropy(logits, targets, label_smoothing=smoothing)
-        smoothed = targets.view_as(logits).float() * (1 - smoothing) + smoothing / 2
-        return F.binary_cross_entropy_with_logits(logits, smoothed)
-
-    def _is_softmax(self, logits: Tensor) -> bool:
-        return logits.shape[1] > 1 and not self.model.spec.task.multi_label
-
-
-def batches(count: int, size: int) -> list[slice]:
-    """Consecutive slices. A lone last image joins the one before: batch norm needs two."""
-    starts = list(range(0, count, size))
-    if size > 1 and len(starts) > 1 and count - starts[-1] == 1:
-        starts.pop()
-    return [slice(start, end) for start, end in zip(starts, [*starts[1:], count], strict=True)]
+    def _halve_passes(self) -> None:
+        if self._pass_size <= 2:
+            raise RegraftError(
+                f"{self.device} has too little memory to train on even two images at a time. "
+                "Choose a smaller --size or --model, or fewer train.layers."
+            )
+        self._pass_size = 2 * -(-self._pass_size // 4)
+        torch.cuda.empty_cache()
+        emit(Note(f"Out of memory: each step now takes its images {self._pass_size} at a time."))

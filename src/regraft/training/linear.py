@@ -1,7 +1,7 @@
 """The best linear head for given features: depths, penalty and temperature by cross-validation."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 import torch
@@ -16,7 +16,7 @@ from regraft.training.solver import Solution, Solver
 
 NEVER_HELD = -1
 
-SEARCH_ROWS = 2000  # settings are compared on at most about so many rows
+SEARCH_ROWS, SEARCH_CLASSES = 2000, 100  # settings are compared on at most about so many
 _VARIANCE_FLOOR = 0.05  # of the median channel's: a nearly dead channel must not be magnified
 
 
@@ -41,6 +41,16 @@ class Problem:
             self, features=self.features[rows], labels=self.labels[rows], folds=self.folds[rows]
         )
 
+    def of_commonest(self, most: int) -> "Problem":
+        """The same problem for at most so many classes."""
+        if self.classes <= most:
+            return self
+        chosen = np.sort(np.argsort(-class_counts(self.labels, self.classes), kind="stable")[:most])
+        if self.task.multi_label:
+            return replace(self, labels=self.labels[:, chosen], classes=most)
+        part = self.take(np.flatnonzero(np.isin(self.labels, chosen)))
+        return replace(part, labels=chosen.searchsorted(part.labels), classes=most)
+
 
 @dataclass(frozen=True)
 class LinearHead:
@@ -59,31 +69,59 @@ class LinearHead:
         leading = torch.from_numpy(features[:, : len(self.centre)])
         return (((leading - self.centre) * self.scale) @ self.weight.T + self.bias).numpy()
 
-    def adjusted(self, temperature: float, offsets: Floats) -> "LinearHead":
-        """The head whose logits are these divided by `temperature`, less `offsets`."""
-        return replace(
-            self,
-            weight=self.weight / temperature,
-            bias=self.bias / temperature - torch.from_numpy(offsets).float(),
-            held_logits=self.held_logits / temperature - offsets,
-        )
+
+def best_head(
+    problem: Problem, stage: Probe, offsets: Floats, seed: int, mirrored: Floats | None = None
+) -> LinearHead:
+    """Try each setting of `stage`, and give the winner calibrated and less `offsets`.
+
+    `mirrored` are the features of each row's other view. They are learned from if that helps: it
+    does not where left and right tell classes apart.
+    """
+    if len(problem.labels) > 1.25 * SEARCH_ROWS or problem.classes > 1.25 * SEARCH_CLASSES:
+        depth_weight, penalty = best_settings(problem, stage, seed)
+        stage = stage.changed(depth_weights=depth_weight, penalties=penalty)
+    head = _winner(problem, stage)
+    if mirrored is not None:
+        stage = stage.changed(depth_weights=head.depth_weight, penalties=head.penalty)
+        head = min(head, _on_both_views(problem, stage, mirrored), key=partial(_loss, problem))
+    return calibrated(head, problem.task, problem.labels[head.held_rows], offsets)
 
 
-def best_head(problem: Problem, stage: Probe, offsets: Floats, seed: int) -> LinearHead:
-    """Try each setting of `stage`, and give the winner calibrated and less `offsets`."""
+def best_settings(problem: Problem, stage: Probe, seed: int) -> tuple[float, float]:
+    """The depth weight and penalty that win on a part of the classes and rows."""
     if len(problem.widths) == 1:
         stage = stage.changed(depth_weights=0)
+    if len(stage.depth_weights) == len(stage.penalties) == 1:
+        return stage.depth_weights[0], stage.penalties[0]
 
-    share = max(SEARCH_ROWS, 10 * problem.classes) / len(problem.labels)
-    if share < 0.8 and len(stage.depth_weights) * len(stage.penalties) > 1:
+    problem = problem.of_commonest(SEARCH_CLASSES)
+    share = SEARCH_ROWS / len(problem.labels)
+    if share < 1:
         parts = deal(problem.labels, np.arange(len(problem.labels)), [share, 1 - share], seed)
-        winner = _winner(problem.take(np.flatnonzero(parts == 0)), stage)
-        stage = stage.changed(depth_weights=winner.depth_weight, penalties=winner.penalty)
+        problem = problem.take(np.flatnonzero(parts == 0))
+    winner = _winner(problem, stage)
+    return winner.depth_weight, winner.penalty
 
-    head = _winner(problem, stage)
-    labels = problem.labels[head.held_rows]
-    temperature = fit_temperature(problem.task, head.held_logits, labels) if len(labels) else 1.0
-    return head.adjusted(temperature, offsets)
+
+def calibrated(head: LinearHead, task: Task, labels: Labels, offsets: Floats) -> LinearHead:
+    """At the temperature that suits its held rows, which have `labels`, and less `offsets`."""
+    temperature = fit_temperature(task, head.held_logits, labels) if len(labels) else 1.0
+    return replace(
+        head,
+        weight=head.weight / temperature,
+        bias=head.bias / temperature - torch.from_numpy(offsets).float(),
+        held_logits=head.held_logits / temperature - offsets,
+    )
+
+
+def standardising(problem: Problem, depth_weight: float) -> tuple[Tensor, Tensor, Tensor]:
+    """The centre, scale and emphasis of the features that a head of this depth weight reads."""
+    widths = problem.widths if depth_weight else problem.widths[:1]
+    features = torch.from_numpy(problem.features[:, : sum(widths)])
+    emphasis = torch.full((sum(widths),), float(depth_weight))
+    emphasis[: widths[0]] = 1
+    return features.mean(0), _scales(features, widths), emphasis / emphasis.norm()
 
 
 def scorable(labels: Labels, folds: NDArray[np.intp], classes: int) -> NDArray[np.bool_]:
@@ -98,48 +136,62 @@ def scorable(labels: Labels, folds: NDArray[np.intp], classes: int) -> NDArray[n
 
 
 def _winner(problem: Problem, stage: Probe) -> LinearHead:
-    def loss(head: LinearHead) -> float:
-        labels = problem.labels[head.held_rows]
-        return calibrated_loss(problem.task, head.held_logits, labels) if len(labels) else 0.0
+    """The depths are compared at a middling penalty, and then the penalties at the best depth."""
+    loss, penalties = partial(_loss, problem), sorted(stage.penalties)
+    middling = penalties.pop(len(penalties) // 2)
+    depths = stage.depth_weights if len(problem.widths) > 1 else (0,)
+    paths = (_HeadsAtDepth(problem, depth_weight) for depth_weight in depths)
+    first, path = min(((path.at(middling), path) for path in paths), key=lambda pair: loss(pair[0]))
+    return min([first, *map(path.at, penalties)], key=loss)
 
-    return min(_candidates(problem, stage), key=loss)
+
+def _loss(problem: Problem, head: LinearHead) -> float:
+    labels = problem.labels[head.held_rows]
+    return calibrated_loss(problem.task, head.held_logits, labels) if len(labels) else 0.0
 
 
-def _candidates(problem: Problem, stage: Probe) -> Iterator[LinearHead]:
-    features, labels, folds = map(
-        torch.from_numpy, (problem.features, problem.labels, problem.folds)
+def _on_both_views(problem: Problem, stage: Probe, mirrored: Floats) -> LinearHead:
+    """A row's two views are in the same fold, and only the true one is scored."""
+    both = replace(
+        problem,
+        features=np.concatenate([problem.features, mirrored]),
+        labels=np.concatenate([problem.labels] * 2),
+        folds=np.tile(problem.folds, 2),
     )
-    final_rows = torch.ones_like(folds, dtype=torch.bool) if problem.refit else folds == NEVER_HELD
-    subsets = torch.stack(
-        [*(folds != fold for fold in range(int(folds.max()) + 1)), final_rows], dim=1
-    )
-    held_rows = np.flatnonzero(scorable(problem.labels, problem.folds, problem.classes))
-    centre, scale = features.mean(0), _scales(features, problem.widths)
+    head = _winner(both, stage)
+    is_true = head.held_rows < len(problem.labels)
+    return replace(head, held_rows=head.held_rows[is_true], held_logits=head.held_logits[is_true])
 
-    for depth_weight in stage.depth_weights:
-        width = sum(problem.widths) if depth_weight else problem.widths[0]
-        emphasis = torch.full((width,), float(depth_weight))
-        emphasis[: problem.widths[0]] = 1
-        emphasis /= emphasis.norm()
-        weighted = (features[:, :width] - centre[:width]).mul_(scale[:width] * emphasis)
-        solver = Solver(weighted, labels, problem.classes)
-        del weighted
 
-        solution = None
-        for penalty in sorted(stage.penalties, reverse=True):  # each starts the next
-            solution = solver.solve(subsets.float(), penalty, solution)
-            weight = solver.weights_on_features(solution, -1) * emphasis
-            held_logits = _held_logits(solver, solution, held_rows, problem.folds)
-            yield LinearHead(
-                centre[:width],
-                scale[:width],
-                weight,
-                solution.biases[-1],
-                depth_weight,
-                penalty,
-                held_rows,
-                held_logits,
-            )
+class _HeadsAtDepth:
+    """The heads of one depth weight. Each starts from the first that was solved."""
+
+    def __init__(self, problem: Problem, depth_weight: float) -> None:
+        self._problem, self._depth_weight = problem, depth_weight
+        self._centre, self._scale, self._emphasis = standardising(problem, depth_weight)
+        features = torch.from_numpy(problem.features[:, : len(self._centre)])
+        weighted = (features - self._centre).mul_(self._scale * self._emphasis)
+        self._solver = Solver(weighted, torch.from_numpy(problem.labels), problem.classes)
+        self._first: Solution | None = None
+
+    def at(self, penalty: float) -> LinearHead:
+        problem, folds = self._problem, self._problem.folds
+        final = np.ones(len(folds), bool) if problem.refit else folds == NEVER_HELD
+        subsets = np.column_stack([*(folds != fold for fold in range(folds.max() + 1)), final])
+        solution = self._solver.solve(torch.from_numpy(subsets).float(), penalty, self._first)
+        self._first = self._first or solution
+
+        held_rows = np.flatnonzero(scorable(problem.labels, folds, problem.classes))
+        return LinearHead(
+            self._centre,
+            self._scale,
+            self._solver.weights_on_features(solution, -1) * self._emphasis,
+            solution.biases[-1],
+            self._depth_weight,
+            penalty,
+            held_rows,
+            _held_logits(self._solver, solution, held_rows, folds),
+        )
 
 
 def _held_logits(solver: Solver, solution: Solution, rows: Rows, folds: NDArray[np.intp]) -> Floats:

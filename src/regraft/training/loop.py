@@ -4,6 +4,7 @@ import copy
 import math
 import signal
 from dataclasses import replace
+from itertools import islice
 
 import numpy as np
 from torch import Tensor
@@ -15,7 +16,15 @@ from regraft.networks.classifier import Classifier
 from regraft.networks.modelfile import all_finite, save_classifier
 from regraft.recipe.schema import Train
 from regraft.scoring.scores import Role, Scores
-from regraft.training.checkpoints import Checkpoint, Checkpoints, Position, catching_stop_signals
+from regraft.team import team
+from regraft.training.checkpoints import (
+    Checkpoint,
+    Checkpoints,
+    Position,
+    catching_stop_signals,
+    no_totals,
+)
+from regraft.training.distributed import adopt_leaders_buffers
 from regraft.training.feed import Feed
 from regraft.training.learner import Learner
 from regraft.training.optimizers import rate_factor
@@ -41,13 +50,13 @@ class Training:
         self.space, self.checkpoints, self.rate = space, checkpoints, stage.lr
         self.feed = Feed(stage, position.stage, space)
         self.learner = Learner(kept, stage, stage.lr, space)
-        self.steps = stage.epochs * len(self.feed)
+        self.steps = math.ceil(stage.epochs * len(self.feed))
         self._unread: list[tuple[Tensor, int]] = []
 
     def run(self, resume_from: Checkpoint | None = None) -> None:
         position, stage = self.position, self.stage
         if resume_from:
-            resume_from.restore(self.learner)
+            self.learner.load_state_dict(resume_from.learner)
 
         with (
             catching_stop_signals() as signals,
@@ -56,22 +65,22 @@ class Training:
             while position.step < self.steps and not position.stopped_early:
                 epoch, start = divmod(position.step, len(self.feed))
                 self.learner.begin_training()
-                for batch in self.feed.epoch(epoch, start):
+                for batch in islice(self.feed.epoch(epoch, start), self.steps - position.step):
                     factor = rate_factor(stage, position.step, self.steps)
-                    totals = self.learner.step(batch.pixels, batch.labels, factor, batch.random)
+                    totals = self.learner.step(batch, factor)
                     position.step += 1
                     self.learner.update_average(position.step)
-                    self._count(totals, len(batch.labels), epoch + 1)
+                    self._count(totals, batch.everyones, epoch + 1)
                     advance(1)
 
-                    epoch_ends = position.step % len(self.feed) == 0
+                    epoch_ends = position.step % len(self.feed) == 0 or position.step == self.steps
                     if epoch_ends:
                         self._end_epoch(epoch + 1, self.rate * factor)
-                    stop = signals[:1]
-                    if epoch_ends or stop or self.checkpoints.older_than(stage.checkpoint_seconds):
+                    stops = team().any(bool(signals))
+                    if stops or self.checkpoints.is_due(epoch_ends, stage.checkpoint_seconds):
                         self._save()
-                    if stop:
-                        self._stop(stop[0])
+                    if stops:
+                        self._stop(by_keyboard=signal.SIGINT in signals)
             if position.stopped_early:
                 advance(self.steps - position.step)
 
@@ -84,7 +93,7 @@ class Training:
         if logs:
             loss, _, seen = position.window_totals
             emit(RunningLoss(epoch, position.step, loss / seen))
-            position.window_totals = [0.0, 0.0, 0.0]
+            position.window_totals = no_totals()
 
     def _read_totals(self) -> None:
         for totals, images in self._unread:
@@ -98,23 +107,29 @@ class Training:
     def _end_epoch(self, epoch: int, rate: float) -> None:
         position, stage = self.position, self.stage
         self._check_health()
-        (loss, right, seen), position.epoch_totals = position.epoch_totals, [0.0, 0.0, 0.0]
+        adopt_leaders_buffers(self.learner.product)
+        (loss, right, seen), position.epoch_totals = position.epoch_totals, no_totals()
         scores = self._validate()
+        merit = self.space.merit(scores) if scores else math.inf
         figures = Epoch(position.stage, epoch, loss / seen, right / seen, learning_rate=rate)
         if scores:
             figures = replace(
-                figures, validation_loss=scores.loss, validation_accuracy=scores.accuracy
+                figures,
+                validation_loss=scores.loss,
+                validation_accuracy=scores.accuracy,
+                merit=merit,
             )
         emit(figures)
 
-        merit = self._judge(scores, epoch) if scores else math.inf
+        if scores:
+            self._judge(merit, scores.loss, epoch)
         is_last = position.stopped_early or position.step == self.steps
         is_candidate = position.best_epoch == epoch if scores and stage.keep == "best" else is_last
         if is_candidate and (position.rival_merit is None or merit > position.rival_merit):
             self.learner.copy_into(self.kept)
             position.kept_stage, position.kept_epoch = position.stage, epoch
 
-        if stage.keep_every and epoch % stage.keep_every == 0:
+        if stage.keep_every and epoch % stage.keep_every == 0 and team().leads:
             snapshot = copy.deepcopy(self.kept)
             self.learner.copy_into(snapshot)
             name = f"stage-{position.stage}-epoch-{epoch}.safetensors"
@@ -129,23 +144,20 @@ class Training:
         logits = forward(compute, space.pixels, rows, size, "Validating")
         if not np.isfinite(logits).all():
             self._explode("its outputs are no longer numbers")
-        return Scores.of(
-            space.catalog.task, Role.USED_FOR_CHOICES, rows, space.catalog.labels[rows], logits
-        )
+        return space.scores(logits, rows, Role.USED_FOR_CHOICES)
 
-    def _judge(self, scores: Scores, epoch: int) -> float:
-        """Note a new best, and whether it is time to stop. Returns this epoch's merit."""
-        position, stage, merit = self.position, self.stage, self.space.merit(scores)
-        if position.best is None or (merit, -scores.loss) > position.best:
-            position.best, position.best_epoch = (merit, -scores.loss), epoch
+    def _judge(self, merit: float, loss: float, epoch: int) -> None:
+        """Note a new best, and whether it is time to stop."""
+        position, stage = self.position, self.stage
+        if position.best is None or (merit, -loss) > position.best:
+            position.best, position.best_epoch = (merit, -loss), epoch
 
-        if stage.stop_loss and scores.loss < stage.stop_loss:
+        if stage.stop_loss and loss < stage.stop_loss:
             emit(Note(f"Stopping: the validation loss is under {stage.stop_loss:g}."))
             position.stopped_early = True
         elif stage.patience and epoch - position.best_epoch >= stage.patience:
             emit(Note(f"Stopping: no better epoch since epoch {position.best_epoch}."))
             position.stopped_early = True
-        return merit
 
     def _save(self) -> None:
         self._check_health()
@@ -165,9 +177,10 @@ class Training:
             f"with train.clip=1 and train.warmup=0.1.{saved}"
         )
 
-    def _stop(self, number: int) -> None:
+    def _stop(self, by_keyboard: bool) -> None:
+        team().wait()  # for the leader's checkpoint: torchrun ends all when one ends
         message = (
             f"Stopped at step {self.position.step} of {self.steps}, with a checkpoint. To go on, "
             f"repeat the command with --out {self.checkpoints.folder.parent} --resume."
         )
-        raise KeyboardInterrupt(message) if number == signal.SIGINT else Interrupted(message)
+        raise KeyboardInterrupt(message) if by_keyboard else Interrupted(message)

@@ -11,6 +11,8 @@ from regraft.networks.classifier import Classifier
 from regraft.networks.layers import find_layers
 from regraft.recipe.schema import Train
 
+_BLOCKS = 8
+
 
 def build_optimizer(classifier: Classifier, stage: Train, rate: float) -> torch.optim.Optimizer:
     """Each group holds its `peak` rate. Only parameters that need gradients take part."""
@@ -19,9 +21,8 @@ def build_optimizer(classifier: Classifier, stage: Train, rate: float) -> torch.
     for parameter in classifier.parameters():
         if parameter.requires_grad:
             spared = stage.optimizer == "adamw" and parameter.squeeze().ndim <= 1
-            groups[peaks.get(parameter, rate), 0.0 if spared else stage.weight_decay].append(
-                parameter
-            )
+            decay = 0.0 if spared else stage.weight_decay
+            groups[peaks.get(parameter, rate), decay].append(parameter)
 
     settings = [
         {"params": parameters, "lr": peak, "peak": peak, "weight_decay": decay}
@@ -54,12 +55,15 @@ def _cosine(start: float, end: float, progress: float) -> float:
 
 
 def _peak_rates(classifier: Classifier, stage: Train, rate: float) -> dict[nn.Parameter, float]:
-    peaks = {}
-    if stage.layer_decay < 1:  # timm knows each family's blocks, and only labels them with a scale
-        for group in param_groups_layer_decay(
-            classifier.backbone.net, layer_decay=stage.layer_decay
-        ):
+    net, peaks = classifier.backbone.net, {}
+    if stage.layer_decay < 1 and hasattr(net, "group_matcher"):
+        # timm knows each family's blocks, and only labels them with a scale.
+        for group in param_groups_layer_decay(net, layer_decay=stage.layer_decay):
             peaks.update(dict.fromkeys(group["params"], rate * group["lr_scale"]))
+    elif stage.layer_decay < 1:  # any other network is taken as so many blocks of equal length
+        parameters = list(net.parameters())
+        for index, parameter in enumerate(reversed(parameters)):
+            peaks[parameter] = rate * stage.layer_decay ** (index * _BLOCKS // len(parameters))
 
     names = sorted(stage.rates, key=lambda name: (name != "all", len(name)))  # the narrowest wins
     for name, layer in zip(names, find_layers(classifier, names), strict=True):

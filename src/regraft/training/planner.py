@@ -4,21 +4,28 @@ import time
 from datetime import timedelta
 
 from regraft.data.listing import Listing
-from regraft.data.sampling import typical_picture
 from regraft.errors import InputError
 from regraft.events import Note, emit
 from regraft.networks.vgg import CONFIGURATIONS
 from regraft.networks.zoo import CUSTOM, Entry, look_up
 from regraft.recipe.schema import Head, Input, Model, Probe, Recipe, Train, Vgg
-from regraft.training.choosing import DEFAULT_MODEL, choose
+from regraft.team import team
+from regraft.training.choosing import DEFAULT_MODEL, Option, choose, with_views
 from regraft.training.costs import Workload
 from regraft.training.devices import Device
 from regraft.training.linear import SEARCH_ROWS
+from regraft.training.staging import (
+    PILOT_IMAGES,
+    default_is_clearly_better,
+    retraining,
+    with_finetuning,
+)
 
 HAILO_MODEL = "resnet50.tv_in1k"
 
 _DEFAULT_SECONDS = 150
-_MARGIN = 0.9  # of a budget is planned for, as estimates err
+_MARGIN = 0.06  # of a budget is left spare, as estimates err
+_IMAGES_THAT_REPAY_COMPILING = 2_000_000  # on each device; it takes a minute or two
 _START_SECONDS = 3  # taken as spent at least, so that a quick start does not change the plan
 _SOLVING_SHARE = 0.15  # of the time, above which a probe tries fewer settings
 
@@ -55,35 +62,71 @@ def plan(recipe: Recipe, listing: Listing, device: Device, began: float) -> Reci
         budget=None,
         max_megabytes=None,
         max_milliseconds=None,
+        plan_stages=False,
+        stages=[_with_compiling(stage, recipe, listing, device) for stage in recipe.stages],
     )
+
+
+def describe_plan(planned: Recipe, backbone: str, device: Device) -> str:
+    def describe(stage: Probe | Train) -> str:
+        if isinstance(stage, Train):
+            return f"train for {stage.epochs:g} epoch{'s' * (stage.epochs != 1)}"
+        return "probe with mirrored views" if stage.views > 1 else "probe"
+
+    stages, framing = ", then ".join(map(describe, planned.stages)), planned.input.framing
+    return f"Plan: {stages} on {backbone} at {framing.height} × {framing.width} ({device})."
 
 
 def _fitted_to_time(
     recipe: Recipe, name: str | None, listing: Listing, device: Device, began: float
 ) -> tuple[Recipe, Entry]:
-    work = Workload.of(listing, typical_picture(listing))
-    if recipe.budget:
-        seconds = _MARGIN * recipe.budget - max(time.monotonic() - began, _START_SECONDS)
-        recipe = recipe.changed(stages=[_hurried(stage, work, seconds) for stage in recipe.stages])
-        option = choose(recipe, name, work, device, seconds)
-    else:  # epochs that were asked for take what they take: they must not shrink the pictures
-        option = choose(
-            recipe.changed(head=Head(), stages=[Probe()]), name, work, device, _DEFAULT_SECONDS
-        )
-        seconds = 2 * _DEFAULT_SECONDS
+    work = Workload.of(listing, on_cpu=not device.accelerated)
+    if not recipe.budget:  # epochs that were asked for take what they take, and shrink no picture
+        as_probe = recipe.changed(head=Head(), stages=[Probe()])
+        option = choose(as_probe, name, work, device, _DEFAULT_SECONDS)
+        return _following(option, recipe, work, 2 * _DEFAULT_SECONDS), option.entry
 
-    if option.seconds > seconds + (1 - _MARGIN) * (recipe.budget or 0):
+    def seconds_left(budget: float = recipe.budget) -> float:
+        spent = max(time.monotonic() - began, _START_SECONDS)
+        return budget - _MARGIN * budget - spent
+
+    seconds = seconds_left()
+    recipe = recipe.changed(stages=[_hurried(stage, work, seconds) for stage in recipe.stages])
+    option = choose(recipe, name, work, device, seconds)
+    if recipe.plan_stages:
+        if longer := with_finetuning(
+            with_views(recipe, option.views), option, work, device, seconds
+        ):
+            return longer, option.entry
+        if retrained := retraining(recipe, name, work, device, seconds):
+            wins = name or not default_is_clearly_better(retrained, listing, device)
+            recipe = recipe.changed(data=recipe.data.changed(pilot=None if name else PILOT_IMAGES))
+            if wins and (retrained := retraining(recipe, name, work, device, seconds_left())):
+                return retrained, look_up(str(retrained.model.name))
+            option = choose(recipe, name, work, device, seconds := seconds_left())
+    return _following(
+        option, recipe, work, seconds + _MARGIN * float(recipe.budget or 0)
+    ), option.entry
+
+
+def _following(option: Option, recipe: Recipe, work: Workload, most_seconds: float) -> Recipe:
+    if option.seconds > most_seconds:
         needed = timedelta(seconds=round(option.seconds + _START_SECONDS))
         emit(Note(f"The quickest plan needs about {needed}. Going on with it."))
     if option.training < work.training and not recipe.data.limit:
-        emit(
-            Note(
-                f"The budget allows only {option.training:,} of the {work.training:,} training "
-                "images."
-            )
-        )
+        share = f"{option.training:,} of the {work.training:,}"
+        emit(Note(f"The budget allows only {share} training images."))
         recipe = recipe.changed(data=recipe.data.changed(limit=option.training))
-    return recipe.changed(input=recipe.input.changed(size=option.size)), option.entry
+    return with_views(recipe, option.views).changed(input=recipe.input.changed(size=option.size))
+
+
+def _with_compiling(
+    stage: Probe | Train, recipe: Recipe, listing: Listing, device: Device
+) -> Probe | Train:
+    if isinstance(stage, Probe) or stage.compile is not None:
+        return stage
+    images = stage.epochs * (recipe.data.limit or len(listing)) / team().size
+    return stage.changed(compile=device.can_compile and images >= _IMAGES_THAT_REPAY_COMPILING)
 
 
 def _hurried(stage: Probe | Train, work: Workload, seconds: float) -> Probe | Train:

@@ -10,21 +10,18 @@ from regraft.errors import InputError
 from regraft.networks.classifier import Classifier
 from regraft.networks.heatmaps import heat_maps
 from regraft.scoring.task import Floats, Rows
-from regraft.training.augment import augment, training_framing
+from regraft.training.augment import augment, draws_for, training_framing
 from regraft.training.devices import Device
 from regraft.training.workspace import Workspace
 
 
 def augmented_batch(space: Workspace, size: int = 32) -> tuple[Rows, NDArray[np.uint8]]:
     """Random training rows, and their pixels after the recipe's augmentation."""
-    random, settings, framing = (
-        np.random.default_rng(space.recipe.seed),
-        space.recipe.augment,
-        space.pixels.framing,
-    )
+    random = np.random.default_rng(space.recipe.seed)
+    settings, framing = space.recipe.augment, space.pixels.framing
     rows = np.resize(random.permutation(space.catalog.rows(Split.TRAIN)), size)
-    pixels = Pixels(space.catalog, training_framing(framing, settings))[rows]
-    images = augment(torch.from_numpy(pixels).permute(0, 3, 1, 2), settings, framing, random)
+    pixels = torch.from_numpy(Pixels(space.catalog, training_framing(framing, settings))[rows])
+    images = augment(pixels.permute(0, 3, 1, 2), settings, framing, draws_for(size, random))
     return rows, images.permute(0, 2, 3, 1).float().round().byte().numpy()
 
 

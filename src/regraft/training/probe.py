@@ -1,5 +1,6 @@
 """The probe stage: one frozen pass, and a solved head."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -11,12 +12,27 @@ from regraft.events import Epoch, Note, emit, job
 from regraft.networks.classifier import Classifier
 from regraft.recipe.schema import Probe
 from regraft.scoring.scores import Role, Scores
-from regraft.scoring.task import Floats, Rows
+from regraft.scoring.task import Floats, Labels, Rows
+from regraft.team import team
 from regraft.training.decisions import settle
-from regraft.training.linear import NEVER_HELD, LinearHead, Problem, best_head, scorable
+from regraft.training.features import Features
+from regraft.training.linear import (
+    NEVER_HELD,
+    LinearHead,
+    Problem,
+    best_head,
+    best_settings,
+    calibrated,
+    scorable,
+)
+from regraft.training.streaming import passes_for, streamed_head
 from regraft.training.workspace import Workspace
 
-_ONE_FOLD_FROM = 20_000  # rows; one fold of them calibrates as well as five
+MOST_VALUES = 120_000_000  # of features in memory; the solver holds three such arrays
+
+_ONE_FOLD_ROWS, _ONE_FOLD_LOGITS = 10_000, 2_000_000  # from here, one fold serves as well as five
+_HELD_SHARE, _MOST_HELD = 0.05, 5000  # of streamed rows, kept back for calibration
+_EXTRACTING, _SOLVING = "Extracting features", "Solving the head"
 
 
 def probe(
@@ -27,53 +43,51 @@ def probe(
     Those are out of fold, unless the backbone has been trained on these rows: its features would
     flatter every head, so the choice rows serve instead.
     """
-    features = space.features(classifier, rows, "Extracting features")
-    with job("Solving the head", 1) as advance:
-        problem, scored_rows = _problem(classifier, features, rows, stage, space), rows
-        if classifier.spec.architecture.tuned:
-            problem, scored_rows = _on_choice_rows(problem, classifier, rows, space)
-        head = _solve(problem, stage, rows, space)
-        advance(1)
+    features, tuned = space.features(classifier), classifier.spec.architecture.tuned
+    fits = stage.views * len(rows) * sum(features.widths) <= MOST_VALUES
+    solve = _in_memory if fits else _streamed
+    head, fitted = solve(features, stage, rows, space, space.catalog.choice_rows if tuned else None)
+    head = team().leaders(head)
 
-    fitted = _scores(head.logits(features), rows, Role.TRAINED_ON, space)
-    held = _scores(head.held_logits, scored_rows[head.held_rows], Role.USED_FOR_CHOICES, space)
+    held = space.scores(head.held_logits, head.held_rows, Role.USED_FOR_CHOICES)
     checked = (held.loss, held.accuracy) if len(held.rows) else ()
     if index is not None:  # solving again on more rows is no stage of the history
         emit(Epoch(index, 0, fitted.loss, fitted.accuracy, *checked))
-    depths = (
-        f"earlier depths at weight {head.depth_weight:g}" if head.depth_weight else "final features"
-    )
+    earlier = f"earlier depths at weight {head.depth_weight:g}"
+    depths = earlier if head.depth_weight else "final features"
     emit(Note(f"Probe on {len(rows):,} images: {depths}, penalty {head.penalty:g}."))
     return _with_head(classifier, head), held if checked else None
 
 
-def cross_validated(classifier: Classifier, rows: Rows, space: Workspace) -> Scores:
-    """Out-of-fold scores of a probe on all of these rows, to check their labels by."""
-    features, stage = space.features(classifier, rows, "Extracting features"), Probe()
-    with job("Checking labels", 1) as advance:
-        problem = _problem(classifier, features, rows, stage, space)
-        head = _solve(replace(problem, folds=_folds(rows, stage, space)), stage, rows, space)
-        advance(1)
-    return _scores(head.held_logits, rows[head.held_rows], Role.USED_FOR_CHOICES, space)
+def cross_validated(classifier: Classifier, rows: Rows, space: Workspace) -> Iterator[Scores]:
+    """Out-of-fold scores to check labels by, for as many rows at a time as memory holds."""
+    features, stage = space.features(classifier), Probe()
+    count = math.ceil(len(rows) * sum(features.widths) / MOST_VALUES)
+    parts = _dealt(rows, [1 / count] * count, space)
+    for part in (rows[parts == number] for number in range(count)):
+        problem = _problem(features.of(part, _EXTRACTING), features, part, stage, space)
+        with job("Checking labels", 1) as advance:
+            head = _solve(replace(problem, folds=_folds(part, stage, space)), stage, part, space)
+            advance(1)
+        yield space.scores(head.held_logits, part[head.held_rows], Role.USED_FOR_CHOICES)
 
 
 def out_of_fold(classifier: Classifier, stage: Probe, rows: Rows, space: Workspace) -> Scores:
     """Score each row with a head whose every choice was made without that row's fold."""
-    features = space.features(classifier, rows, "Extracting features")
-    folds = _folds(rows, stage, space)
+    features, folds = space.features(classifier), _folds(rows, stage, space)
+    values, mirrored = features.of(rows, _EXTRACTING), _mirrored(features, stage, rows)
     counted = scorable(space.catalog.labels[rows], folds, len(space.catalog.classes))
 
     def score_folds() -> Iterator[Scores]:
         with job("Scoring out of fold", len(np.unique(folds))) as advance:
             for fold in np.unique(folds):
-                inner, outer = folds != fold, (folds == fold) & counted
-                problem = _problem(classifier, features[inner], rows[inner], stage, space)
-                head = _solve(problem, stage, rows[inner], space)
-                held = _scores(
-                    head.held_logits, rows[inner][head.held_rows], Role.USED_FOR_CHOICES, space
-                )
+                inner, outer = rows[folds != fold], (folds == fold) & counted
+                problem = _problem(values[folds != fold], features, inner, stage, space)
+                others = None if mirrored is None else mirrored[folds != fold]
+                head = _solve(problem, stage, inner, space, others)
+                held = space.scores(head.held_logits, inner[head.held_rows], Role.USED_FOR_CHOICES)
                 temperature, task = settle(held, space.recipe, space.catalog)
-                logits = head.logits(features[outer]) / temperature
+                logits = head.logits(values[outer]) / temperature
                 labels = space.catalog.labels[rows[outer]]
                 yield Scores.of(task, Role.OUT_OF_FOLD, rows[outer], labels, logits)
                 advance(1)
@@ -81,46 +95,88 @@ def out_of_fold(classifier: Classifier, stage: Probe, rows: Rows, space: Workspa
     return Scores.joined(classifier.spec.task, list(score_folds()))
 
 
-def _folds(rows: Rows, stage: Probe, space: Workspace) -> Rows:
-    catalog, shares = space.catalog, [1 / stage.folds] * stage.folds
-    return deal(catalog.labels[rows], catalog.groups[rows], shares, space.recipe.seed)
+def _in_memory(
+    features: Features, stage: Probe, rows: Rows, space: Workspace, check_on: Rows | None
+) -> tuple[LinearHead, Scores]:
+    """The head, whose held rows are the Catalog's, and its scores on what it learned from."""
+    problem, used = _checked_problem(features, stage, rows, space, check_on)
+    mirrored = _mirrored(features, stage, used)
+    with job(_SOLVING, 1) as advance:
+        head = _solve(problem, stage, rows, space, mirrored)
+        advance(1)
+    fitted = space.scores(head.logits(problem.features[: len(rows)]), rows, Role.TRAINED_ON)
+    return replace(head, held_rows=used[head.held_rows]), fitted
+
+
+def _streamed(
+    features: Features, stage: Probe, rows: Rows, space: Workspace, check_on: Rows | None
+) -> tuple[LinearHead, Scores]:
+    """The same in bounded memory, on one view. Its scores are those of a sample."""
+    labels, random = space.catalog.labels, np.random.default_rng(space.recipe.seed)
+    held = check_on
+    if held is None:
+        share = min(_HELD_SHARE, _MOST_HELD / len(rows))
+        is_held = _dealt(rows, [1 - share, share], space) == 1
+        rows, held = rows[~is_held], rows[is_held]
+
+    some = np.sort(random.permutation(rows)[: MOST_VALUES // (2 * sum(features.widths))])
+    sample, _ = _checked_problem(features, stage, some, space, check_on)
+    settings = best_settings(sample, stage, space.recipe.seed)
+
+    def chunks() -> Iterator[tuple[Floats, Labels]]:
+        with job(_SOLVING, passes_for(len(rows)) * len(rows)) as advance:
+            for _ in range(passes_for(len(rows))):
+                order = random.permutation(rows)
+                for place, values in features.chunks(order, _EXTRACTING):
+                    yield values, labels[order[place]]
+                    advance(len(values))
+
+    head = streamed_head(sample, *settings, chunks(), len(rows), space.device.where)
+    head = replace(head, held_rows=held, held_logits=head.logits(features.of(held, "Validating")))
+    offsets = space.frequency_offsets(rows, sample.classes)
+    head = calibrated(head, sample.task, labels[held], offsets)
+    return head, space.scores(head.logits(sample.features[: len(some)]), some, Role.TRAINED_ON)
+
+
+def _checked_problem(
+    features: Features, stage: Probe, rows: Rows, space: Workspace, check_on: Rows | None
+) -> tuple[Problem, Rows]:
+    """To be cross-validated, or else checked on other rows. Also gives the rows that it has."""
+    used = rows if check_on is None else np.concatenate([rows, check_on])
+    problem = _problem(features.of(used, _EXTRACTING), features, used, stage, space)
+    if check_on is not None:
+        folds = np.repeat([NEVER_HELD, 0], [len(rows), len(check_on)])
+        problem = replace(problem, folds=folds, refit=False)
+    return problem, used
 
 
 def _problem(
-    classifier: Classifier, features: Floats, rows: Rows, stage: Probe, space: Workspace
+    values: Floats, features: Features, rows: Rows, stage: Probe, space: Workspace
 ) -> Problem:
-    folds = _folds(rows, stage, space)
-    if len(rows) >= _ONE_FOLD_FROM:
+    catalog, folds = space.catalog, _folds(rows, stage, space)
+    classes = len(catalog.classes)
+    if len(rows) >= min(_ONE_FOLD_ROWS, _ONE_FOLD_LOGITS / classes):
         folds[folds > 0] = NEVER_HELD
-    catalog, widths = space.catalog, classifier.backbone.widths(classifier.readable_taps)
-    return Problem(
-        features, widths, catalog.labels[rows], catalog.task, len(catalog.classes), folds
-    )
+    return Problem(values, features.widths, catalog.labels[rows], catalog.task, classes, folds)
 
 
-def _on_choice_rows(
-    problem: Problem, classifier: Classifier, rows: Rows, space: Workspace
-) -> tuple[Problem, Rows]:
-    choice = space.catalog.choice_rows
-    extra = [space.features(classifier, choice, "Validating")] if len(choice) else []
-    both = np.concatenate([rows, choice])
-    return replace(
-        problem,
-        features=np.concatenate([problem.features, *extra]),
-        labels=space.catalog.labels[both],
-        folds=np.repeat([NEVER_HELD, 0], [len(rows), len(choice)]),
-        refit=False,
-    ), both
+def _folds(rows: Rows, stage: Probe, space: Workspace) -> Rows:
+    return _dealt(rows, [1 / stage.folds] * stage.folds, space)
 
 
-def _solve(problem: Problem, stage: Probe, rows: Rows, space: Workspace) -> LinearHead:
-    return best_head(
-        problem, stage, space.frequency_offsets(rows, problem.classes), space.recipe.seed
-    )
+def _dealt(rows: Rows, shares: list[float], space: Workspace) -> Rows:
+    return deal(space.catalog.labels[rows], space.catalog.groups[rows], shares, space.recipe.seed)
 
 
-def _scores(logits: Floats, rows: Rows, role: Role, space: Workspace) -> Scores:
-    return Scores.of(space.catalog.task, role, rows, space.catalog.labels[rows], logits)
+def _mirrored(features: Features, stage: Probe, rows: Rows) -> Floats | None:
+    return features.mirrored().of(rows, "Extracting mirrored features") if stage.views > 1 else None
+
+
+def _solve(
+    problem: Problem, stage: Probe, rows: Rows, space: Workspace, mirrored: Floats | None = None
+) -> LinearHead:
+    offsets = space.frequency_offsets(rows, problem.classes)
+    return best_head(problem, stage, offsets, space.recipe.seed, mirrored)
 
 
 def _with_head(classifier: Classifier, head: LinearHead) -> Classifier:

@@ -4,7 +4,6 @@ import itertools
 import math
 
 import numpy as np
-import torch
 
 from regraft.events import job
 from regraft.networks.classifier import Classifier
@@ -25,21 +24,19 @@ def find_rate(
     Also gives the curve, as pairs of rate and smoothed loss.
     """
     feed = Feed(stage, index, space)
+    layers = (*stage.layers, *stage.rates)
     learner = Learner(
-        classifier,
-        stage.changed(ema=None, rates={}, layers=(*stage.layers, *stage.rates)),
-        1.0,
-        space,
+        classifier, stage.changed(ema=None, rates={}, layers=layers, compile=False), 1.0, space
     )
     learner.begin_training()
     batches = itertools.chain.from_iterable(map(feed.epoch, itertools.count()))
 
     curve: list[tuple[float, float]] = []
     average = 0.0
-    with torch.random.fork_rng(), job("Finding a learning rate", len(_RATES)) as advance:
+    with job("Finding a learning rate", len(_RATES)) as advance:
         for step, (rate, batch) in enumerate(zip(_RATES, batches, strict=False), start=1):
-            loss = float(learner.step(batch.pixels, batch.labels, rate, batch.random)[0])
-            average = _SMOOTHING * average + (1 - _SMOOTHING) * loss / len(batch.labels)
+            loss = float(learner.step(batch, rate)[0])
+            average = _SMOOTHING * average + (1 - _SMOOTHING) * loss / batch.everyones
             smoothed = average / (1 - _SMOOTHING**step)
             if curve and not smoothed < 4 * max(curve[0][1], math.log(2)):
                 break

@@ -25,6 +25,13 @@ class Solution:
     biases: Tensor  # subsets × classes
 
 
+def principal_axes(features: Tensor) -> tuple[Tensor, Tensor]:
+    """The summed squares along each axis on which centred rows differ, and the axes as columns."""
+    variances, axes = torch.linalg.eigh(features.T @ features)
+    kept = variances > 1e-6 * variances[-1].clamp(min=1e-6)
+    return variances[kept], axes[:, kept]
+
+
 class Solver:
     """`features` are centred; `labels` are class indices or a boolean matrix."""
 
@@ -32,11 +39,7 @@ class Solver:
         self.labels, self.classes = labels, classes
         rows, width = features.shape
         wide = rows < width
-        variances, axes = torch.linalg.eigh(
-            features @ features.T if wide else features.T @ features
-        )
-        kept = variances > 1e-6 * variances[-1].clamp(min=1e-6)
-        self._variances, axes = variances[kept], axes[:, kept]
+        self._variances, axes = principal_axes(features.T if wide else features)
 
         if wide:
             self.coordinates = axes * self._variances.sqrt()

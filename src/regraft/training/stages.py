@@ -36,6 +36,7 @@ class Outcome:
     classifier: Classifier
     kept: str  # which epoch that is, in a sentence
     unseen: Scores | None  # on the images that its last choices were made on
+    on_choice_rows: Scores | None  # before it learned from them or had thresholds
 
 
 def run_stages(
@@ -114,24 +115,20 @@ def _finished(
 ) -> Outcome:
     catalog, stages = space.catalog, space.recipe.stages
     winner = stages[position.kept_stage] if position.kept_stage >= 0 else None
-    if (
-        isinstance(winner, Probe)
-        and catalog.chooses_on == Split.CHOICE
-        and not kept.spec.architecture.tuned
-    ):
+    checked = _choice_scores(kept, space)
+    is_plain_probe = isinstance(winner, Probe) and not kept.spec.architecture.tuned
+    if isinstance(winner, Probe) and is_plain_probe and catalog.chooses_on == Split.CHOICE:
         # The rows that were set aside have done their job, and a probe needs none.
         kept, held = probe(kept, winner, catalog.rows(Split.TRAIN, Split.CHOICE), space, None)
-    elif len(catalog.choice_rows) or not isinstance(winner, Probe):
-        held = _choice_scores(kept, space)
+    elif checked or not isinstance(winner, Probe):
+        held = checked
 
     temperature, task = settle(held, space.recipe, catalog)
     kept.head.cool(temperature)
     kept.spec = kept.spec.model_copy(update={"task": task})
-    last = stages[-1]
-    sentence = _what_is_kept(position, last) if isinstance(last, Train) else ""
-    return Outcome(
-        kept, sentence, held and replace(held, logits=_as_outputs(held.logits, kept) / temperature)
-    )
+    sentence = _what_is_kept(position, stages[-1]) if isinstance(stages[-1], Train) else ""
+    unseen = held and replace(held, logits=_as_outputs(held.logits, kept) / temperature)
+    return Outcome(kept, sentence, unseen, checked)
 
 
 def _as_outputs(logits: Floats, classifier: Classifier) -> Floats:

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from regraft.networks.backbone import Backbone
+from regraft.networks.hooks import watching
 
 Window = tuple[slice, ...]
 
@@ -24,10 +25,8 @@ def trim(backbone: Backbone) -> dict[str, Window]:
         )
 
     plain = {n: m for n, m in backbone.named_modules() if type(m) is nn.Conv2d and _is_plain(m)}
-    hooks = [layer.register_forward_hook(record) for layer in plain.values()]
-    backbone.widths(())
-    for hook in hooks:
-        hook.remove()
+    with watching(plain.values(), record):
+        backbone.widths(())
 
     windows = {}
     for name, layer in plain.items():

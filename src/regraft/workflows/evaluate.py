@@ -13,7 +13,6 @@ from regraft.data.listing import Listing, Split
 from regraft.data.pixels import Pixels
 from regraft.data.scan import Scan, scan
 from regraft.data.sources import Source, read_source
-from regraft.data.sources.patterns import grouped_by_pattern
 from regraft.display.progress import showing_progress
 from regraft.errors import InputError, did_you_mean
 from regraft.events import listening
@@ -21,7 +20,7 @@ from regraft.inference.batches import batch_size, forward
 from regraft.inference.spec import ModelSpec
 from regraft.recipe.files import read_recipe
 from regraft.recipe.overrides import Settings, overridden
-from regraft.recipe.schema import Precision, Recipe
+from regraft.recipe.schema import Data, Precision, Recipe
 from regraft.report.page import Report
 from regraft.report.pictures import Album
 from regraft.scoring.metrics import Metrics, Skipped, measure
@@ -69,12 +68,13 @@ def evaluate(
     reading = overridden(Recipe(), {**data_settings(labels, None, None), **(settings or {})}).data
 
     with showing_progress(progress), listening(stopwatch := Stopwatch()):
-        listing, split = _most_held_out(read_source(data, reading))
+        run = (path := model_file(model)) and outputs.run_of(path)
+        listing, split = _most_held_out(_read_with_groups(data, reading, run))
         predictor = load(model, device=device, precision=precision, module=module)
         spec = predictor.spec
 
         scanned = scan(_in_classes_of(spec, listing), spec.framing)
-        rows, role, seen = _unseen(scanned, model)
+        rows, role, seen = _unseen(scanned, run)
         catalog = Catalog(scanned.listing, scanned.digests, np.arange(len(scanned.listing)))
         pixels = Pixels(catalog, spec.framing)
         logits = forward(predictor.compute, pixels, rows, batch_size(spec.framing), "Scoring")
@@ -91,6 +91,14 @@ def evaluate(
             )
             outputs.write_results(folder, spec, catalog.listing, scores, metrics)
     return metrics
+
+
+def _read_with_groups(data: Source, reading: Data, run: Path | None) -> Listing:
+    """With the run's own kind of groups, where this data has them."""
+    if run and not reading.group and (group := read_recipe(run).data.group):
+        with suppress(InputError):
+            return read_source(data, reading.changed(group=group))
+    return read_source(data, reading)
 
 
 def _most_held_out(listing: Listing) -> tuple[Listing, str]:
@@ -119,32 +127,28 @@ def _in_classes_of(spec: ModelSpec, listing: Listing) -> Listing:
     return listing
 
 
-def _unseen(scanned: Scan, model: PathLike) -> tuple[Rows, Role, list[Skipped]]:
+def _unseen(scanned: Scan, run: Path | None) -> tuple[Rows, Role, list[Skipped]]:
     """The rows of the most trustworthy kind that there are, their role, and those left out."""
-    listing, path = scanned.listing, model_file(model)
+    listing = scanned.listing
     if not len(listing):
         raise InputError(
             f"No image can be read. {listing.skipped[0].path}: {listing.skipped[0].reason}."
         )
-    run = path and outputs.run_of(path)
     if not run:
         return np.arange(len(listing)), Role.UNCHECKED, []
 
     trained = Catalog.load(run / outputs.CATALOG)
     role_of = {trained.chooses_on: Role.USED_FOR_CHOICES, Split.NONE: Role.HELD_OUT}
     role_of |= dict.fromkeys((Split.TRAIN, Split.CHOICE), Role.TRAINED_ON)
-    if pattern := read_recipe(run).data.group:
-        with suppress(InputError):  # it may be a column, or fit none of these names
-            scanned = replace(
-                scanned, listing=listing if listing.groups else grouped_by_pattern(listing, pattern)
-            )
-    splits = Seen.load(run / outputs.SEEN).splits_of(scanned)
-    roles = [role_of.get(split, Role.HELD_OUT) for split in splits.tolist()]
+    seen = Seen.load(run / outputs.SEEN)
+    roles = [role_of.get(split, Role.HELD_OUT) for split in seen.splits_of(scanned).tolist()]
 
     best = next(r for r in (Role.HELD_OUT, Role.USED_FOR_CHOICES, Role.TRAINED_ON) if r in roles)
-    seen = [
-        Skipped(p, f"it, a copy or its group was {r} in {run}")
-        for p, r in zip(listing.paths, roles, strict=True)
-        if r != best
+    left_out = [
+        Skipped(path, f"it, a copy or its group was {role} in {run}")
+        for path, role in zip(listing.paths, roles, strict=True)
+        if role != best
     ]
-    return np.flatnonzero([role == best for role in roles]), best, seen
+    rows = np.flatnonzero([role == best for role in roles])
+    can_tell = seen.complete and (listing.groups or not seen.groups)
+    return rows, best if can_tell or best != Role.HELD_OUT else Role.UNCHECKED, left_out

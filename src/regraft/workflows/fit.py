@@ -8,20 +8,18 @@ from typing import TYPE_CHECKING
 
 from regraft.data.sources import Source
 from regraft.display.progress import showing_progress
-from regraft.errors import InputError
 from regraft.events import Note, emit, listening
-from regraft.recipe.files import as_toml, read_recipe, recipe_text
-from regraft.recipe.overrides import Settings, overridden
+from regraft.recipe.overrides import Settings
 from regraft.recipe.schema import Recipe, Target
-from regraft.report.checkup import check_up
-from regraft.report.page import Report
-from regraft.report.pictures import Album
-from regraft.scoring.metrics import MetricName, measure
-from regraft.storage import PathLike, write_json, write_text
+from regraft.scoring.metrics import MetricName
+from regraft.storage import PathLike
+from regraft.team import team
 from regraft.workflows import outputs
-from regraft.workflows.prepare import Prepared, check_unchanged, prepare
-from regraft.workflows.reporting import Stopwatch, facts_of, write_report
-from regraft.workflows.request import data_settings, requested_recipe, resumed_recipe
+from regraft.workflows.conduct import carry_out
+from regraft.workflows.launching import together, torchrun_place
+from regraft.workflows.prepare import check_unchanged, prepare
+from regraft.workflows.reporting import Stopwatch
+from regraft.workflows.request import Request, data_settings, name_and_module
 from regraft.workflows.run import Run
 
 if TYPE_CHECKING:
@@ -33,6 +31,8 @@ def fit(
     *,
     out: PathLike | None = None,
     budget: float | str | None = None,
+    max_megabytes: float | None = None,
+    max_milliseconds: float | None = None,
     recipe: PathLike | Recipe | None = None,
     model: "PathLike | nn.Module | None" = None,
     size: int | str | tuple[int, int] | None = None,
@@ -49,6 +49,7 @@ def fit(
     target: Target | None = None,
     settings: Settings | None = None,
     device: str | None = None,
+    devices: int | None = None,
     resume: bool = False,
     progress: bool = True,
 ) -> Run:
@@ -60,6 +61,8 @@ def fit(
             alone or as `{"train": ..., "test": ...}`.
         out: The run folder. By default the next free `runs/NAME-N`.
         budget: The time to spend, but for downloads: seconds, `"90s"` or `"5m"`.
+        max_megabytes: The largest backbone to choose, as fp32 weights.
+        max_milliseconds: The longest that one image may take on this machine's CPU.
         recipe: A preset's name, a TOML file or a `Recipe`. By default a probe.
         model: A timm name, a folder that timm saved, `vgg-a` to `vgg-e`, or your own module.
         size: `224`, `"128x384"` or `(128, 384)`, height first.
@@ -76,6 +79,7 @@ def fit(
         target: `hailo` or `state-dict`, to keep to what can be exported so.
         settings: Any recipe keys, as in `{"train.lr": 1e-3, "augment.mirror": True}`.
         device: `"cpu"`, `"cuda"`, `"cuda:1"` or `"mps"`. By default the best that is there.
+        devices: How many GPUs, or processes on the CPU, share the work.
         resume: Start the run in `out`, continue it, or just return it if it has finished.
         progress: Whether to show progress on stderr.
 
@@ -83,16 +87,15 @@ def fit(
     >>> run.metrics.accuracy, run.predict("new.jpg")[0].label  # doctest: +SKIP
     (0.97, 'cat')
     """
-    if model is None or isinstance(model, str | os.PathLike):
-        name, module = model and os.fspath(model), None
-    else:
-        name, module = "custom", model
+    name, module = name_and_module(model)
     shortcuts = {
         "model.name": name,
         "input.size": size,
         "train.epochs": epochs,
         "seed": seed,
         "budget": budget,
+        "max_megabytes": max_megabytes,
+        "max_milliseconds": max_milliseconds,
         "metric": metric,
         "target": target,
         "decisions.min_recall": min_recall and dict(min_recall),
@@ -101,89 +104,23 @@ def fit(
         **data_settings(labels, group, class_names),
         "start_from": start_from and os.path.abspath(start_from),
     }
-    settings = {**{k: v for k, v in shortcuts.items() if v is not None}, **(settings or {})}
-    folder = None if out is None else Path(out).expanduser()
-    if resume and folder is None:
-        raise InputError("--resume needs --out, to say which run.")
-
-    with showing_progress(progress), listening(stopwatch := Stopwatch()):
-        resuming = bool(resume and folder and (folder / outputs.CATALOG).is_file())
-        if resuming and folder:
-            asked = resumed_recipe(folder, recipe, settings)
-            check_unchanged(data, asked, folder)
-            if outputs.is_finished(folder):
-                emit(Note(f"{folder} has finished already."))
-                return Run(folder, module)
-        else:
-            if folder:
-                outputs.check_free(
-                    folder, f"Choose another --out, or build on it with --from {folder}."
-                )
-            asked = requested_recipe(recipe, settings)
-
-        prepared = prepare(data, asked, device, module)
-        folder = folder or outputs.numbered_folder(prepared.space.catalog.listing.name)
-        _carry_out(prepared, folder, resuming, module, stopwatch)
+    request = Request.of(recipe, shortcuts, settings, out, resume)
+    with showing_progress(progress and torchrun_place().leads):
+        folder = together(partial(_fit, data, request, device, module), devices, device)
     return Run(folder, module)
 
 
-def _carry_out(
-    prepared: Prepared,
-    folder: Path,
-    resuming: bool,
-    module: "nn.Module | None",
-    stopwatch: Stopwatch,
-) -> None:
-    from regraft.networks.modelfile import load_classifier, save_classifier
-    from regraft.training.checkpoints import Checkpoints
-    from regraft.training.preview import explain
-    from regraft.training.stages import final_scores, run_stages
+def _fit(data: Source, request: Request, device: str | None, module: "nn.Module | None") -> Path:
+    """What every process of the run does."""
+    with listening(stopwatch := Stopwatch()):
+        recipe, begun_in = team().by_leader(partial(request.resolved, searching=False))
+        if begun_in and team().leaders(outputs.is_finished(begun_in)):
+            check_unchanged(data, recipe, begun_in)
+            emit(Note(f"{begun_in} has finished already."))
+            return begun_in
 
-    space, catalog = prepared.space, prepared.space.catalog
-    with outputs.claimed(folder), listening(outputs.History(folder)):
-        if not resuming:
-            outputs.check_free(folder)  # again, now that no other run can begin here
-            write_text(folder / outputs.RECIPE, as_toml(space.recipe))
-            write_text(folder / outputs.REQUEST, as_toml(prepared.request))
-            prepared.seen.save(folder / outputs.SEEN)
-            catalog.save(folder / outputs.CATALOG)
-
-        checkpoints = Checkpoints(folder / outputs.CHECKPOINTS)
-        outcome = run_stages(prepared.start, space, checkpoints, partial(_record_rate, folder))
-        save_classifier(outcome.classifier, folder / outputs.MODEL)
-
-        reloaded = load_classifier(folder / outputs.MODEL, module)
-        scores = final_scores(reloaded, space)
-        metrics = measure(
-            scores, catalog.classes.names, str(catalog.reports_on), catalog.listing.skipped
-        )
-        checkup = check_up(
-            prepared.survey.scan, prepared.survey.duplicates, catalog, outcome.unseen
-        )
-        report = Report(
-            folder.resolve().name,
-            Album(catalog, space.pixels),
-            metrics,
-            scores,
-            partial(explain, reloaded, space.device),
-            checkup,
-            outputs.read_history(folder),
-            kept=outcome.kept,
-            needs=space.recipe.decisions,
-            recipe=recipe_text(folder),
-            facts=facts_of(space) | stopwatch.facts(),
-        )
-        write_report(folder, report)
-        outputs.write_for_exports(folder, space.pixels, outcome.unseen)
-        write_json(folder / outputs.CHECKUP, checkup.model_dump())
-        outputs.write_results(folder, reloaded.spec, catalog.listing, scores, metrics)
-        checkpoints.path.unlink(missing_ok=True)
-
-
-def _record_rate(folder: Path, stage: int, rate: float, curve: list[tuple[float, float]]) -> None:
-    emit(Note(f"Learning rate: {rate:g}, from the range test in {folder / 'rate-test.csv'}."))
-    write_text(
-        folder / "rate-test.csv", "rate,loss\n" + "".join(f"{r:.3g},{x:.5g}\n" for r, x in curve)
-    )
-    recipe = overridden(read_recipe(folder), {f"stages.{stage}.lr": rate})
-    write_text(folder / outputs.RECIPE, as_toml(recipe))
+        prepared = prepare(data, recipe, device, module, begun_in)
+        name = prepared.space.catalog.listing.name
+        folder = request.folder or team().by_leader(lambda: outputs.numbered_folder(name))
+        carry_out(prepared, folder, begun_in is not None, stopwatch)
+    return folder

@@ -1,6 +1,7 @@
 """`inspect` and `preview`: looking at data before training on it."""
 
 import time
+from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -58,25 +59,21 @@ def inspect(
     with showing_progress(progress), listening(stopwatch := Stopwatch()):
         surveyed, space = _survey(data, recipe, settings, device)
         catalog, unseen = space.catalog, _cross_validate(surveyed, space)
-        folder = (
-            outputs.numbered_folder(f"{catalog.listing.name}-inspect") if out is None else Path(out)
-        )
-        checkup = check_up(surveyed.scan, surveyed.duplicates, catalog, unseen).model_copy(
-            update={"folder": str(folder)}
-        )
+        checkup = check_up(surveyed.scan, surveyed.duplicates, catalog, unseen)
+        name = f"{catalog.listing.name}-inspect"
+        folder = outputs.numbered_folder(name) if out is None else Path(out)
+        checkup = checkup.model_copy(update={"folder": str(folder)})
 
         with outputs.claimed(folder):
-            album, facts = Album(catalog, space.pixels), facts_of(space) | stopwatch.facts()
-            write_report(
-                folder,
-                Report(
-                    catalog.listing.name,
-                    album,
-                    checkup=checkup,
-                    batch=batch_tiles(space),
-                    facts=facts,
-                ),
+            outputs.check_free(folder)
+            report = Report(
+                catalog.listing.name,
+                Album(catalog, space.pixels),
+                checkup=checkup,
+                batch=batch_tiles(space),
+                facts=facts_of(space) | stopwatch.facts(),
             )
+            write_report(folder, report)
             write_json(folder / outputs.CHECKUP, checkup.model_dump())
     return checkup
 
@@ -109,17 +106,18 @@ def _survey(
     listing = surveyed.scan.listing
     listing = listing.relabelled(listing.classes.take(np.flatnonzero(listing.counts())))
     listing = replace(listing, splits=np.full(len(listing), Split.TRAIN, np.int8))
-    return surveyed, surveyed.workspace(
-        Catalog(listing, surveyed.scan.digests, surveyed.duplicates.groups)
-    )
+    from regraft.training.workspace import Workspace
+
+    catalog = Catalog(listing, surveyed.scan.digests, surveyed.duplicates.groups)
+    return surveyed, Workspace.of(surveyed.recipe, catalog, surveyed.device)
 
 
-def _cross_validate(surveyed: Survey, space: "Workspace") -> Scores | None:
+def _cross_validate(surveyed: Survey, space: "Workspace") -> Iterable[Scores]:
     from regraft.training.probe import cross_validated
     from regraft.training.start import starting_model
 
     catalog, recipe = space.catalog, space.recipe.changed(head=Head())
     if len(catalog.classes) < 2 or len(np.unique(catalog.groups)) < 3:
-        return None
+        return ()
     start = starting_model(recipe, surveyed.backbone, catalog.classes, catalog.task, None)
     return cross_validated(start.classifier, np.arange(len(catalog.listing)), space)

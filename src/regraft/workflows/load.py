@@ -42,13 +42,15 @@ def load(
     classifier = load_module(model, module)
 
     from regraft.training.devices import choose_device
+    from regraft.training.freezing import frozen_copy
     from regraft.training.preview import explain
 
-    chosen = choose_device(device, precision)
-    chosen.place(classifier)
-    return Predictor(
-        classifier.spec, chosen.computing(classifier), partial(explain, classifier, chosen)
+    chosen, taps = choose_device(device, precision), classifier.spec.architecture.taps
+    backbone = frozen_copy(chosen.place(classifier).backbone, chosen)
+    compute = chosen.computing(
+        lambda pixels: classifier.head(classifier.features(pixels, taps, backbone))
     )
+    return Predictor(classifier.spec, compute, partial(explain, classifier, chosen))
 
 
 def load_module(model: PathLike, module: "nn.Module | None" = None) -> "Classifier":

@@ -35,14 +35,14 @@ RECIPE, CATALOG, MODEL = "recipe.toml", "catalog.json.gz", "model.safetensors"
 HISTORY, PREDICTIONS, CHECKPOINTS = "history.jsonl", "predictions.csv", "checkpoints"
 SCORES, UNSEEN, CHECKUP = "scores.npz", "choice-scores.npz", "inspect.json"
 REQUEST, SEEN = "request.toml", "seen.npz"
+SEARCH, TRIALS, COMPARISON = "search.json", "trials", "comparison.json"
 SAMPLES = "samples.npy"  # a few framed training images, for checking exports
 METRICS = "metrics.json"  # written last: a folder that has it is finished
 
 
 def is_finished(folder: Path) -> bool:
-    return (folder / METRICS).is_file() or (
-        (folder / CHECKUP).is_file() and not (folder / CATALOG).exists()
-    )
+    is_inspection = (folder / CHECKUP).is_file() and not (folder / CATALOG).exists()
+    return is_inspection or (folder / METRICS).is_file() or (folder / COMPARISON).is_file()
 
 
 def run_of(model_file: Path) -> Path | None:
@@ -70,11 +70,11 @@ def check_free(folder: Path, advice: str = "Choose another --out.") -> None:
         raise InputError(f"{folder} has other files in it. Give a new or empty folder as --out.")
 
 
-def numbered_folder(name: str) -> Path:
+def numbered_folder(name: str, parent: Path = Path("runs")) -> Path:
     """Make `runs/NAME-1`, or the next number that is free."""
     stem = re.sub(r"[^\w-]+", "-", name).strip("-") or "data"
     for number in itertools.count(1):
-        folder = Path("runs", f"{stem}-{number}")
+        folder = parent / f"{stem}-{number}"
         if not folder.exists():
             try:
                 folder.mkdir(parents=True)

@@ -2,16 +2,16 @@
 
 import time
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from regraft.data.catalog import Catalog
 from regraft.data.duplicates import Duplicates, find_duplicates
-from regraft.data.lineage import Lineage, Seen
+from regraft.data.lineage import Lineage
 from regraft.data.listing import Listing, Split
 from regraft.data.names import named, read_class_names
-from regraft.data.pixels import Pixels
-from regraft.data.sampling import limited
+from regraft.data.sampling import limited, pilot_rows
 from regraft.data.scan import Scan, scan
 from regraft.data.sources import Source, read_source
 from regraft.data.sources.imagenet import WNID
@@ -19,6 +19,7 @@ from regraft.data.splits import make_catalog, with_trainable_classes
 from regraft.errors import InputError
 from regraft.events import Note, emit
 from regraft.recipe.schema import Data, Recipe, Target
+from regraft.team import team
 from regraft.workflows.outputs import CATALOG
 from regraft.workflows.request import Parent
 
@@ -40,14 +41,19 @@ class Survey:
     device: "Device"
     backbone: "Backbone"
     scan: Scan
-    duplicates: Duplicates
 
-    def workspace(self, catalog: Catalog) -> "Workspace":
-        from regraft.training.workspace import Workspace
+    @cached_property
+    def duplicates(self) -> Duplicates:
+        """A resumed run needs them only for its report."""
+        return find_duplicates(self.scan, self.recipe.data.near_duplicates)
 
-        return Workspace(
-            self.recipe, catalog, Pixels(catalog, self.recipe.input.framing), self.device
-        )
+
+@dataclass(frozen=True)
+class Origin:
+    """What a run's weights start from, if not from published ones."""
+
+    module: "nn.Module | None" = None
+    weights: Path | None = None
 
 
 @dataclass(frozen=True)
@@ -56,39 +62,38 @@ class Prepared:
     space: "Workspace"
     start: "Start"
     request: Recipe
-    seen: Seen
+    origin: Origin
+    lineage: Lineage
+
+    def for_another(self, request: Recipe) -> "Prepared":
+        """The same images in the same splits, for a recipe that reads and splits them alike."""
+        space, start = set_up(request, self.space.catalog, self.space.device, self.origin)
+        return replace(self, space=space, start=start, request=request)
 
 
 def prepare(
-    data: Source, recipe: Recipe, device: str | None, module: "nn.Module | None"
+    data: Source | Listing,
+    recipe: Recipe,
+    device: str | None,
+    module: "nn.Module | None",
+    begun_in: Path | None = None,
 ) -> Prepared:
-    """Each step refuses what it can before a slower one begins."""
+    """Each step refuses what it can before a slower one begins. A begun run keeps its splits."""
     began = time.monotonic()
-    listing = read_named(data, recipe.data)
+    listing = data if isinstance(data, Listing) else read_named(data, recipe.data)
     parent = Parent.at(recipe.start_from) if recipe.start_from else None
     request, recipe = recipe, parent.suited(recipe, listing.classes) if parent else recipe
     lineage = parent.lineage(recipe) if parent else Lineage()
     with_trainable_classes(listing, lineage.classes)
 
     surveyed = survey(listing, recipe, device, module, began)
-    recipe = surveyed.recipe
-    catalog = make_catalog(surveyed.scan, surveyed.duplicates.groups, recipe, lineage)
+    catalog = team().by_leader(lambda: _split(listing, surveyed, lineage, begun_in))
+    catalog = catalog.with_items(surveyed.scan.listing.items)
     emit(Note(_describe(catalog)))
 
-    from regraft.training.decisions import check_decisions
-    from regraft.training.start import starting_model
-
-    check_decisions(recipe.decisions, catalog, recipe.trains)
-    weights = parent.weights if parent else None
-    start = starting_model(recipe, surveyed.backbone, catalog.classes, catalog.task, weights)
-    _check_exportable(start.classifier, recipe.target)
-    return Prepared(
-        surveyed,
-        surveyed.workspace(catalog),
-        start,
-        request,
-        Seen.of(surveyed.scan, catalog, lineage.seen),
-    )
+    origin = Origin(module, parent.weights if parent else None)
+    space, start = _starting(surveyed.recipe, catalog, surveyed.device, surveyed.backbone, origin)
+    return Prepared(surveyed, space, start, request, origin, lineage)
 
 
 def survey(
@@ -96,24 +101,25 @@ def survey(
 ) -> Survey:
     """Plan, build the backbone, then read every picture. A budget counts from the time `began`."""
     from regraft.training.devices import choose_device
-    from regraft.training.planner import plan
-    from regraft.training.start import starting_backbone
 
     chosen = choose_device(device, recipe.precision)
-    recipe = plan(recipe, listing, chosen, began)
-    backbone, framing = starting_backbone(recipe, module), recipe.input.framing
-    stages = " then ".join(stage.kind for stage in recipe.stages)
-    emit(
-        Note(f"Plan: {stages} on {backbone.name} at {framing.height} × {framing.width} ({chosen}).")
-    )
-
+    recipe, chosen, backbone = _planned(recipe, listing, chosen, module, began)
     scanned = _scan(listing, recipe)
     if not len(scanned.listing):
         reasons = "".join(f" {s.path}: {s.reason}." for s in scanned.listing.skipped[-3:])
         raise InputError(f"None of the images in {listing.name} can be read.{reasons}")
-    return Survey(
-        recipe, chosen, backbone, scanned, find_duplicates(scanned, recipe.data.near_duplicates)
+    return Survey(recipe, chosen, backbone, scanned)
+
+
+def set_up(
+    recipe: Recipe, catalog: Catalog, device: "Device", origin: Origin
+) -> tuple["Workspace", "Start"]:
+    """Plan a recipe for a Catalog that is there already, and build its starting model."""
+    device = replace(device, precision=recipe.precision or device.precision)
+    recipe, device, backbone = _planned(
+        recipe, catalog.listing, device, origin.module, time.monotonic()
     )
+    return _starting(recipe, catalog, device, backbone, origin)
 
 
 def read_named(data: Source, settings: Data) -> Listing:
@@ -131,24 +137,64 @@ def read_named(data: Source, settings: Data) -> Listing:
 
 
 def check_unchanged(data: Source, planned: Recipe, folder: Path) -> None:
-    """Refuse to resume on other data. Where the data lies does not matter."""
-    stored, scanned = (
-        Catalog.load(folder / CATALOG),
-        _scan(read_source(data, planned.data), planned),
-    )
-    if scanned.fingerprint != stored.fingerprint:
-        before, now = set(stored.digests.tolist()), set(scanned.digests.tolist())
-        change = f"{len(now - before)} new or changed images, {len(before - now)} gone"
-        if before == now:
-            change = "labels, splits or order"
-        raise InputError(
-            f"The data has changed since {folder} began ({change}), so it cannot be resumed. "
-            "Start a new run with another --out."
-        )
+    scanned = _scan(read_source(data, planned.data), planned)
+    team().by_leader(lambda: _stored_catalog(scanned, folder).fingerprint)
+
+
+def _planned(
+    recipe: Recipe, listing: Listing, device: "Device", module: "nn.Module | None", began: float
+) -> tuple[Recipe, "Device", "Backbone"]:
+    from regraft.training.planner import describe_plan, plan
+    from regraft.training.start import starting_backbone
+
+    planned = team().by_leader(lambda: plan(recipe, listing, device, began))
+    device = replace(device, precision=planned.precision or device.precision)
+    backbone = starting_backbone(planned, module)
+    emit(Note(describe_plan(planned, backbone.name, device)))
+    return planned, device, backbone
 
 
 def _scan(listing: Listing, planned: Recipe) -> Scan:
     return scan(limited(listing, planned.data.limit, planned.seed), planned.input.framing)
+
+
+def _split(listing: Listing, surveyed: Survey, lineage: Lineage, begun_in: Path | None) -> Catalog:
+    """Without its items, which each member of a team has for itself."""
+    if begun_in:
+        return _stored_catalog(surveyed.scan, begun_in)
+    recipe = surveyed.recipe
+    pilot = {listing.paths[row] for row in pilot_rows(listing, recipe.data.pilot or 0, recipe.seed)}
+    catalog = make_catalog(surveyed.scan, surveyed.duplicates.groups, recipe, lineage, pilot)
+    return catalog.with_items(())
+
+
+def _stored_catalog(scanned: Scan, folder: Path) -> Catalog:
+    """Refuses to resume on other data. Where the data lies does not matter."""
+    stored, listing = Catalog.load(folder / CATALOG), scanned.listing
+    if scanned.fingerprint == stored.fingerprint:
+        return replace(stored, listing=replace(stored.listing, paths=listing.paths))
+
+    before, now = set(stored.digests.tolist()), set(scanned.digests.tolist())
+    change = f"{len(now - before)} new or changed images, {len(before - now)} gone"
+    if before == now:
+        change = "labels, splits, groups or order"
+    raise InputError(
+        f"The data has changed since {folder} began ({change}), so it cannot be resumed. "
+        "Start a new run with another --out."
+    )
+
+
+def _starting(
+    recipe: Recipe, catalog: Catalog, device: "Device", backbone: "Backbone", origin: Origin
+) -> tuple["Workspace", "Start"]:
+    from regraft.training.decisions import check_decisions
+    from regraft.training.start import starting_model
+    from regraft.training.workspace import Workspace
+
+    check_decisions(recipe.decisions, catalog, recipe.trains)
+    start = starting_model(recipe, backbone, catalog.classes, catalog.task, origin.weights)
+    _check_exportable(start.classifier, recipe.target)
+    return Workspace.of(recipe, catalog, device), start
 
 
 def _check_exportable(classifier: "Classifier", target: Target) -> None:

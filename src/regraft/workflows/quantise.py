@@ -1,6 +1,8 @@
 """`export --int8`: which of a run's images calibrate, choose and score the quantised graph."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -8,11 +10,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from regraft.data.listing import Split
+from regraft.data.sampling import fairest_first
 from regraft.errors import InputError
-from regraft.inference.batches import Compute, batch_size, forward
+from regraft.inference.batches import Compute, batch_size, forward, milliseconds
 from regraft.inference.runtime import onnx_predictor
+from regraft.scoring.metrics import measure
 from regraft.scoring.scores import Role, Scores
-from regraft.scoring.task import Floats
+from regraft.scoring.task import Floats, Rows
 from regraft.workflows import outputs
 from regraft.workflows.reopening import RunImages
 
@@ -58,52 +62,56 @@ def _validation(images: RunImages) -> "Validation":
     from regraft.exporting.int8 import VALIDATION_IMAGES, Validation
 
     if not (images.run / outputs.UNSEEN).is_file():
-        return Validation(
-            images.pixels,
-            images.sample(images.pixels.catalog.rows(Split.TRAIN), VALIDATION_IMAGES),
-            None,
-        )
-    unseen = _stored(images, images.run / outputs.UNSEEN, VALIDATION_IMAGES)
+        rows = _of_each_class(images, images.pixels.catalog.rows(Split.TRAIN), VALIDATION_IMAGES)
+        return Validation(images.pixels, rows, None)
+    unseen = _stored(
+        images, images.run / outputs.UNSEEN, partial(_of_each_class, images, most=VALIDATION_IMAGES)
+    )
     return Validation(images.pixels, unseen.rows, unseen.logits)
+
+
+def _of_each_class(images: RunImages, rows: Rows, most: int) -> Rows:
+    """A sample in which the commonest classes make room, so that the rare ones are checked too."""
+    rows = images.sample(rows, len(rows))
+    return rows[fairest_first(images.pixels.catalog.labels[rows])[:most]]
 
 
 def _before_and_after(
     original: bytes, quantised: bytes, images: RunImages, samples: NDArray[np.uint8]
 ) -> Int8:
-    from regraft.exporting.int8 import headline_figure, milliseconds
-
-    catalog, (exact, rough) = images.pixels.catalog, map(onnx_predictor, (original, quantised))
-    spec, before = exact.spec, _stored(images, images.run / outputs.SCORES, _SCORED_IMAGES)
+    catalog, exact, rough = (
+        images.pixels.catalog,
+        onnx_predictor(original),
+        onnx_predictor(quantised),
+    )
+    before = _stored(
+        images, images.run / outputs.SCORES, partial(images.sample, most=_SCORED_IMAGES)
+    )
+    spec, is_out_of_fold = exact.spec, catalog.role == Role.OUT_OF_FOLD
 
     def logits_of(compute: Compute) -> Floats:
         return forward(compute, images.pixels, before.rows, batch_size(spec.framing), "Scoring")
 
+    def figures(content: bytes, compute: Compute, logits: Floats) -> Figures:
+        scores = Scores.of(spec.task, before.role, before.rows, before.labels, logits)
+        return Figures(
+            len(content), milliseconds(compute, samples), measure(scores, spec.classes).headline
+        )
+
     logits = logits_of(rough.compute)
-    if catalog.role == Role.OUT_OF_FOLD:  # the saved head has seen these rows: see `Validation`
+    if is_out_of_fold:  # the saved head has seen these rows: see `Validation`
         logits += before.logits - logits_of(exact.compute)
-    scores = (
-        Scores.of(spec.task, before.role, before.rows, before.labels, x)
-        for x in (before.logits, logits)
-    )
-    fp32, int8 = (
-        Figures(
-            len(content), milliseconds(predictor.compute, samples), headline_figure(scored, spec)
-        )
-        for content, predictor, scored in zip(
-            (original, quantised), (exact, rough), scores, strict=True
-        )
-    )
     return Int8(
-        fp32,
-        int8,
-        "out-of-fold" if catalog.role == Role.OUT_OF_FOLD else str(catalog.reports_on),
-        len(before.rows),
+        fp32=figures(original, exact.compute, before.logits),
+        int8=figures(quantised, rough.compute, logits),
+        split="out-of-fold" if is_out_of_fold else str(catalog.reports_on),
+        images=len(before.rows),
     )
 
 
-def _stored(images: RunImages, path: Path, most: int) -> Scores:
+def _stored(images: RunImages, path: Path, sample: Callable[[Rows], Rows]) -> Scores:
     scores = outputs.read_scores(path, images.pixels.catalog.task, Role.USED_FOR_CHOICES)
-    chosen = np.isin(scores.rows, images.sample(scores.rows, most))
+    chosen = np.isin(scores.rows, sample(scores.rows))
     if not chosen.any():
         raise InputError(
             f"None of the images in {path} is in the data. Give the run's own with --data."

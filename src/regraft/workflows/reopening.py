@@ -1,6 +1,6 @@
 """Getting back at the images of a finished run, to calibrate and check an export on."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -42,17 +42,9 @@ class RunImages:
         item_of = dict(zip(scanned.digests.tolist(), scanned.listing.items, strict=True))
         items = [item_of.get(digest, "") for digest in catalog.digests.tolist()]
         present = np.flatnonzero([digest in item_of for digest in catalog.digests.tolist()])
-        images = cls(
-            run,
-            Pixels(replace(catalog, listing=replace(catalog.listing, items=items)), framing),
-            present,
-        )
-        if (
-            len(images.sample(catalog.rows(Split.TRAIN), len(items)))
-            < len(catalog.rows(Split.TRAIN)) / 2
-        ):
+        if np.isin(catalog.rows(Split.TRAIN), present).mean() < 0.5:
             raise InputError(advice)
-        return images
+        return cls(run, Pixels(catalog.with_items(items), framing), present)
 
     def sample(self, rows: Rows, most: int) -> Rows:
         """Up to so many of these rows that are present, at random but the same each time."""

@@ -34,6 +34,10 @@ class Stopwatch:
             if event.done >= event.total:
                 self._seconds[event.job] += time.monotonic() - self._running.pop(event.job)
 
+    @property
+    def seconds(self) -> float:
+        return time.monotonic() - self._began
+
     def facts(self) -> dict[str, str]:
         jobs = ", ".join(f"{job.lower()} {seconds:.1f} s" for job, seconds in self._seconds.items())
         packages = ", ".join(
@@ -41,7 +45,7 @@ class Stopwatch:
         )
         return {
             "Date": f"{datetime.now():%Y-%m-%d %H:%M}",
-            "Time": f"{time.monotonic() - self._began:.1f} s" + (f": {jobs}" if jobs else ""),
+            "Time": f"{self.seconds:.1f} s" + (f": {jobs}" if jobs else ""),
             "Versions": f"Python {platform.python_version()}, {packages}",
         }
 

@@ -3,6 +3,7 @@
 import os
 from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from regraft.data.lineage import Lineage, Seen
 from regraft.data.listing import Classes
@@ -14,7 +15,19 @@ from regraft.recipe.overrides import Settings, differences, overridden
 from regraft.recipe.schema import Model, Probe, Recipe, Train
 from regraft.storage import PathLike
 from regraft.workflows.load import model_file
-from regraft.workflows.outputs import RECIPE, REQUEST, SEEN, is_finished, run_of
+from regraft.workflows.outputs import (
+    CATALOG,
+    RECIPE,
+    REQUEST,
+    SEARCH,
+    SEEN,
+    check_free,
+    is_finished,
+    run_of,
+)
+
+if TYPE_CHECKING:
+    from torch import nn
 
 
 @dataclass(frozen=True)
@@ -70,13 +83,57 @@ class Parent:
         if learned:
             emit(
                 Note(
-                    f"{self.weights.name} does not say which images it was trained on. The "
-                    "figures hold only if none of them is in the split that is scored here."
+                    f"{self.weights.name} does not say which images it was trained on, so the "
+                    'figures will be marked "unchecked".'
                 )
             )
         return (
             Lineage(self.spec.class_list, learned=learned) if self.spec else Lineage(learned=True)
         )
+
+
+@dataclass(frozen=True)
+class Request:
+    """What the user asked of `fit`, `tune` or `compare`."""
+
+    named: PathLike | Recipe | None
+    settings: Settings
+    folder: Path | None
+    resume: bool
+
+    @classmethod
+    def of(
+        cls,
+        named: PathLike | Recipe | None,
+        shortcuts: Settings,
+        settings: Settings | None,
+        out: PathLike | None,
+        resume: bool = False,
+    ) -> "Request":
+        """`shortcuts` are options as recipe keys, with None for those not given."""
+        if resume and out is None:
+            raise InputError("--resume needs --out, to say which run.")
+        given = {key: value for key, value in shortcuts.items() if value is not None}
+        folder = None if out is None else Path(out).expanduser()
+        return cls(named, {**given, **(settings or {})}, folder, resume)
+
+    def resolved(self, searching: bool) -> tuple[Recipe, Path | None]:
+        """The recipe to plan; or the plan of the run to resume, and its folder."""
+        folder = self.folder
+        if self.resume and folder and (folder / CATALOG).is_file():
+            if (folder / SEARCH).is_file() != searching:
+                other = "fit" if searching else "tune"
+                raise InputError(f"{folder} was begun by `regraft {other}`. Resume it with that.")
+            return _resumed_recipe(folder, self.named, self.settings), folder
+        if folder:
+            check_free(folder, f"Choose another --out, or build on it with --from {folder}.")
+        return requested_recipe(self.named, self.settings, trains=searching), None
+
+
+def name_and_module(model: "PathLike | nn.Module | None") -> tuple[str | None, "nn.Module | None"]:
+    if model is None or isinstance(model, str | os.PathLike):
+        return None if model is None else os.fspath(model), None
+    return "custom", model
 
 
 def data_settings(
@@ -95,7 +152,9 @@ def data_settings(
     return {f"data.{key}": str(value) for key, value in values.items() if value}
 
 
-def requested_recipe(named: PathLike | Recipe | None, settings: Settings) -> Recipe:
+def requested_recipe(
+    named: PathLike | Recipe | None, settings: Settings, trains: bool = False
+) -> Recipe:
     """The named recipe, or else the one that suits the settings, with those applied."""
     if named is not None:
         recipe = _named(named, settings)
@@ -103,19 +162,21 @@ def requested_recipe(named: PathLike | Recipe | None, settings: Settings) -> Rec
             recipe = _on_network_of(Parent.at(recipe.start_from), recipe)
         return recipe
 
-    trains = any(key.startswith(("train.", "augment.", "stages.1.")) for key in settings)
+    trains |= any(key.startswith(("train.", "augment.", "stages.1.")) for key in settings)
     if settings.get("start_from"):
-        return overridden(
-            _continuation(Parent.at(settings["start_from"]), trains, settings), settings
-        )
-    if settings.get("model.pretrained") is False or str(settings.get("model.name")).startswith(
-        "vgg-"
-    ):
+        parent = Parent.at(settings["start_from"])
+        return overridden(_continuation(parent, trains, settings), settings)
+
+    is_own_vgg = str(settings.get("model.name")).startswith("vgg-")
+    if is_own_vgg or settings.get("model.pretrained") is False:
         return overridden(read_recipe("scratch"), settings)
-    return overridden(read_recipe("finetune" if trains else "probe"), settings)
+    if trains:
+        return overridden(read_recipe("finetune"), settings)
+    shapes_the_probe = any(key.startswith(("probe.", "stages.")) for key in settings)
+    return overridden(read_recipe("probe").changed(plan_stages=not shapes_the_probe), settings)
 
 
-def resumed_recipe(folder: Path, named: PathLike | Recipe | None, settings: Settings) -> Recipe:
+def _resumed_recipe(folder: Path, named: PathLike | Recipe | None, settings: Settings) -> Recipe:
     """The recipe that the run in `folder` was planned with. Refuses a request for another."""
     planned, first = read_recipe(folder / RECIPE), read_recipe(folder / REQUEST)
     asked = overridden(first, settings) if named is None else _named(named, settings)
@@ -151,7 +212,7 @@ def _continuation(parent: Parent, trains: bool, settings: Settings) -> Recipe:
         )
     if parent.spec.architecture.tuned and recipe.trains:
         recipe = recipe.changed(stages=[s for s in recipe.stages if not isinstance(s, Probe)])
-    return overridden(recipe, {"precision": None, "data.limit": None})
+    return overridden(recipe, {"precision": None, "data.limit": None, "data.pilot": None})
 
 
 def _on_network_of(parent: Parent, recipe: Recipe) -> Recipe:

@@ -8,47 +8,39 @@ from typing import Any
 
 from regraft.data.listing import Classes, Listing
 from regraft.data.sources.archives import is_archive, unpacked
-from regraft.data.sources.cifar import read_cifar_folder
 from regraft.data.sources.columns import find_table
 from regraft.data.sources.downloads import PUBLISHED, download, download_from_kaggle
-from regraft.data.sources.folders import read_folders
 from regraft.data.sources.grids import SUFFIXES as TABLE_SUFFIXES
 from regraft.data.sources.grids import grid_of_columns
-from regraft.data.sources.idx import read_idx_folder
-from regraft.data.sources.imagenet import TRAIN_TAR, VALIDATION_TAR, read_imagenet_folder
+from regraft.data.sources.imagenet import TRAIN_TAR, VALIDATION_TAR
+from regraft.data.sources.layouts import read_folder
 from regraft.data.sources.memory import read_memory
-from regraft.data.sources.patterns import grouped_by_pattern, read_by_pattern
-from regraft.data.sources.sheets import Found, labelled_sheets, no_header, sheets_at, sheets_in
+from regraft.data.sources.patterns import grouped_by_pattern
+from regraft.data.sources.sheets import Found, labelled_sheets, no_header, sheets_at
 from regraft.data.sources.tables import read_sheets
-from regraft.data.sources.tree import contents, split_named
+from regraft.data.sources.tree import split_named
 from regraft.errors import InputError, did_you_mean
-from regraft.events import Note, emit
 from regraft.recipe.schema import Data
 from regraft.storage import PathLike
 
 # A path or name; a DataFrame; (pictures, labels); a torch Dataset; or those two by split.
 Source = PathLike | Any
 
-_FORMATS = (read_cifar_folder, read_idx_folder, read_imagenet_folder)
-
 
 def read_source(source: Source, settings: Data = Data()) -> Listing:  # noqa: B008
     """List the examples of any DATA."""
     if isinstance(source, str | os.PathLike):
         text = os.path.expanduser(source)
-        listing = replace(
-            _read_named(text, settings),
-            source=os.path.abspath(text) if os.path.exists(text) else text,
-        )
+        listing = _read_named(text, settings)
+        where = os.path.abspath(text) if os.path.exists(text) else text
+        listing = replace(listing, source=listing.source or where)
     elif frames := _data_frames(source, settings):
         listing = read_sheets("data", labelled_sheets(frames, settings), settings)
     else:
         listing = read_memory(source)
-    return (
-        grouped_by_pattern(listing, settings.group)
-        if settings.group and not listing.groups
-        else listing
-    )
+    if settings.group and not listing.groups:
+        return grouped_by_pattern(listing, settings.group)
+    return listing
 
 
 def _data_frames(source: Any, settings: Data) -> list[Found]:
@@ -73,10 +65,13 @@ def _read_named(text: str, settings: Data) -> Listing:
         return replace(_read_path(path, settings), name=named.name.split(".")[0] or "data")
 
     if text.startswith("kaggle:"):
-        handle = text.removeprefix("kaggle:")
-        return replace(
-            _read_path(download_from_kaggle(handle), settings), name=handle.split("/")[1]
+        folder = download_from_kaggle(text.removeprefix("kaggle:"))
+        owner, slug = text.split("/")[:2]
+        # With its version, it is found again offline and cannot have changed.
+        pinned = (
+            f"{owner}/{slug}/versions/{folder.name}" if folder.parent.name == "versions" else None
         )
+        return replace(_read_path(folder, settings), name=slug, source=pinned)
 
     if published := PUBLISHED.get(text.lower()):
         listing = _read_path(download(published), settings)
@@ -89,9 +84,9 @@ def _read_named(text: str, settings: Data) -> Listing:
 
 def _read_path(path: Path, settings: Data) -> Listing:
     if path.is_dir():
-        listing = _read_folder(path, settings)
+        listing = read_folder(path, settings)
     elif path.name in (TRAIN_TAR, VALIDATION_TAR):
-        listing = _read_folder(path.parent, settings)
+        listing = read_folder(path.parent, settings)
     elif is_archive(path):
         listing = _read_archive(path, settings)
     elif path.suffix.lower() in TABLE_SUFFIXES:
@@ -113,56 +108,10 @@ def _read_path(path: Path, settings: Data) -> Listing:
 def _read_archive(archive: Path, settings: Data) -> Listing:
     """Files are named by their place in the archive, since the cache is not theirs to keep."""
     folder = unpacked(archive)
-    listing = _read_folder(folder, settings)
+    listing = read_folder(folder, settings)
 
     def shown(path: str) -> str:
         return path.replace(str(folder), str(archive), 1)
 
     skipped = tuple(replace(entry, path=shown(entry.path)) for entry in listing.skipped)
     return replace(listing, paths=list(map(shown, listing.paths)), skipped=skipped)
-
-
-def _read_folder(folder: Path, settings: Data) -> Listing:
-    for read in _FORMATS:
-        if not settings.labels and (listing := read(folder)) is not None:
-            return listing
-
-    listing, inside = _by_folders_or_table(folder, settings), contents(folder)
-    if (
-        len(listing.classes) < 2
-        and len(inside.folders) == 1
-        and not split_named(inside.folders[0].name)
-    ):
-        return _read_folder(inside.folders[0], settings) or listing  # as unzipping leaves it
-    return listing
-
-
-def _by_folders_or_table(folder: Path, settings: Data) -> Listing:
-    """Where there are both, they must agree: a table beside class folders may be anything."""
-    in_folders = read_folders(folder)
-    has_classes = len(in_folders.classes) > 1
-    try:
-        sheets = [] if settings.ignore_tables else sheets_in(folder, settings)
-        in_table = read_sheets(folder.name, sheets, settings) if sheets else None
-    except InputError as error:
-        if not (has_classes or settings.labels):
-            raise
-        emit(Note(f"Not using a table: {error}"))
-        in_table = None
-
-    if in_table is None:
-        return read_by_pattern(folder, settings.labels) if settings.labels else in_folders
-    if not has_classes or settings.labels or _agree(in_table, in_folders):
-        return in_table
-    raise InputError(
-        f"{folder} has both class folders and {sheets[0].table.name}, and they differ. Give the "
-        "table as DATA to use it, or add --set data.ignore_tables=true to use the folders."
-    )
-
-
-def _agree(a: Listing, b: Listing) -> bool:
-    def labelled(listing: Listing) -> set[tuple[str, str]]:
-        pairs = zip(listing.paths, listing.labels.tolist(), strict=True)
-        return {(os.path.normpath(path), listing.classes.keys[label]) for path, label in pairs}
-
-    return not a.multi_label and labelled(a) == labelled(b)

@@ -1,6 +1,8 @@
 """Zip and tar archives, unpacked once into the cache."""
 
+import io
 import lzma
+import os
 import shutil
 import tarfile
 import zipfile
@@ -18,6 +20,7 @@ from regraft.storage import cache_root, file_identity, key_of, whole
 SUFFIXES = (".zip", ".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")
 MAX_EXPANSION = 200  # times the archive's size, once past _ALWAYS_ALLOWED bytes
 _ALWAYS_ALLOWED = 1_000_000_000
+_BLOCK = 4096  # what even an empty file takes
 
 _Entry = tuple[str, int, Callable[[], IO[bytes] | None]]  # name, size, how to open it
 
@@ -27,7 +30,7 @@ def is_archive(path: Path) -> bool:
 
 
 def unpacked(archive: Path) -> Path:
-    """The folder that holds the archive's regular files. Links and devices are not made."""
+    """The folder that holds the archive's files. A link becomes a copy, or else an empty file."""
     folder = cache_root() / "datasets" / key_of(file_identity(archive))
     if folder.is_dir():
         return folder
@@ -37,6 +40,7 @@ def unpacked(archive: Path) -> Path:
             scratch.mkdir()
             if archive.suffix.lower() == ".zip":
                 with zipfile.ZipFile(raw) as zipped:
+                    _check_expansion(archive, sum(e.file_size + _BLOCK for e in zipped.infolist()))
                     _write(_zip_entries(zipped), archive, raw, scratch)
             else:
                 with tarfile.open(fileobj=raw) as tar:
@@ -63,24 +67,31 @@ def _tar_entries(tar: tarfile.TarFile) -> Iterable[_Entry]:
     for entry in tar:
         if entry.isfile():
             yield entry.name, entry.size, partial(tar.extractfile, entry)
-        elif entry.islnk():  # tar stores a second name of one file so
-            yield entry.name, tar.getmember(entry.linkname).size, partial(tar.extractfile, entry)
+        elif entry.islnk() or entry.issym():
+            try:
+                linked = tar.extractfile(entry)
+            except (KeyError, RecursionError):  # it leads out of the archive: the scan names it
+                linked = None
+            size = linked.seek(0, os.SEEK_END) if linked else 0
+            yield entry.name, size, partial(tar.extractfile, entry) if linked else io.BytesIO
+
+
+def _check_expansion(archive: Path, expanded: int) -> None:
+    if expanded > _ALWAYS_ALLOWED and expanded > MAX_EXPANSION * archive.stat().st_size:
+        raise InputError(
+            f"{archive} expands to over {MAX_EXPANSION} times its size. "
+            "If you trust it, unpack it yourself and give the folder."
+        )
 
 
 def _write(entries: Iterable[_Entry], archive: Path, raw: IO[bytes], folder: Path) -> None:
-    size, position = archive.stat().st_size, 0
-    allowance = max(MAX_EXPANSION * size, _ALWAYS_ALLOWED)
+    size, position, expanded = archive.stat().st_size, 0, 0
     with job(f"Unpacking {archive.name}", size) as advance:
         for name, length, open_entry in entries:
             target = folder / name
             if ".." in Path(name).parts or Path(name).anchor:
                 raise InputError(f'{archive} holds "{name}", a path outside its folder.')
-            allowance -= length
-            if allowance < 0:
-                raise InputError(
-                    f"{archive} expands to over {MAX_EXPANSION} times its size. "
-                    "If you trust it, unpack it yourself and give the folder."
-                )
+            _check_expansion(archive, expanded := expanded + length + _BLOCK)
 
             target.parent.mkdir(parents=True, exist_ok=True)
             if source := open_entry():

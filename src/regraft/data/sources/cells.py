@@ -2,6 +2,7 @@
 
 import ast
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 
@@ -42,15 +43,13 @@ def label_sets(table: Table, columns: list[int], separator: str | None) -> list[
 
 
 def one_spelling(sets: Sequence[LabelSet]) -> list[LabelSet]:
-    """Make `Cat` and `cat` the commoner of the two. Single letters keep their case."""
+    """Make `Cat`, `cat` and a full-width one the commonest. Single letters keep their case."""
     counts = Counter(label for labels in sets for label in labels or ())
     usual: dict[str, str] = {}
-    spelling = {
-        label: usual.setdefault(" ".join(label.casefold().split()), label)
-        if len(label) > 1
-        else label
-        for label, _ in counts.most_common()
-    }
+    spelling = {}
+    for label, _ in counts.most_common():
+        plain = " ".join(unicodedata.normalize("NFKC", label).casefold().split())
+        spelling[label] = usual.setdefault(plain, label) if len(label) > 1 else label
     for label, common in spelling.items():
         if label != common:
             emit(Note(f'The label "{label}" is read as "{common}".'))
@@ -58,9 +57,8 @@ def one_spelling(sets: Sequence[LabelSet]) -> list[LabelSet]:
 
 
 def _label(text: str) -> str:
-    return re.sub(
-        r"^(\d+)\.0$", r"\1", class_key(text)
-    )  # as a column with gaps saves whole numbers
+    """A column with gaps saves whole numbers with `.0`."""
+    return re.sub(r"^(\d+)\.0$", r"\1", class_key(text))
 
 
 def _one_hot(table: Table, columns: list[int]) -> list[LabelSet]:
@@ -83,7 +81,7 @@ def _bracketed(cells: set[str]) -> dict[str, list[str]]:
     lists = {}
     for cell in (cell for cell in cells if cell.startswith("[") and cell.endswith("]")):
         inside = cell[1:-1].strip()
-        if quoted := _QUOTED.findall(inside) if inside.startswith(("'", '"')) else None:
+        if inside.startswith(("'", '"')) and (quoted := _QUOTED.findall(inside)):
             lists[cell] = list(map(_unquoted, quoted))
         else:
             lists[cell] = inside.split() if re.fullmatch(r"[\d.\s]*", inside) else inside.split(",")

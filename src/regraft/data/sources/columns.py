@@ -189,14 +189,25 @@ def _split_column(table: Table, free: list[int]) -> int | None:
     )
 
 
-def _label_columns(table: Table, free: list[int]) -> list[int]:
-    keys = {i: simplified(table.header[i]) for i in free}
+def has_groups(table: Table, settings: Data) -> bool:
+    return table.find([settings.group] if settings.group else _GROUP) is not None
+
+
+def usual_label_columns(table: Table, among: Sequence[int]) -> list[int]:
+    """Those with the most usual of the names that labels have."""
     for names in _LABEL:
-        usual = [i for i in free if keys[i] in names]
-        if len(usual) > 1:
-            raise _which_column(table, usual, "the labels", "--labels COLUMN")
-        if usual:
+        if usual := [index for index in among if simplified(table.header[index]) in names]:
             return usual
+    return []
+
+
+def _label_columns(table: Table, free: list[int]) -> list[int]:
+    if len(usual := usual_label_columns(table, free)) > 1:
+        raise _which_column(table, usual, "the labels", "--labels COLUMN")
+    if usual:
+        return usual
+
+    keys = {i: simplified(table.header[i]) for i in free}
 
     free = [i for i in free if table.is_flag(i) or keys[i] not in (*_IMAGE, "unnamed0", "index")]
     if not free:

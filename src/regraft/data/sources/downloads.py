@@ -65,13 +65,14 @@ def download(published: Published) -> Path:
 
 def download_from_kaggle(handle: str) -> Path:
     """kagglehub finds the credentials, keeps the files and reports its own progress."""
-    try:
-        import kagglehub
-    except ImportError:
-        raise missing_extra("kaggle", "Downloading from Kaggle") from None
+    with redirect_stdout(sys.stderr):  # its log is bound to stdout, which is for results
+        try:
+            import kagglehub
+        except ImportError:
+            raise missing_extra("kaggle", "Downloading from Kaggle") from None
 
     try:
-        with redirect_stdout(sys.stderr):  # it logs to stdout, which is for results
+        with redirect_stdout(sys.stderr):
             return Path(kagglehub.dataset_download(handle))
     except Exception as error:  # its errors share no base class
         raise InputError(

@@ -4,14 +4,19 @@ import csv
 import io
 import json
 import math
+import re
+import zipfile
+import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from regraft.data.listing import MOST_IMAGES
 from regraft.errors import InputError
 from regraft.storage import read_text
 
 MAX_BYTES = 1_000_000_000
+_MOST_CELLS = 200_000_000  # in the rectangle that a sheet's cells span, roughly
 TEXT_SUFFIXES, SHEET_SUFFIXES = (".csv", ".tsv", ".txt"), (".xlsx", ".xls", ".ods")
 SUFFIXES = (*TEXT_SUFFIXES, *SHEET_SUFFIXES, ".parquet", ".jsonl", ".ndjson")
 
@@ -20,9 +25,7 @@ Grid = Iterator[tuple[int, list[str]]]  # each row with the number that the user
 
 def readings(path: Path) -> Iterator[tuple[str, Grid]]:
     """Each way that the file could be a table: one a separator, or one a sheet, with its name."""
-    if path.stat().st_size > MAX_BYTES:
-        raise InputError(f"{path} is over {MAX_BYTES / 1e9:g} GB, the limit for a label table.")
-
+    _check_size(path, path.stat().st_size)
     suffix = path.suffix.lower()
     if suffix in TEXT_SUFFIXES:
         text = read_text(path)
@@ -67,19 +70,48 @@ def _sheets(path: Path) -> Iterator[tuple[str, Grid]]:
     from python_calamine import CalamineError, CalamineWorkbook
 
     try:
+        if path.suffix.lower() != ".xls":
+            _check_unzipped(path)
         with CalamineWorkbook.from_path(path) as book:
+            merges = path.suffix.lower() != ".ods"  # calamine does not read that format's
             sheets = {
-                n: book.get_sheet_by_name(n, load_merged_cells=False).to_python(
-                    skip_empty_area=False
-                )
+                n: _cells(book.get_sheet_by_name(n, load_merged_cells=merges), merges)
                 for n in book.sheet_names
             }
-    except (CalamineError, OSError) as error:
+    except (CalamineError, OSError, zipfile.BadZipFile, zlib.error) as error:
         raise InputError(f"Cannot read {path} as a spreadsheet: {error}.") from None
     for name, rows in sheets.items():
-        yield (
-            name,
-            ((number, list(map(cell_text, row))) for number, row in enumerate(rows, start=1)),
+        yield name, enumerate(([*map(cell_text, row)] for row in rows), start=1)
+
+
+def _check_unzipped(path: Path) -> None:
+    """The reader holds every cell up to the last one used, and aborts the process if it cannot."""
+    with zipfile.ZipFile(path) as zipped:
+        parts = [part for part in zipped.infolist() if part.filename.endswith(".xml")]
+        _check_size(path, sum(part.file_size for part in parts))
+        for part in parts:
+            filled = re.findall(rb'<(?:\w+:)?c [^>]*?\br="([A-Z]+)(\d+)"[^>/]*>', zipped.read(part))
+            letters = max((len(column) for column, _ in filled), default=0)
+            if 26**letters * max((int(row) for _, row in filled), default=0) > _MOST_CELLS:
+                raise InputError(
+                    f"{path} has a cell far from the others. Delete it, or save as CSV."
+                )
+
+
+def _cells(sheet: Any, merges: bool) -> list[list[Any]]:
+    """A cell that is merged down several rows holds for each of them."""
+    rows = sheet.to_python(skip_empty_area=False)
+    for (top, left), (bottom, _) in (sheet.merged_cell_ranges or ()) if merges else ():
+        for row in rows[top + 1 : bottom + 1]:
+            row[left : left + 1] = rows[top][left : left + 1]
+    return rows
+
+
+def _check_size(path: Path, size: int, rows: int = 0) -> None:
+    if size > MAX_BYTES or rows > MOST_IMAGES:
+        raise InputError(
+            f"{path} holds over {MAX_BYTES / 1e9:g} GB or {MOST_IMAGES:,} rows, the limit for a "
+            "label table."
         )
 
 
@@ -88,6 +120,9 @@ def _parquet(path: Path) -> Grid:
     from pyarrow import parquet
 
     try:
+        about = parquet.read_metadata(path)
+        size = sum(about.row_group(i).total_byte_size for i in range(about.num_row_groups))
+        _check_size(path, size, about.num_rows)
         return grid_of_columns(parquet.read_table(path).to_pydict())
     except (pyarrow.ArrowException, OSError) as error:
         raise InputError(f"Cannot read {path} as Parquet: {error}") from None
@@ -99,7 +134,7 @@ def _json_lines(path: Path) -> Grid:
         try:
             if line.strip():
                 records[number] = {**json.loads(line)}
-        except (ValueError, TypeError):
+        except (ValueError, TypeError, RecursionError):
             raise InputError(f"{path}, line {number}: this is not one JSON object.") from None
 
     names = list({name: None for record in records.values() for name in record})

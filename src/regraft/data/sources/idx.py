@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from regraft.data.listing import Listing, Split
+from regraft.data.listing import MOST_IMAGES, Listing, Split
 from regraft.data.sources.arrays import listing_of_arrays
 from regraft.data.sources.tree import contents
 from regraft.errors import InputError
@@ -50,12 +50,15 @@ def read_idx(path: Path, dimensions: int) -> NDArray[np.uint8]:
             magic, *shape = struct.unpack(f">{1 + dimensions}I", file.read(4 + 4 * dimensions))
             if magic != _UNSIGNED_BYTES + dimensions:
                 raise ValueError(f"its magic number is {magic}, not {_UNSIGNED_BYTES + dimensions}")
-            if not 0 < math.prod(shape) <= MAX_BYTES:
-                raise ValueError(f"its shape is {shape}; the limit is {MAX_BYTES:,} bytes")
+            if not 0 < math.prod(shape) <= MAX_BYTES or shape[0] > MOST_IMAGES:
+                limits = f"{MAX_BYTES:,} bytes and {MOST_IMAGES:,} images"
+                raise ValueError(f"its shape is {shape}; the limits are {limits}")
             values = file.read(math.prod(shape) + 1)
 
         if len(values) != math.prod(shape):
             raise ValueError(f"its length does not match its shape, {shape}")
-        return np.frombuffer(values, np.uint8).reshape(shape)
+        array = np.frombuffer(values, np.uint8).reshape(shape)
+        is_transposed = dimensions == 3 and path.name.lower().startswith("emnist")
+        return array.transpose(0, 2, 1) if is_transposed else array
     except (OSError, EOFError, ValueError, struct.error, zlib.error) as error:
         raise InputError(f"{path} is not a whole IDX file: {error}.") from None

@@ -13,8 +13,7 @@ from regraft.data.listing import (
     Listing,
     Split,
     identity_of,
-    index_label_sets,
-    index_labels,
+    index_any,
 )
 from regraft.data.sources.grids import cell_text
 from regraft.data.sources.tree import split_named
@@ -140,7 +139,4 @@ def _indexed(labels: list[Any]) -> tuple[Classes, Any]:
     if len(widths) == 1 and min(widths) > 1 and {value for row in rows for value in row} <= {0, 1}:
         rows = [np.flatnonzero(row).tolist() for row in rows]
 
-    sets = [tuple(map(cell_text, row)) for row in rows]
-    if all(len(found) == 1 for found in sets):
-        return index_labels([found[0] for found in sets])
-    return index_label_sets(sets)
+    return index_any([tuple(map(cell_text, row)) for row in rows])

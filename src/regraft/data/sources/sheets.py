@@ -7,7 +7,13 @@ from pathlib import Path
 from typing import NoReturn
 
 from regraft.data.listing import Split
-from regraft.data.sources.columns import Columns, Table, find_columns, find_table
+from regraft.data.sources.columns import (
+    Columns,
+    Table,
+    find_columns,
+    find_table,
+    usual_label_columns,
+)
 from regraft.data.sources.grids import SUFFIXES, readings
 from regraft.data.sources.tree import contents, split_named
 from regraft.errors import InputError
@@ -30,20 +36,18 @@ def sheets_at(path: Path, settings: Data) -> list[Sheet]:
     return labelled_sheets(_tables_at(path, settings) or no_header(str(path)), settings)
 
 
-def sheets_in(folder: Path, settings: Data) -> list[Sheet]:
-    """The labelled tables in a folder, or in its split folders."""
+def tables_in(folder: Path, settings: Data) -> list[Found]:
+    """Those in a folder, or in its split folders."""
     found: list[Found] = []
-    for parent in (
-        folder,
-        *(child for child in contents(folder).folders if split_named(child.name)),
-    ):
+    split_folders = [child for child in contents(folder).folders if split_named(child.name)]
+    for parent in (folder, *split_folders):
         for path in filter(_may_hold_labels, map(Path, contents(parent).files)):
             tables = _tables_at(path, settings)
             if not tables:
                 emit(Note(f"Not using {path}: no header in it names an image column."))
             inside = split_named(parent.name) if parent != folder else Split.NONE
             found += [(table, root, inside or split) for table, root, split in tables]
-    return labelled_sheets(found, settings) if found else []
+    return found
 
 
 def labelled_sheets(found: Sequence[Found], settings: Data) -> list[Sheet]:
@@ -58,15 +62,15 @@ def labelled_sheets(found: Sequence[Found], settings: Data) -> list[Sheet]:
     sheets = [lead]
     for table, root, split in (entry for entry in found if entry is not leads[0]):
         labels = [index for name in headings if (index := table.find([name])) is not None]
+        labels = labels or usual_label_columns(table, range(len(table.header)))
         if split and len(labels) == len(headings) and any(any(table.column(i)) for i in labels):
             sheets.append(Sheet(table, root, split, find_columns(table, settings, labels)))
         else:
             why = "it lacks the labels of" if split else "its name is not a split's, beside"
             emit(Note(f"Not using {table.name}: {why} {lead.table.name}."))
 
-    if ungrouped := [
-        sheet for sheet in sheets if (sheet.columns.group is None) != (lead.columns.group is None)
-    ]:
+    is_grouped = lead.columns.group is not None
+    if ungrouped := [sheet for sheet in sheets if (sheet.columns.group is not None) != is_grouped]:
         raise InputError(
             f"Only one of {lead.table.name} and {ungrouped[0].table.name} has the column of "
             "groups, so a group could be on both sides unseen. Give both that column, under one "

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from regraft.data.listing import Listing, Split, index_label_sets, index_labels
+from regraft.data.listing import Listing, Split, index_any
 from regraft.data.sources.cells import LabelSet, label_sets, one_spelling
 from regraft.data.sources.columns import Columns, Table, splits_of
 from regraft.data.sources.locating import Locator
@@ -49,12 +49,8 @@ def read_sheets(name: str, sheets: Sequence[Sheet], settings: Data) -> Listing:
     spelled = one_spelling([row.labels for row in rows])
     rows = _once_each([replace(r, labels=s) for r, s in zip(rows, spelled, strict=True)], skipped)
     sets = [row.labels or () for row in rows]
-    single = all(len(labels) == 1 for labels in sets)
-    classes, labels = (
-        index_labels([labels[0] for labels in sets]) if single else index_label_sets(sets)
-    )
-
-    if not single:
+    classes, labels = index_any(sets)
+    if labels.ndim == 2:
         example = next(row for row in rows if len(row.labels or ()) != 1)
         count = sum(len(labels) != 1 for labels in sets)
         emit(
@@ -81,11 +77,8 @@ def _rows(sheet: Sheet, locator: Locator, settings: Data, skipped: list[Skipped]
     sets = label_sets(table, columns.labels, settings.separator)
     splits = [Split.NONE] * len(sets) if columns.split is None else splits_of(table, columns.split)
     for number, cells, labels, split in zip(table.numbers, table.rows, sets, splits, strict=True):
-        where, cell, split = (
-            f"{table.name}, row {number}",
-            cells[columns.image],
-            split or sheet.split,
-        )
+        where, cell = f"{table.name}, row {number}", cells[columns.image]
+        split = split or sheet.split
         path = locator.find(cell, split, where) if cell else None
         if path is None:
             skipped.append(
@@ -94,13 +87,8 @@ def _rows(sheet: Sheet, locator: Locator, settings: Data, skipped: list[Skipped]
         elif labels is None:
             skipped.append(Skipped(path, f"{where}: the label is empty"))
         else:
-            yield _Row(
-                where,
-                path,
-                labels,
-                split or locator.split_of(path),
-                "" if columns.group is None else cells[columns.group],
-            )
+            group = "" if columns.group is None else cells[columns.group]
+            yield _Row(where, path, labels, split or locator.split_of(path), group)
 
 
 def _describe(table: Table, columns: Columns) -> str:
@@ -138,13 +126,16 @@ def _once_each(rows: list[_Row], skipped: list[Skipped]) -> list[_Row]:
         key for key, same in by_image.items() if len({frozenset(r.labels or ()) for r in same}) > 1
     }
     adds_labels = len(disputed) > max(_LIST_SHARE * len(by_image), 2)
-    if adds_labels:
-        emit(
-            Note(
-                f"{len(disputed):,} images have rows with different labels, so each row adds a "
-                "label."
-            )
+    repeated = sum(len(same) > 1 for key, same in by_image.items() if key not in disputed)
+    if adds_labels and repeated > len(disputed) / 2:
+        first, *others = by_image[min(disputed)]
+        raise InputError(
+            f"{repeated:,} images have rows that agree and {len(disputed):,} rows that differ, as "
+            f"{first.where} and {others[-1].where}. Are those opinions, or several labels? Keep "
+            "one row an image, or one for each of its labels."
         )
+    if adds_labels:
+        emit(Note(f"{len(disputed):,} images have rows with different labels: each adds one."))
 
     kept = []
     for key, (first, *others) in by_image.items():

@@ -1,0 +1,1 @@
+"""Searching settings with Ray Tune, given a function that runs one trial."""

@@ -1,0 +1,111 @@
+"""Running one function in each process of a team: for `--devices`, or under torchrun."""
+
+import os
+import pickle
+import subprocess
+import sys
+import tempfile
+import threading
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from pathlib import Path
+
+import cloudpickle
+
+from regraft.errors import Abandoned, InputError, Interrupted, RegraftError
+from regraft.team import Team, Value
+
+_LOOPBACK = "lo0" if sys.platform == "darwin" else "lo"
+_READY = "ready"
+_SECONDS_TO_EXIT = 10
+
+
+def torchrun_place() -> Team:
+    """Where torchrun has put this process. Without torchrun it is alone."""
+    if "TORCHELASTIC_RUN_ID" not in os.environ:
+        return Team()
+    names = "RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE"
+    return Team(*(int(os.environ[name]) for name in names))
+
+
+def together(work: Callable[[], Value], devices: int | None, device: str | None) -> Value:
+    """Do `work` here, and in as many more processes as it takes to have one a device."""
+    place = torchrun_place()
+    if devices is not None and (devices < 1 or (place.size > 1 and devices != place.local_size)):
+        raise InputError("--devices takes a number from 1 up. Under torchrun, leave it out.")
+    if place.size == 1 and devices in (None, 1):
+        return work()
+
+    from regraft.training.devices import check_enough_devices
+    from regraft.training.distributed import connected
+
+    check_enough_devices(device, devices or place.local_size)
+    if place.size > 1:
+        with connected(place, None):
+            return work()
+    return _with_helpers(work, devices or 1)
+
+
+def _with_helpers(work: Callable[[], Value], size: int) -> Value:
+    """This process leads. Unlike multiprocessing, helpers do not run the user's script again."""
+    from unittest.mock import patch
+
+    from regraft.training.distributed import connected
+
+    with ExitStack() as stack:
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        (folder / "work").write_bytes(cloudpickle.dumps(work))
+        interfaces = dict.fromkeys(("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"), _LOOPBACK)
+        stack.enter_context(patch.dict(os.environ, interfaces if os.name == "posix" else {}))
+
+        helpers = [_start_helper(folder, rank, size) for rank in range(1, size)]
+        for helper in helpers:
+            stack.callback(_dismiss, helper)
+        for helper in helpers:
+            if not helper.stdout or _READY not in map(str.strip, helper.stdout):
+                raise RegraftError("A process for --devices could not start. See the error above.")
+
+        with connected(Team(0, size, 0, size), folder / "meeting"):
+            return work()
+
+
+def _start_helper(folder: Path, rank: int, size: int) -> "subprocess.Popen[str]":
+    return subprocess.Popen(
+        [sys.executable, "-m", __name__, str(folder), str(rank), str(size)],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        text=True,
+        env={**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)},
+    )
+
+
+def _dismiss(helper: "subprocess.Popen[str]") -> None:
+    with suppress(subprocess.TimeoutExpired):
+        helper.communicate(timeout=_SECONDS_TO_EXIT)
+    helper.kill()
+
+
+def _help(folder: Path, rank: int, size: int) -> None:
+    """Work until done, or until the leader closes our input, as it also does by dying."""
+    from regraft.training.distributed import connected
+
+    def watch_leader() -> None:
+        os.read(sys.stdin.fileno(), 1)
+        os._exit(0)
+
+    threading.Thread(target=watch_leader, daemon=True).start()
+    work = pickle.loads((folder / "work").read_bytes())  # the leader's, in a private folder
+    print(f"\n{_READY}", flush=True)
+    os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # nobody reads the pipe from here on
+    with connected(Team(rank, size, rank, size), folder / "meeting"):
+        try:
+            work()
+        except (InputError, Interrupted):
+            pass  # the leader has it too, and says so
+        except (RegraftError, OSError) as error:
+            print(f"Process {rank}: {error}", file=sys.stderr, flush=True)
+
+
+if __name__ == "__main__":
+    with suppress(Abandoned, KeyboardInterrupt):
+        _help(Path(sys.argv[1]), *map(int, sys.argv[2:]))
