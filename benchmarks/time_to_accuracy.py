@@ -11,6 +11,7 @@ import argparse
 import json
 import statistics
 import sys
+from collections import defaultdict
 from pathlib import Path
 
 from matplotlib.figure import Figure
@@ -19,7 +20,8 @@ from regraft.data.sampling import typical_picture
 from regraft.data.sources import read_source
 from timing import HERE, REGRAFT, print_heading, print_row, script, timed
 
-BUDGETS = 8, 10, 15, 20, 30, 45, 70, 100
+BUDGETS = 7, 8, 10, 13, 16, 20, 30, 45, 70, 100
+SHORT = 10  # a budget up to this is run with three seeds
 RESNET, CONVNEXT = "resnet18.tv_in1k", "convnext_tiny.fb_in22k"
 OURS, OURS_ON_RESNET = "Regraft", "Regraft, ResNet-18"
 FASTAI_RESNET = "fastai, ResNet-18"
@@ -50,14 +52,23 @@ class Results:
         return runs[variant]
 
     def first_to_reach(self, data, accuracy, name=OURS):
-        """The seconds and accuracy of the smallest budget that does, or of the largest if none."""
+        """The seconds and accuracy of the smallest budget that does, or of the largest if none.
+
+        Both are means over the seeds.
+        """
         model = ["--model", RESNET] if name == OURS_ON_RESNET else []
-        for budget in BUDGETS[: 4 if model else None]:
+        for budget in BUDGETS[: 6 if model else None]:
             command = [*REGRAFT, "fit", data, "--budget", budget, "--json", *model]
-            run = self.of(data, name, command, f"{budget}s")
-            if run[1] >= accuracy - 1e-6:
+            runs = [self.of(data, name, command, f"{budget}s")]
+            if budget <= SHORT and runs[0][1] >= accuracy:
+                runs += [
+                    self.of(data, name, [*command, "--seed", n], f"{budget}s, seed {n}")
+                    for n in (1, 2)
+                ]
+            mean = [statistics.mean(column) for column in zip(*runs, strict=True)]
+            if mean[1] >= accuracy - 1e-6:
                 break
-        return run
+        return mean
 
 
 def plot(runs, path):
@@ -66,7 +77,8 @@ def plot(runs, path):
         figure.subplots(1, len(runs), squeeze=False)[0], runs.items(), strict=True
     ):
         for index, (name, results) in enumerate(sorted(tools.items())):
-            seconds, accuracy = zip(*sorted(results.values()), strict=True)
+            first_seed = (run for variant, run in results.items() if "seed" not in variant)
+            seconds, accuracy = zip(*sorted(first_seed), strict=True)
             style = "o-" if name.startswith(OURS) else "s"
             axes.semilogx(
                 seconds, [100 * a for a in accuracy], style, color=f"C{index}", label=name
@@ -81,38 +93,26 @@ def plot(runs, path):
 
 
 def main(data, peers, fastai_python, results, figure):
-    results, rows, ratios = Results(results), [], []
+    results, rows, ratios = Results(results), [], defaultdict(list)
     for folder in map(Path.resolve, data):
         for peer, command in map(peers_of(folder, fastai_python).get, peers):
             seconds, accuracy = results.of(folder, peer, command)
             for name in (OURS, OURS_ON_RESNET) if peer == FASTAI_RESNET else (OURS,):
                 ours, reached = results.first_to_reach(folder, accuracy, name)
                 ratio = f"{seconds / ours:.1f}" if reached >= accuracy - 1e-6 else "not reached"
-                rows.append(
-                    (
-                        folder.name,
-                        peer,
-                        f"{accuracy:.1%}",
-                        f"{seconds:.0f}",
-                        name,
-                        f"{reached:.1%}",
-                        f"{ours:.1f}",
-                        ratio,
-                    )
-                )
-                if peer.startswith("fastai") and name == OURS:
-                    ratios.append(seconds / ours if reached >= accuracy - 1e-6 else None)
+                theirs = folder.name, peer, f"{accuracy:.1%}", f"{seconds:.0f}"
+                rows.append((*theirs, name, f"{reached:.1%}", f"{ours:.1f}", ratio))
+                ratios[name, peer].append(seconds / ours if reached >= accuracy - 1e-6 else None)
 
     print_heading(
         "Data", "Peer", "Accuracy", "Seconds", "Against", "Accuracy", "Seconds", "Times sooner"
     )
     for row in rows:
         print_row(*row)
-    if ratios and all(ratios):
-        print(
-            f"\nGeometric mean against fastai: {statistics.geometric_mean(ratios):.1f} times "
-            "sooner."
-        )
+    print()
+    for (name, peer), found in ratios.items():
+        if all(found):
+            print(f"{name} against {peer}: geometric mean {statistics.geometric_mean(found):.1f}")
     plot(results.runs, figure)
 
 

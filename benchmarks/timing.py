@@ -5,6 +5,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from contextlib import nullcontext
 from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
@@ -15,18 +16,30 @@ def script(name):
     return [sys.executable, HERE / name]
 
 
-def timed(command):
-    """Seconds from start to exit, and what the process printed on stdout."""
-    with tempfile.TemporaryDirectory() as scratch:
-        environment = {**os.environ, "REGRAFT_CACHE": f"{scratch}/cache"}
+def started(command, folder, **pipes):
+    environment = {**os.environ, "REGRAFT_CACHE": f"{folder}/cache"}
+    return subprocess.Popen(map(str, command), cwd=folder, env=environment, text=True, **pipes)
+
+
+def measured(command, folder=None):
+    """Seconds from start to exit, stdout, and peak gigabytes. A given `folder` keeps its cache."""
+    with (
+        nullcontext(folder) if folder else tempfile.TemporaryDirectory() as scratch,
+        tempfile.TemporaryFile("w+") as errors,
+    ):
         start = time.perf_counter()
-        done = subprocess.run(
-            map(str, command), cwd=scratch, env=environment, capture_output=True, text=True
-        )
+        with started(command, scratch, stdout=subprocess.PIPE, stderr=errors) as process:
+            output = process.stdout.read()
+            _, status, usage = os.wait4(process.pid, 0)
         seconds = time.perf_counter() - start
-    if done.returncode:
-        sys.exit(f"{' '.join(map(str, command))} failed:\n{done.stderr}")
-    return seconds, done.stdout
+        if status:
+            errors.seek(0)
+            sys.exit(f"{' '.join(map(str, command))} failed:\n{errors.read()}")
+    return seconds, output, usage.ru_maxrss / (1e9 if sys.platform == "darwin" else 1e6)
+
+
+def timed(command, folder=None):
+    return measured(command, folder)[:2]
 
 
 def print_row(*cells):

@@ -130,3 +130,11 @@ def visit():
         yield open_page
         browser.close()
     assert faults == []
+
+
+@pytest.fixture(scope="session")
+def exported_file(finished_run, tmp_path_factory):
+    """`finished_run` as ONNX. Read only."""
+    path = tmp_path_factory.mktemp("export") / "model.onnx"
+    regraft.export(finished_run, out=path, progress=False)
+    return path

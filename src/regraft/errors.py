@@ -20,6 +20,13 @@ class Abandoned(RegraftError):
     """Another process of the same run has stopped."""
 
 
+class DiskFull(OSError, RegraftError):
+    """There is no room for a file. Nothing of it was kept."""
+
+    def __str__(self) -> str:
+        return f"Cannot write {self.filename}: {self.strerror}. Make room, and run it again."
+
+
 class UnreadableImage(InputError):
     """A file or array is not a picture that can be decoded."""
 

@@ -1,5 +1,6 @@
 """Where Regraft keeps things, and how a file comes to appear whole or not at all."""
 
+import errno
 import hashlib
 import json
 import os
@@ -11,11 +12,12 @@ from pathlib import Path
 
 import platformdirs
 
-from regraft.errors import InputError
+from regraft.errors import DiskFull, InputError
 
 PathLike = str | os.PathLike[str]
 
 DEFAULT_CACHE_GIGABYTES = 20
+_NO_ROOM = errno.ENOSPC, errno.EDQUOT, errno.EFBIG
 PARTIAL_SUFFIX = ".partial"
 OUTPUT_MARKER = ".regraft"  # in each folder that Regraft writes, so that it is never read as data
 
@@ -60,8 +62,23 @@ def whole(path: Path) -> Iterator[Path]:
             with scratch.open("r+b") as file:
                 os.fsync(file.fileno())
         scratch.replace(path)
+    except OSError as error:
+        if error.errno not in _NO_ROOM:
+            raise
+        raise DiskFull(error.errno, error.strerror, str(path)) from error
     finally:
         remove(scratch)
+
+
+@contextmanager
+def stored(path: Path) -> Iterator[None]:
+    """Around the reading of a file that Regraft wrote, whose damage raises errors of many types."""
+    try:
+        yield
+    except InputError:
+        raise
+    except Exception as error:
+        raise InputError(f"{path} is missing or damaged ({type(error).__name__}).") from error
 
 
 def remove(path: Path) -> None:

@@ -3,7 +3,7 @@ import pytest
 from PIL import Image
 
 from pictures import picture, write_classes
-from regraft.data.duplicates import find_duplicates, row_sets
+from regraft.data.duplicates import crowded, find_duplicates, row_sets
 from regraft.data.scan import scan
 from regraft.data.sketches import SIDE, close_pairs
 from regraft.data.sources import read_source
@@ -61,6 +61,12 @@ def test_many_parts_under_a_fixed_camera_are_not_one_picture(folder):
             folder / "red" / f"part{seed}.bmp"
         )
     assert found_in(folder) == ([], [])
+
+
+def test_many_copies_that_are_a_small_part_of_their_class_stay_together():
+    chain = np.column_stack([np.arange(19), np.arange(1, 20)])
+    assert not crowded(chain, np.zeros(1000, np.int64)).any()
+    assert crowded(chain, np.arange(1000) // 50).sum() == 20
 
 
 def test_pairs_to_confirm_stay_few_however_alike_the_pictures_are():

@@ -8,6 +8,7 @@ import os
 import pickle
 import shutil
 import struct
+import subprocess
 import sys
 import tarfile
 import zipfile
@@ -229,13 +230,48 @@ def test_kaggle_without_its_extra_gives_the_install_command(monkeypatch):
         read_source("kaggle:owner/slug")
 
 
-def test_kaggle_reads_the_folder_that_kagglehub_gives(photos, monkeypatch, capsys):
-    def dataset_download(handle):
-        print("Downloading", handle)
-        return str(photos)
+KAGGLE = """
+import sys, kagglesdk.kaggle_env as hosts
+from regraft.data.sources import read_source
+hosts._env_to_endpoint[hosts.KaggleEnv.LOCAL] = sys.argv[1]
+listing = read_source(sys.argv[2])
+print(listing.name, len(listing), listing.source)
+"""
 
-    monkeypatch.setattr(pytest.importorskip("kagglehub"), "dataset_download", dataset_download)
-    listing = read_source("kaggle:owner/colours")
 
-    assert (listing.name, len(listing), capsys.readouterr().out) == ("colours", 78, "")
-    assert not Path("kaggle:owner").exists()
+def test_kagglehub_downloads_once_off_stdout_and_shows_no_key(photos, serving, tmp_path):
+    pytest.importorskip("kagglehub")
+    archive, requests = Path(shutil.make_archive("a", "zip", photos)).read_bytes(), []
+
+    class Kaggle(http.server.BaseHTTPRequestHandler):
+        def do_POST(self):
+            requests.append(self.rfile.read(int(self.headers["Content-Length"])))
+            is_file = self.path.endswith("DownloadDataset")
+            content = archive if is_file else b'{"currentVersionNumber": 3}'
+            self.send_response(403 if b"private" in requests[-1] else 200)
+            self.send_header("Content-Type", "application/zip" if is_file else "application/json")
+            self.send_header("Content-Length", str(len(content)))
+            self.end_headers()
+            self.wfile.write(content)
+
+    settings = {
+        "KAGGLE_API_ENVIRONMENT": "LOCALHOST",
+        "KAGGLE_USERNAME": "me",
+        "KAGGLE_KEY": "s3cret",
+    }
+    settings |= dict.fromkeys(("KAGGLEHUB_CACHE", "KAGGLE_CONFIG_DIR", "HOME"), str(tmp_path))
+    command = [sys.executable, "-c", KAGGLE, serving(Kaggle)]
+    read = partial(subprocess.run, env=settings, capture_output=True, text=True)
+
+    assert read([*command, "kaggle:o/colours"]).stdout == "colours 78 kaggle:o/colours/versions/3\n"
+    requests.clear()
+    assert (read([*command, "kaggle:o/colours/versions/3"]).returncode, requests) == (0, [])
+    refused = read([*command, "kaggle:o/private"]).stderr
+    assert "Cannot download" in refused
+    assert "s3cret" not in refused
+
+
+def test_emnist_is_turned_upright(tmp_path):
+    path = tmp_path / "emnist-digits-train-images-idx3-ubyte"
+    path.write_bytes(struct.pack(">4I", 2051, 1, 2, 2) + bytes([1, 2, 3, 4]))
+    assert read_idx(path, 3).tolist() == [[[1, 3], [2, 4]]]

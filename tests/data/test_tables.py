@@ -2,6 +2,7 @@ import csv
 import io
 from pathlib import Path
 
+import openpyxl
 import pandas as pd
 import pytest
 from hypothesis import given
@@ -250,3 +251,28 @@ def test_any_text_gives_a_listing_or_an_input_error(body):
     except InputError as error:
         outcome = str(error)
     assert outcome
+
+
+def test_a_merged_label_cell_holds_for_each_of_its_rows():
+    book = openpyxl.Workbook()
+    for row in (["image", "label"], ["a", "cat"], ["b"], ["c", "dog"]):
+        book.active.append(row)
+    book.active.merge_cells("B2:B3")
+    book.save("t.xlsx")
+    assert [labels for _, labels, _ in examples(read_source("t.xlsx"))] == [
+        ["cat"],
+        ["cat"],
+        ["dog"],
+    ]
+
+
+def test_two_opinions_an_image_are_not_taken_for_several_labels():
+    rows = [f"{name},cat\n{name},{'cat' if name in 'abc' else 'dog'}" for name in "abcdef"]
+    with pytest.raises(InputError, match="opinions, or several labels"):
+        read("\n".join(["image,label", *rows]))
+
+
+def test_a_test_table_may_call_its_labels_by_another_usual_name():
+    Path("train.csv").write_text("image,label\na,cat\nb,dog")
+    Path("test.csv").write_text("image,class\nc,dog")
+    assert examples(read_source("."))[-1] == ("c", ["dog"], Split.TEST)

@@ -16,6 +16,8 @@ from pictures import picture, write_splits
 from regraft.errors import InputError
 from regraft.exporting import graph, hailo, int8
 from regraft.inference.runtime import open_session
+from regraft.scoring.scores import Role, Scores
+from regraft.scoring.task import Task
 
 PICTURES = [picture(colour, 700 + seed) for colour in ("red", "blue", "grey") for seed in range(2)]
 SCRIPT = Path(__file__).parents[2] / "examples" / "predict_onnx.py"
@@ -32,9 +34,30 @@ def export(run, out, **options):
     return regraft.export(run, out=out, progress=False, **options)
 
 
-@pytest.fixture(scope="module")
-def exported(finished_run, tmp_path_factory):
-    return Path(export(finished_run, tmp_path_factory.mktemp("export") / "model.onnx").path)
+@pytest.fixture
+def exported(exported_file):
+    return exported_file
+
+
+def test_a_later_opset_is_really_written_and_a_bare_convolution_gets_its_kernel(finished_run):
+    model = onnx.load(export(finished_run, "a.onnx", opset=21).path)
+    onnx.checker.check_model(model, full_check=True)
+    first = next(node for node in model.graph.node if node.op_type == "Conv")
+    first.ClearField("attribute")
+    graph._tidy(model)
+
+    assert model.opset_import[0].version == 21
+    assert [(a.name, list(a.ints)) for a in first.attribute] == [("kernel_shape", [3, 3])]
+
+
+def test_int8_may_not_lose_a_rare_class_unnoticed(finished_run):
+    labels = np.repeat([0, 1], [997, 3])
+    before, after = (
+        Scores.of(Task(), Role.USED_FOR_CHOICES, np.arange(1000), labels, np.eye(3)[answers])
+        for answers in (labels, 0 * labels)
+    )
+    is_good, effect = int8._judged(before, after, finished_run.model.spec)
+    assert (is_good, "“green” is found less often" in effect) == (False, True)
 
 
 def test_one_portable_file_without_local_paths(exported, finished_run):

@@ -9,7 +9,7 @@ from PIL import Image, ImageCms, ImageOps
 
 from pictures import picture
 from regraft.errors import UnreadableImage
-from regraft.images.decoding import decode
+from regraft.images.decoding import decode, opened, upright_size
 from regraft.images.framing import Framing
 
 
@@ -21,6 +21,19 @@ def saved(image, format, **options):
 
 def difference(a, b):
     return np.abs(np.asarray(a, float) - np.asarray(b, float)).mean()
+
+
+@pytest.mark.parametrize("format", ["JPEG", "PNG", "WEBP", "TIFF"])
+def test_the_size_from_the_header_is_the_upright_one(format):
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    with opened(saved(picture("red", 0, (48, 40)), format, exif=exif)) as image:
+        assert upright_size(image) == (40, 48)
+
+
+def test_a_16_bit_tiff_whose_zero_is_white():
+    content = saved(Image.fromarray(np.array([[0, 65535]], np.uint16)), "TIFF", tiffinfo={262: 0})
+    assert np.asarray(decode(content)).tolist() == [[255, 0]]
 
 
 @pytest.mark.parametrize("format", ["JPEG", "PNG", "WEBP", "TIFF"])

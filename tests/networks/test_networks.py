@@ -1,4 +1,5 @@
 import json
+import shutil
 from pathlib import Path
 
 import pytest
@@ -149,3 +150,11 @@ def test_a_model_file_cannot_make_timm_read_other_files(finished_run):
     options = {"checkpoint_path": "missing.pth", "pretrained": True}
     path = rewritten(finished_run, lambda spec: spec["architecture"].update(options=options))
     assert isinstance(load_classifier(path).backbone.net, timm.models.ResNet)
+
+
+def test_a_folder_whose_weights_lack_a_layer_is_refused(fit, photos, tiny_resnet):
+    path = Path(shutil.copytree(tiny_resnet, "model"), "model.safetensors")
+    weights = safetensors.torch.load(path.read_bytes())
+    safetensors.torch.save_file({k: v for k, v in weights.items() if "layer4" not in k}, path)
+    with pytest.raises(InputError, match="layers empty"):
+        fit(photos, model="model")

@@ -2,6 +2,8 @@
 
 import json
 import re
+import shutil
+import subprocess
 import warnings
 from pathlib import Path
 
@@ -18,6 +20,7 @@ from regraft.data.sources import read_source
 from regraft.images.framing import Framing
 from regraft.report.charts import Confusion
 from regraft.report.figures import confusion_figure
+from regraft.report.fonts import Lettering
 from regraft.report.page import Report
 from regraft.report.pictures import Album
 from regraft.scoring.metrics import measure
@@ -159,3 +162,9 @@ def test_the_example_notebook_runs(default_weights):
     assert any("Weighted mean" in data.get("text/html", "") for data in shown)
     assert any("Extracting features" in update for update in updates)
     assert sum("image/png" in data for data in shown) == 2
+
+
+@pytest.mark.skipif(not shutil.which("fc-list"), reason="cannot tell which fonts there are")
+def test_korean_is_drawn_in_a_font_that_has_it_and_else_as_code_points():
+    has_font = subprocess.run(["fc-list", ":charset=bd88"], capture_output=True).stdout
+    assert Lettering(["불"])("불") == ("불" if has_font else "\\ubd88")

@@ -133,6 +133,18 @@ def test_a_dropped_picture_shows_its_probabilities(url, visit):
     assert page.locator("li").count() == 3
 
 
+def test_a_class_name_stays_text_in_the_page(url, visit):
+    page, answer = visit(url), {"label": "<b>x", "confidence": 1, "probabilities": {"<b>x": 1}}
+    page.route("**/predict*", lambda route: route.fulfill(json=[answer]))
+    page.set_input_files(
+        "input", {"name": "a.png", "mimeType": "image/png", "buffer": png(picture("red", 0))}
+    )
+    page.wait_for_selector("li")
+
+    assert page.inner_text("#answer") == "<b>x"
+    assert "<b>x" in page.inner_text("li")
+
+
 def test_a_port_in_use_is_named(finished_run, url):
     with pytest.raises(regraft.InputError, match="another --port"):
         regraft.serve(finished_run, port=httpx.URL(url).port)

@@ -2,7 +2,6 @@
 
 import gzip
 import json
-import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -17,7 +16,7 @@ from regraft.errors import InputError
 from regraft.scoring.metrics import Skipped
 from regraft.scoring.scores import Role
 from regraft.scoring.task import Labels, Rows, Task
-from regraft.storage import whole
+from regraft.storage import stored, whole
 
 FORMAT_VERSION = 1
 
@@ -94,10 +93,8 @@ class Catalog:
     @classmethod
     def load(cls, path: Path) -> "Catalog":
         """Read a saved Catalog. It describes the pictures, and does not give access to them."""
-        try:
+        with stored(path):
             saved = json.loads(gzip.decompress(path.read_bytes()))
-        except (OSError, EOFError, ValueError, zlib.error) as error:
-            raise InputError(f"Cannot read {path}: {error}.") from None
         if saved["format"] > FORMAT_VERSION:
             raise InputError(f"{path} is from a newer Regraft. Upgrade to open it.")
 

@@ -14,8 +14,7 @@ from regraft.data.duplicates import crowded, label_codes
 from regraft.data.listing import Classes, Split
 from regraft.data.scan import Scan
 from regraft.data.sketches import Sketches, close_pairs, nearly_equal
-from regraft.errors import InputError
-from regraft.storage import whole
+from regraft.storage import stored, whole
 
 Splits = NDArray[np.int8]
 
@@ -74,13 +73,10 @@ class Seen:
 
     @classmethod
     def load(cls, path: Path) -> "Seen":
-        try:
-            with np.load(path) as saved:
-                groups = json.loads(saved["groups"].tobytes())
-                columns = {name: saved[name] for name in _COLUMNS}
-                return cls(**columns, groups=groups, complete=bool(saved["complete"]))
-        except Exception as error:  # zip's, NumPy's or the system's
-            raise InputError(f"Cannot read {path}: {error}.") from None
+        with stored(path), np.load(path) as saved:
+            groups = json.loads(saved["groups"].tobytes())
+            columns = {name: saved[name] for name in _COLUMNS}
+            return cls(**columns, groups=groups, complete=bool(saved["complete"]))
 
     def _near_copies(
         self, sketches: Sketches, labels: NDArray[np.int64]

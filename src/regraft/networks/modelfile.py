@@ -3,6 +3,7 @@
 import json
 import zlib
 from pathlib import Path
+from typing import Any
 
 import safetensors
 import safetensors.torch
@@ -32,13 +33,14 @@ def save_classifier(classifier: Classifier, path: Path) -> None:
         k: v.to("cpu", memory_format=torch.contiguous_format, copy=True) for k, v in state.items()
     }
     # One key, since safetensors writes several in an order that changes from run to run.
-    described = {**classifier.spec.model_dump(mode="json"), _CHECKSUM_KEY: _checksum(tensors)}
+    described = classifier.spec.model_dump(mode="json")
+    described[_CHECKSUM_KEY] = _checksum(described, tensors)
     with whole(path) as scratch:
         scratch.write_bytes(safetensors.torch.save(tensors, {METADATA_KEY: json.dumps(described)}))
 
 
-def _checksum(tensors: dict[str, Tensor]) -> int:
-    total = 0
+def _checksum(described: dict[str, Any], tensors: dict[str, Tensor]) -> int:
+    total = zlib.crc32(json.dumps(described).encode())
     for name in sorted(tensors):
         total = zlib.crc32(tensors[name].flatten().view(torch.uint8).numpy().data, total)
     return total
@@ -47,8 +49,10 @@ def _checksum(tensors: dict[str, Tensor]) -> int:
 def load_classifier(path: Path, module: nn.Module | None = None) -> Classifier:
     """A file cannot hold code, so a model trained from the user's `module` needs it again."""
     spec, weights = read_model_spec(path), read_weights(path)
-    if json.loads(read_metadata(path)[METADATA_KEY]).get(_CHECKSUM_KEY) != _checksum(weights):
-        raise InputError(f"{path} is damaged: its weights are not those that were saved.")
+    described = json.loads(read_metadata(path)[METADATA_KEY])
+    stated = described.pop(_CHECKSUM_KEY, None)  # taken out of a file that was edited on purpose
+    if stated not in (None, _checksum(described, weights)):
+        raise InputError(f"{path} is damaged: it is not what was saved.")
 
     # Building draws weights, and loading should leave the generator as it was.
     with torch.random.fork_rng(devices=[]), _no_more_weights_than(path):

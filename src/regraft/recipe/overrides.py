@@ -57,6 +57,8 @@ def _parse_value(text: str) -> Any:
         return text.lower() == "true"
     try:
         return tomllib.loads(f"value = {text}")["value"]
+    except RecursionError:
+        raise InputError("--set has a value that is nested too deeply.") from None
     except tomllib.TOMLDecodeError:
         if text.startswith("[") and text.endswith("]"):
             return [_parse_value(part.strip()) for part in text[1:-1].split(",")]

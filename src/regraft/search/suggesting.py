@@ -4,6 +4,7 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 from ray import tune
 from ray.tune.search import Searcher
 from ray.tune.search.hyperopt import HyperOptSearch
@@ -13,7 +14,7 @@ from regraft.search.trials import Search, Trial
 
 MERIT = "merit"
 
-_TRIES_FOR_SOMETHING_NEW = 100
+_TRIES_FOR_SOMETHING_NEW = 1000
 
 
 class Suggesting(Searcher):
@@ -38,8 +39,10 @@ class Suggesting(Searcher):
 
         # HyperOpt's own 20 random starts would be the whole of most searches.
         random_starts = max(search.count // 3, 3) if search.method == "hyperopt" else sys.maxsize
+        self._domains = {f"x{i}": _domain(d) for i, d in enumerate(search.space.values())}
+        self._random = np.random.default_rng(seed)
         self._hyperopt = HyperOptSearch(
-            {f"x{i}": _domain(dimension) for i, dimension in enumerate(search.space.values())},
+            dict(self._domains),
             MERIT,
             "max",
             points_to_evaluate=[*map(self._point, known or filter(None, [first]))] or None,
@@ -95,14 +98,21 @@ class Suggesting(Searcher):
         return self._search.trials[index]
 
     def _new_settings(self, trial_id: str) -> dict[str, Any] | None:
-        """None once a small space has been covered."""
+        """None once a small space has been covered. Where HyperOpt repeats itself, they are random."""
+        point, tried = (
+            self._hyperopt.suggest(trial_id) or {},
+            [t.settings for t in self._search.trials],
+        )
         for _ in range(_TRIES_FOR_SOMETHING_NEW):
-            point = self._hyperopt.suggest(trial_id) or {}
             dimensions = enumerate(self._search.space.items())
-            settings = {key: _value(d, point[f"x{i}"]) for i, (key, d) in dimensions}
-            if all(trial.settings != settings for trial in self._search.trials):
+            if (
+                settings := {key: _value(d, point[f"x{i}"]) for i, (key, d) in dimensions}
+            ) not in tried:
                 return settings
             self._hyperopt.on_trial_complete(trial_id, error=True)
+            point = {
+                x: domain.sample(random_state=self._random) for x, domain in self._domains.items()
+            }
         return None
 
     def _tell(self, trial_id: str, trial: Trial) -> None:

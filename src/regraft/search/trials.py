@@ -5,11 +5,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Literal
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel
 
-from regraft.errors import InputError
 from regraft.recipe.space import Space
-from regraft.storage import read_text, write_json
+from regraft.storage import read_text, stored, write_json
 
 Method = Literal["hyperopt", "random"]
 Status = Literal["running", "done", "stopped", "failed"]
@@ -48,10 +47,8 @@ class Search(BaseModel):
 
     @classmethod
     def load(cls, path: Path) -> "Search":
-        try:
+        with stored(path):
             return cls.model_validate_json(read_text(path))
-        except ValidationError as error:
-            raise InputError(f"{path} is damaged: {error.errors()[0]['msg']}.") from None
 
     def save(self, path: Path) -> None:
         write_json(path, self.model_dump(mode="json", exclude_none=True))

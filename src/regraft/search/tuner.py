@@ -1,8 +1,10 @@
 """Running the trials of a Search on Ray Tune, which stops those that fall behind."""
 
+import io
 import tempfile
 import time
 from collections.abc import Callable
+from contextlib import redirect_stdout
 from dataclasses import dataclass
 from types import SimpleNamespace
 from typing import Any
@@ -67,7 +69,11 @@ def run_trials(
 ) -> None:
     """Until `search` has its trials, or the monotonic clock passes `deadline`."""
     trainable = tune.with_parameters(_trainable, run=run)
-    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
+    # Even told to be silent, Tune prints a banner on stdout, which is for results.
+    with (
+        tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch,
+        redirect_stdout(io.StringIO()),
+    ):
         tune.Tuner(
             tune.with_resources(trainable, {"cpu": resources.cpus, "gpu": resources.gpus}),
             tune_config=tune.TuneConfig(

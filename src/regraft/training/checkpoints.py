@@ -16,7 +16,7 @@ import torch
 from regraft.errors import InputError
 from regraft.inference.spec import ModelSpec
 from regraft.networks.classifier import Classifier
-from regraft.storage import whole
+from regraft.networks.weights import save_tensors
 from regraft.team import team
 from regraft.training.learner import Learner
 
@@ -70,11 +70,7 @@ class Checkpoints:
                 "kept": kept.state_dict(),
                 "learner": learner.state_dict(),
             }
-            with whole(self.path) as scratch, scratch.open("wb") as file:
-                try:
-                    torch.save(content, file)
-                except RuntimeError as error:  # torch's answer to a full disk hides the system's
-                    raise error.__context__ or error from None
+            save_tensors(content, self.path)
         self._saved_at = time.monotonic()
 
     def load(self, like: Classifier) -> Checkpoint | None:

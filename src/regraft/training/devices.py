@@ -59,7 +59,7 @@ class Device:
         """Move a module here, with its convolutions' weights channels-last."""
         for parameter in module.to(self.where).parameters():
             if parameter.ndim == 4 and self.where.type != "mps":
-                parameter.data = parameter.data.contiguous(memory_format=torch.channels_last)
+                parameter.data = parameter.data.to(memory_format=torch.channels_last)
         return module
 
     def upload(self, array: NDArray[Any]) -> Tensor:

@@ -16,7 +16,7 @@ from regraft.training.linear import LinearHead, Problem, standardising
 from regraft.training.losses import losses
 from regraft.training.solver import principal_axes
 
-_BATCH, _RATE, _WHITENING = 256, 0.02, 0.25
+_BATCH, _RATE, _WHITENING = 256, 0.3, 0.1  # the rate is divided by the root of the number of axes
 _ROWS_TO_SEE, _MOST_PASSES = 300_000, 8
 
 
@@ -53,7 +53,8 @@ def streamed_head(
         coordinates = standardised(features).to(where) @ basis
         answers = torch.from_numpy(labels).to(where)
         for batch, targets in zip(coordinates.split(_BATCH), answers.split(_BATCH), strict=True):
-            optimizer.param_groups[0]["lr"] = _RATE * (1 - seen / (rows * passes_for(rows)))
+            left = 1 - seen / (rows * passes_for(rows))
+            optimizer.param_groups[0]["lr"] = left * _RATE / math.sqrt(len(units))
             seen += len(batch)
             with torch.enable_grad():
                 loss = each * losses(batch @ weights + biases, targets).sum() / _BATCH

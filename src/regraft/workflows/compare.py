@@ -3,8 +3,6 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-import numpy as np
-
 from regraft.data.sources import Source
 from regraft.display.progress import showing_progress
 from regraft.errors import InputError, RegraftError
@@ -119,7 +117,7 @@ def _candidate(first: Prepared, recipe: Recipe, parent: Path) -> Candidate:
         )
         path = Path(export(folder, target="onnx", progress=False).path)
         candidate.megabytes = path.stat().st_size / 1e6
-        samples = np.load(folder / outputs.SAMPLES)
+        samples = outputs.read_samples(folder)
         candidate.milliseconds = milliseconds(onnx_predictor(path).compute, samples)
     except RegraftError as error:
         candidate.error = str(error)

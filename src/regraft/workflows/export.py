@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from regraft.networks.classifier import Classifier
 
 _NAMES = {"onnx": "model.onnx", "hailo": "hailo", "state-dict": "state-dict.pth"}
+_OPSETS = {"onnx": range(18, 23), "hailo": range(11, 18)}
 _SUFFIXES: dict[Target, tuple[str, ...]] = {"onnx": (".onnx",), "state-dict": (".pth", ".pt")}
 
 
@@ -73,19 +74,15 @@ def export(
         raise InputError(
             f"{run} is not a finished run folder. An export is checked on the run's own images."
         )
-    implied = [
-        name for name, suffixes in _SUFFIXES.items() if Path(out or "").suffix.lower() in suffixes
-    ]
-    target = target or (implied[0] if implied else "onnx" if int8 else read_recipe(folder).target)
-    path = (
-        Path(out).expanduser()
-        if out
-        else folder / ("model-int8.onnx" if int8 else _NAMES.get(target, ""))
+    target = (
+        target or _target_of(Path(out or "")) or ("onnx" if int8 else read_recipe(folder).target)
     )
+    usual_name = "model-int8.onnx" if int8 else _NAMES.get(target, "")
+    path = Path(out).expanduser() if out else folder / usual_name
     _check_request(path, target, opset, int8)
 
     with showing_progress(progress):
-        classifier, samples = load_module(run, module), np.load(folder / outputs.SAMPLES)
+        classifier, samples = load_module(run, module), outputs.read_samples(folder)
         needs_images = int8 or target == "hailo"
         images = RunImages.of(folder, classifier.spec.framing, data) if needs_images else None
         emit(Note(f"Exporting {classifier.backbone.name} for {target}."))
@@ -97,6 +94,10 @@ def export(
         return _onnx(classifier, samples, path, opset, images)
 
 
+def _target_of(path: Path) -> Target | None:
+    return next((name for name, ends in _SUFFIXES.items() if path.suffix.lower() in ends), None)
+
+
 def _check_request(path: Path, target: str, opset: int | None, int8: bool) -> None:
     if target not in get_args(Target):
         raise InputError(
@@ -104,9 +105,7 @@ def _check_request(path: Path, target: str, opset: int | None, int8: bool) -> No
         )
     if int8 and target != "onnx":
         raise InputError("--int8 is for --target onnx. Hailo's compiler does its own quantising.")
-    if opset is not None and opset not in {"onnx": range(18, 23), "hailo": range(11, 18)}.get(
-        target, ()
-    ):
+    if opset is not None and opset not in _OPSETS.get(target, ()):
         raise InputError("--opset is 18 to 22 for --target onnx, and 11 to 17 for --target hailo.")
 
     if target in _SUFFIXES and path.suffix.lower() not in _SUFFIXES[target]:
@@ -166,6 +165,7 @@ def _state_dict(classifier: "Classifier", samples: NDArray[np.uint8], path: Path
 
     from regraft.exporting.parity import check_parity
     from regraft.exporting.state_dict import stock_model
+    from regraft.networks.weights import save_tensors
 
     stock, spec = stock_model(classifier), classifier.spec
     with torch.no_grad():
@@ -174,9 +174,7 @@ def _state_dict(classifier: "Classifier", samples: NDArray[np.uint8], path: Path
             lambda pixels: stock.model(torch.from_numpy(normalised(pixels, spec))).numpy(),
             samples,
         )
-    with whole(path) as scratch, scratch.open("wb") as file:
-        torch.save(stock.state_dict(), file)
-    write_json(
-        _description_of(path), {"constructor": stock.constructor, **spec.model_dump(mode="json")}
-    )
+    save_tensors(stock.state_dict(), path)
+    described = {"constructor": stock.constructor, **spec.model_dump(mode="json")}
+    write_json(_description_of(path), described)
     return Export(str(path), "state-dict", difference, len(samples), constructor=stock.constructor)

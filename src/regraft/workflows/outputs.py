@@ -10,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 from filelock import FileLock, Timeout
+from numpy.typing import NDArray
 
 from regraft.data.listing import Listing, Split
 from regraft.data.pixels import Pixels
@@ -26,6 +27,7 @@ from regraft.storage import (
     PARTIAL_SUFFIX,
     read_text,
     remove,
+    stored,
     whole,
     write_json,
     write_text,
@@ -123,12 +125,19 @@ class History:
 
 
 def read_history(folder: Path) -> list[Epoch]:
-    lines = read_text(folder / HISTORY).splitlines() if (folder / HISTORY).is_file() else []
-    return [Epoch(**json.loads(line)) for line in lines]
+    path = folder / HISTORY
+    with stored(path):
+        lines = read_text(path).splitlines() if path.is_file() else []
+        return [Epoch(**json.loads(line)) for line in lines]
+
+
+def read_samples(folder: Path) -> NDArray[np.uint8]:
+    with stored(folder / SAMPLES):
+        return np.load(folder / SAMPLES)
 
 
 def read_scores(path: Path, task: Task, role: Role) -> Scores:
-    with np.load(path) as columns:
+    with stored(path), np.load(path) as columns:
         return Scores(task, role, **columns)
 
 

@@ -16,7 +16,7 @@ from regraft.recipe.schema import Recipe
 from regraft.report.page import render
 from regraft.scoring.metrics import Metrics
 from regraft.scoring.task import Task
-from regraft.storage import read_text
+from regraft.storage import read_text, stored
 from regraft.workflows.load import load, load_module
 from regraft.workflows.outputs import METRICS, RECIPE, SCORES, read_history, read_scores
 from regraft.workflows.reporting import REPORT
@@ -43,7 +43,8 @@ class Run:
 
     @cached_property
     def metrics(self) -> Metrics:
-        return Metrics(**json.loads(read_text(self.folder / METRICS)))
+        with stored(self.folder / METRICS):
+            return Metrics(**json.loads(read_text(self.folder / METRICS)))
 
     @cached_property
     def recipe(self) -> Recipe:

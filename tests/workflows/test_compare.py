@@ -1,0 +1,37 @@
+from pathlib import Path
+
+import pytest
+
+import regraft
+from pictures import write_classes
+from regraft.errors import InputError
+
+
+def test_backbones_share_one_catalog_and_a_failure_spares_the_rest(tiny_resnet, tiny_vit, tmp_path):
+    data = write_classes(tmp_path, {"red": 15, "blue": 15})
+    options = {
+        "size": 16,
+        "settings": {"data.test_fraction": 0.3},
+        "recipe": "probe",
+        "device": "cpu",
+    }
+    found = regraft.compare(data, models=[tiny_resnet, "vgg-a", tiny_vit], out="out", **options)
+    first, second, failed = found.models
+
+    assert (failed.name, "cannot take" in failed.error) == ("vgg-a", True)
+    catalogs = {Path(model.run, "catalog.json.gz").read_bytes() for model in (first, second)}
+    assert len(catalogs) == 1
+    assert first.validation >= second.validation
+    for model in (first, second):
+        assert model.interval == regraft.Run(model.run).metrics.accuracy_interval
+        assert model.megabytes == Path(model.run, "model.onnx").stat().st_size / 1e6
+        assert model.milliseconds > 0
+    assert Path("out/comparison.png").stat().st_size > 10_000
+    with pytest.raises(InputError, match="never overwritten"):
+        regraft.compare(data, models=[tiny_resnet], out="out")
+
+
+def test_a_misspelt_name_is_refused_before_any_is_trained(photos, tiny_resnet):
+    with pytest.raises(InputError, match="did you mean"):
+        regraft.compare(photos, models=[tiny_resnet, "resnet18x"])
+    assert not Path("runs").exists()
