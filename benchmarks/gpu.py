@@ -43,7 +43,7 @@ def generate(folder, count):
 def loop(name, batches, classes, device):
     """The clock at the end of each epoch."""
     model = device.place(timm.create_model(name, num_classes=classes))
-    optimizer = torch.optim.SGD(model.parameters(), 0.01, momentum=0.9, fused=True)
+    optimizer = torch.optim.SGD(model.parameters(), 0.01, momentum=0.9)
     scaler = torch.GradScaler(device.where.type, enabled=device.precision == "fp16")
     for _ in range(EPOCHS):
         for images, labels in batches:

@@ -156,6 +156,15 @@ def test_fp16_resumes_with_its_scaler(fit, photos):
     assert_same(fit(photos, out="run", resume=True, **options), fit(photos, **options))
 
 
+def test_a_run_resumes_in_another_precision(fit, photos):
+    with at("Training", 8, interrupt), pytest.raises(KeyboardInterrupt):
+        fit(
+            photos, recipe=RECIPE, out="run", settings={"precision": "fp16", "train.layers": "head"}
+        )
+    run = fit(photos, out="run", resume=True, settings={"precision": "fp32"})
+    assert (run.recipe.precision, len(run.history)) == ("fp32", 3)
+
+
 SPAWNING = """
 import multiprocessing, sys, regraft, regraft.data.parallel
 multiprocessing.set_start_method("spawn")

@@ -23,6 +23,7 @@ from regraft.events import Progress, listening
 from regraft.networks import modelfile
 from regraft.recipe.files import read_recipe
 from regraft.recipe.schema import Probe, Recipe, Train
+from regraft.scoring.metrics import wilson_interval
 from regraft.storage import whole
 from regraft.training import choosing, stages
 
@@ -116,6 +117,26 @@ def test_a_group_in_two_given_splits_trains_on_neither_and_evaluate_remembers_it
     Path("b.csv").write_text(f"image,label,site\n{new[0]},red,2\n{new[1]},red,99")
     assert regraft.evaluate(run, "b.csv", progress=False).images == 1
     assert regraft.evaluate(run, "new", progress=False).role == "unchecked"
+
+
+def test_shots_named_for_one_part_stay_together_and_count_as_one(fit, tmp_path):
+    for part, colour in enumerate(["red", "blue"] * 6):
+        (tmp_path / colour).mkdir(exist_ok=True)
+        for shot in range(4):
+            picture(colour, 10 * part + shot).save(tmp_path / colour / f"PN{part}_shot{shot}.png")
+    grouped, loose = (fit(tmp_path, settings={"data.guess_groups": on}) for on in (True, False))
+
+    assert len(set(Catalog.load(grouped.folder / "catalog.json.gz").groups)) == 12
+    assert grouped.metrics.accuracy_interval == pytest.approx(wilson_interval(12, 12))
+    assert loose.metrics.accuracy_interval == pytest.approx(wilson_interval(48, 48))
+
+
+def test_a_new_recall_need_joins_the_inherited_ones(fit, photos):
+    child = fit(photos, start_from=fit(photos, min_recall={"red": 0.9}), min_recall={"blue": 0.8})
+    assert child.recipe.decisions.min_recall == {"red": 0.9, "blue": 0.8}
+    assert (
+        child.metrics.decisions.thresholds["red"].flagged >= child.metrics.per_class["red"].recall
+    )
 
 
 def test_groups_beside_class_folders_are_never_dropped_silently(tmp_path):

@@ -64,7 +64,7 @@ def run(line, tiny_resnet):
     if verb in ("fit", "tune", "compare") and "--from runs" not in line:
         arguments += ["--size=32"] + ([] if "--model" in line else ["--model", tiny_resnet])
     extras = {
-        "tune": ["--trials=1"],
+        "tune": ["--trials=1", "--epochs=1"],
         "inspect": [f"--set=model.name={tiny_resnet}", "--set=input.size=32"],
     }
     result = CliRunner().invoke(app, arguments + extras.get(verb, []), catch_exceptions=False)
@@ -112,7 +112,7 @@ def python_names():
         "labels": labels,
         "dataset": torch.utils.data.Subset(pairs, range(0, len(pairs), 2)),
         "other": torch.utils.data.Subset(pairs, range(1, len(pairs), 2)),
-        "frame": pd.DataFrame({"image": map(str, paths), "label": labels}),
+        "frame": pd.DataFrame({"image": map(str, paths), "label": labels, "split": "train"}),
     }
 
 

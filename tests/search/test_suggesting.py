@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from regraft.errors import InputError
 from regraft.recipe.files import read_recipe
 from regraft.search.spaces import read_space, space_for
 from regraft.search.trials import Search, Trial
@@ -29,15 +30,24 @@ def test_hyperopt_homes_in_even_across_a_resume_and_random_search_does_not():
 
 
 def test_a_small_space_is_covered_once():
-    space = read_space({"a": {"integer": [1, 3]}, "b": [[1, 2], [3]]})
+    space = read_space({"a": {"integer": [1, 3]}, "b": [(1, 2), [3]]})
     trials = searched(Search(space=space, method="random", count=50), lambda settings: 0)
     assert sorted((t.settings["a"], t.settings["b"]) for t in trials) == [
         (a, b) for a in (1, 2, 3) for b in ([1, 2], [3])
     ]
 
 
+def test_a_trial_fits_on_one_machine():
+    from regraft.search.tuner import Resources
+
+    assert Resources.of([{"CPU": 8}] * 4, 2, None, None) == Resources(8, 0, 2)
+    assert Resources.of([{"CPU": 64}, {"CPU": 16, "GPU": 4}], 20, None, None) == Resources(4, 1, 4)
+    with pytest.raises(InputError, match="largest machine has 8"):
+        Resources.of([{"CPU": 8}] * 4, 2, 16, None)
+
+
 def test_a_presets_own_space_gives_way_to_what_the_user_fixed():
-    space = space_for(read_recipe("fashion-mnist"), None, {"train.epochs": 2})
+    space = space_for(read_recipe("fashion-mnist"), None, {"stages.0.epochs": 2})
     assert {key: dimension.extremes for key, dimension in space.items()} == {
         "train.lr": (0.0001, 0.001),
         "train.batch_size": (32, 64, 128),

@@ -1,5 +1,9 @@
 """What depends on the device. The CUDA tests run only where there is one."""
 
+import copy
+import sys
+
+import cloudpickle
 import numpy as np
 import pytest
 import timm
@@ -16,6 +20,7 @@ from regraft.recipe.schema import Augment, Recipe, Train
 from regraft.training import devices
 from regraft.training.devices import Device, choose_device
 from regraft.training.freezing import frozen_copy
+from regraft.training.optimizers import build_optimizer
 
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")
 
@@ -48,6 +53,33 @@ def test_out_of_memory_takes_the_same_step_in_smaller_passes(fit, photos, events
     assert any("4 at a time" in event.text for event in events if isinstance(event, Note))
     with pytest.raises(regraft.RegraftError, match="too little memory"):
         fit(photos, model=Cramped(1), recipe=training())
+
+
+class CrampedBackward(Cramped):
+    def forward(self, images):
+        features = nn.Sequential.forward(self, images)
+        if features.requires_grad and len(images) > self.room:
+            features.register_hook(out_of_memory)
+        return features
+
+
+def out_of_memory(_):
+    raise torch.OutOfMemoryError
+
+
+def test_a_team_survives_running_out_of_memory_in_the_backward_pass(fit, photos):
+    cloudpickle.register_pickle_by_value(sys.modules[__name__])
+    roomy = fit(photos, model=CrampedBackward(99), recipe=training())
+    cramped = fit(photos, model=CrampedBackward(5), recipe=training(), devices=2)
+    torch.testing.assert_close(
+        cramped.model.state_dict(), roomy.model.state_dict(), atol=1e-4, rtol=5e-3
+    )
+
+
+def test_sgd_has_no_momentum_after_a_skipped_first_step(finished_run):
+    model = copy.deepcopy(finished_run.model)
+    optimizer = build_optimizer(model, Train(optimizer="sgd"), 1.0)
+    assert not any(optimizer.state[p]["momentum_buffer"].any() for p in model.parameters())
 
 
 def test_images_that_stay_on_the_device_train_the_same_model(fit, photos, monkeypatch):

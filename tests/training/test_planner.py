@@ -1,7 +1,7 @@
 """The planner's rules, on a device of a given speed: no test here reads the clock."""
 
-import time
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -9,6 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pictures import picture, write_classes
+from regraft import clock
 from regraft.data.catalog import Catalog
 from regraft.data.listing import Split
 from regraft.data.sampling import Typical, limited, pilot_rows
@@ -19,7 +20,7 @@ from regraft.images.framing import Framing
 from regraft.recipe.files import read_recipe
 from regraft.recipe.overrides import overridden
 from regraft.recipe.schema import Probe
-from regraft.training import choosing, planner, speeds, staging
+from regraft.training import budgeting, choosing, speeds, staging
 from regraft.training.choosing import DEFAULT_MODEL, FAST_MODEL, LARGE_MODEL, choose
 from regraft.training.costs import Workload
 from regraft.training.devices import choose_device
@@ -86,8 +87,8 @@ def test_only_a_budget_leaves_images_out_and_a_replay_decides_nothing(events, mo
     many = read_source(([np.asarray(picture("red", 0))] * 60_000, np.arange(60_000) % 2))
     device, probe = choose_device("cpu"), read_recipe("probe")
 
-    assert plan(probe, many, device, time.monotonic()).data.limit is None
-    hurried = plan(probe.changed(budget="20s"), many, device, time.monotonic())
+    assert plan(probe, many, device, clock.now()).data.limit is None
+    hurried = plan(probe.changed(budget="20s"), many, device, clock.now())
     assert hurried.data.limit < 30_000
     assert any("of the 60,000 training images" in e.text for e in events if isinstance(e, Note))
 
@@ -99,7 +100,7 @@ def planned(images, budget, **settings):
     pictures = [np.asarray(picture("red", 0, (28, 28)))] * images
     listing = read_source((pictures, np.arange(images) % 2))
     recipe = requested_recipe(None, {"budget": budget, **settings})
-    return plan(recipe, listing, choose_device("cpu"), time.monotonic())
+    return plan(recipe, listing, choose_device("cpu"), clock.now())
 
 
 def test_spare_time_goes_to_mirrored_views_and_then_to_fine_tuning():
@@ -112,7 +113,7 @@ def test_spare_time_goes_to_mirrored_views_and_then_to_fine_tuning():
 
 @pytest.mark.parametrize(("suits", "kind"), [(True, "probe"), (False, "train")])
 def test_a_pilot_decides_whether_many_images_retrain_a_cheap_network(monkeypatch, suits, kind):
-    monkeypatch.setattr(planner, "default_is_clearly_better", lambda *_: suits)
+    monkeypatch.setattr(budgeting, "default_is_clearly_better", lambda *_: suits)
     recipe = planned(50_000, "10m")
 
     assert [stage.kind for stage in recipe.stages] == [kind]
@@ -140,6 +141,33 @@ def test_the_pilots_loss_tells_learnable_labels_from_random_ones(tiny_resnet, ph
 
     losses = [pilot_loss(entry, Framing(32, 32), sample, device) for sample in (real, shuffled)]
     assert losses[0] < 0.3 < 0.9 < losses[1]
+
+
+def test_a_pilot_leaves_most_groups_free_and_a_limit_keeps_an_unsplit_sets_mix():
+    listing = read_source(([np.zeros((8, 8), np.uint8)] * 3000, np.arange(3000) % 10 == 0))
+    grouped = replace(listing, groups=[str(row % 30) for row in range(3000)])
+
+    assert len({row % 30 for row in pilot_rows(grouped, 600, seed=0)}) == 10
+    assert limited(listing, 1000, seed=0).counts().tolist() == pytest.approx([900, 100], abs=2)
+
+
+def test_epochs_on_a_huge_set_do_not_shrink_its_pictures(monkeypatch):
+    huge = Workload(1_300_000, 50_000, 1000, Typical(375, 500, 110_000))
+    monkeypatch.setattr(Workload, "of", lambda *_, **__: huge)
+    recipe, _ = budgeting.fitted_to_time(
+        read_recipe("retrain"), "resnet50", None, choose_device("cpu"), 0
+    )
+    assert recipe.input.size == (192, 256)
+
+
+def test_a_download_is_not_charged_to_the_budget(monkeypatch):
+    readings = iter([0, 1, 61, 62])
+    monkeypatch.setattr(clock, "time", SimpleNamespace(monotonic=lambda: next(readings)))
+    monkeypatch.setattr(clock, "_downloads", [])
+    began = clock.now()
+    with clock.downloading():
+        pass
+    assert clock.now() - began == 2
 
 
 def test_a_limit_spares_rare_classes_and_held_out_images(tmp_path):

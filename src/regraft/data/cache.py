@@ -46,20 +46,21 @@ class RowStore:
         order = digests.argsort()
         wanted = digests[order]
 
-        for path in sorted(self.folder.glob(f"*{SUFFIX}")):
-            with suppress(OSError, ValueError):  # evicted meanwhile, or damaged
-                shard = Shard(path, self.row_bytes)
-                stored = shard.entries["digest"]
-                first, last = (wanted.searchsorted(stored, side) for side in ("left", "right"))
-                copies = last - first
-                if copies.any():
-                    within = np.arange(copies.sum()) - np.repeat(copies.cumsum() - copies, copies)
-                    found = order[np.repeat(first, copies) + within]
-                    shard_of[found] = len(shards)
-                    row_of[found] = np.repeat(np.arange(len(stored)), copies)
-                    shards.append(shard)
-                    shard.touch()
+        for shard in self._shards():
+            stored = shard.entries["digest"]
+            first, last = (wanted.searchsorted(stored, side) for side in ("left", "right"))
+            copies = last - first
+            if copies.any():
+                within = np.arange(copies.sum()) - np.repeat(copies.cumsum() - copies, copies)
+                found = order[np.repeat(first, copies) + within]
+                shard_of[found] = len(shards)
+                row_of[found] = np.repeat(np.arange(len(stored)), copies)
+                shards.append(shard)
+                shard.touch()
         return CachedRows(self, shards, shard_of, row_of)
+
+    def digests(self) -> set[bytes]:
+        return {digest for shard in self._shards() for digest in shard.entries["digest"].tolist()}
 
     @contextmanager
     def writing(self, rows: int) -> Iterator["ShardWriter"]:
@@ -71,6 +72,11 @@ class RowStore:
             yield writer
         finally:
             writer.finish_shard()  # also after Ctrl-C: finished rows are good
+
+    def _shards(self) -> Iterator[Shard]:
+        for path in sorted(self.folder.glob(f"*{SUFFIX}")):
+            with suppress(OSError, ValueError):  # evicted meanwhile, or damaged
+                yield Shard(path, self.row_bytes)
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,8 @@ from regraft.images.decoding import opened, upright_size
 from regraft.scoring.metrics import Skipped
 from regraft.scoring.task import Labels, Rows
 
+_FIRST_FEW = 10
+
 
 @dataclass(frozen=True)
 class Typical:
@@ -38,18 +40,34 @@ def typical_picture(listing: Listing, samples: int = 200) -> Typical:
     )
 
 
-def fairest_first(labels: Labels) -> Rows:
-    """An order in which each class has its first row before any has its second, and so on."""
+def fairest_first(labels: Labels, keep_mix: bool = False) -> Rows:
+    """An order in which each class has its first row before any has its second, and so on.
+
+    With `keep_mix` that holds only for the first few; the rest come in the classes' proportions.
+    """
     if labels.ndim == 2:
         return np.arange(len(labels))
     by_class = labels.argsort(kind="stable")
     ranks = np.arange(len(labels)) - labels[by_class].searchsorted(labels[by_class])
+    if keep_mix:
+        in_proportion = _FIRST_FEW + ranks / np.bincount(labels)[labels[by_class]]
+        ranks = np.where(ranks < _FIRST_FEW, ranks, in_proportion)
     return by_class[ranks.argsort(kind="stable")]
 
 
 def pilot_rows(listing: Listing, count: int, seed: int) -> Rows:
-    """The rows that the planner may try backbones on. None of them is ever held out."""
-    return _shuffled_training_rows(listing, seed)[:count]
+    """The rows that the planner may try backbones on. None of them is ever held out.
+
+    Each takes its group with it, so they come from the groups of a third of the images.
+    """
+    rows = _shuffled_training_rows(listing, seed)
+    if count and listing.groups:
+        names = [listing.groups[row] or f"\0{row}" for row in rows]
+        _, groups, sizes = np.unique(names, return_inverse=True, return_counts=True)
+        order = np.random.default_rng(seed).permutation(len(sizes))
+        enough = sizes[order].cumsum().searchsorted(len(rows) / 3) + 1
+        rows = rows[np.isin(groups, order[:enough])]
+    return rows[:count]
 
 
 def _shuffled_training_rows(listing: Listing, seed: int) -> Rows:
@@ -57,12 +75,15 @@ def _shuffled_training_rows(listing: Listing, seed: int) -> Rows:
 
 
 def limited(listing: Listing, limit: int | None, seed: int) -> Listing:
-    """At most `limit` images outside the held-out splits. The commonest classes give them up."""
+    """At most `limit` images outside the held-out splits. The commonest classes give them up.
+
+    But where the images to score on are still to be drawn from them, they keep their mix.
+    """
     rows = _shuffled_training_rows(listing, seed)
     if limit is None or len(rows) <= limit:
         return listing
 
-    dropped = rows[fairest_first(listing.labels[rows])[limit:]]
+    dropped = rows[fairest_first(listing.labels[rows], keep_mix=len(rows) == len(listing))[limit:]]
     note = Skipped(
         listing.name, f"{len(dropped):,} of its {len(rows):,} training images, over data.limit"
     )

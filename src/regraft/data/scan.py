@@ -80,7 +80,7 @@ def _scan_rows(
     identities = np.fromiter((identity_of(listing.items[row]) for row in rows), DIGEST, len(rows))
     records, new = store.find(identities).take()
 
-    skipped = []
+    skipped, cached = [], pixel_store(framing).digests() if len(new) else set()
     items = (listing.items[rows[index]] for index in new)
     results = in_parallel(partial(_examine, framing), items, len(new))
     with (
@@ -94,7 +94,8 @@ def _scan_rows(
             else:
                 records[index], pixels = result
                 record_writer.add(identities[index], records[index])
-                pixel_writer.add(result[0][0], pixels)
+                if result[0][0] not in cached:  # as it is for a file that has only moved
+                    pixel_writer.add(result[0][0], pixels)
             advance(1)
     return records, skipped
 

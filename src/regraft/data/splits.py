@@ -110,9 +110,7 @@ def _with_test_split(
         return old.copy()
 
     # Pictures that were only ever scored out of fold have no side yet, unless weights hold them.
-    settled = (
-        old != Split.NONE if _has_held_out(old) or lineage.learned else np.zeros_like(old, bool)
-    )
+    settled = (old != Split.NONE) & (_has_held_out(old) or lineage.learned)
     unsettled = np.where([path in planned_on for path in listing.paths], 0, FREE)
     placed = np.where(settled, old >= Split.VALIDATION, unsettled)
     fraction = recipe.data.test_fraction or usual_test_fraction(len(listing))
@@ -141,9 +139,8 @@ def _without_leaks(
 
 
 def _leak_reason(listing: Listing, row: int, keeper: int, splits: Splits) -> str:
-    same_group = (
-        listing.groups and listing.groups[row] and listing.groups[row] == listing.groups[keeper]
-    )
+    group = listing.groups[row] if listing.groups else ""
+    same_group = group and listing.groups and group == listing.groups[keeper]
     relation = "in the same group as" if same_group else "a copy of"
     return f"{relation} {listing.paths[keeper]}, which is in {Split(splits[keeper])}"
 
@@ -189,11 +186,7 @@ def _needs_choice_rows(recipe: Recipe, lineage: Lineage) -> bool:
 def _check_usable(catalog: Catalog, recipe: Recipe, lineage: Lineage) -> None:
     listing, training = catalog.listing, catalog.rows(Split.TRAIN)
     if np.count_nonzero(listing.counts(training)) < 2:
-        example = (
-            f" {listing.skipped[-1].path} is {listing.skipped[-1].reason}."
-            if listing.skipped
-            else ""
-        )
+        example = "".join(f" {last.path} is {last.reason}." for last in listing.skipped[-1:])
         raise InputError(
             f"Fewer than two classes of {listing.name} have training images left, once copies "
             f"and groups are kept on one side of each split.{example}"

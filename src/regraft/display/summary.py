@@ -11,7 +11,7 @@ from regraft.inference.predictor import Prediction
 from regraft.recipe.schema import Decisions
 from regraft.report.checkup import Checkup
 from regraft.report.comparison import Comparison
-from regraft.report.findings import about_data, unmet_needs
+from regraft.report.findings import about_accuracy, about_data, unmet_needs
 from regraft.report.wording import (
     ROLE_MEANINGS,
     abstention,
@@ -38,7 +38,8 @@ def summary(metrics: Metrics, needs: Decisions | None = None) -> Iterator[Render
         yield plain(abstention(metrics), "bold")
     yield plain(_other_figures(metrics))
     yield from map(plain, decision_costs(metrics))
-    for finding in unmet_needs(metrics, needs or Decisions()):
+    serious = (finding for finding in about_accuracy(metrics) if finding.serious)
+    for finding in (*serious, *unmet_needs(metrics, needs or Decisions())):
         yield plain(f"{finding.problem} {finding.advice}", "red" if finding.serious else "yellow")
     yield _class_table(metrics)
 

@@ -11,6 +11,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+_SHORT = 10
 _CONTROL = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 
 
@@ -33,11 +34,15 @@ def table(
     headings: Sequence[str], rows: Iterable[Sequence[object]], text_columns: int = 1
 ) -> Table:
     """Text on the left, and figures aligned right."""
-    result = Table(box=box.SIMPLE_HEAD, pad_edge=False)
+    result = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
+    cells = [list(map(plain, row)) for row in rows]
     for index, heading in enumerate(headings):
+        width = max((row[index].cell_len for row in cells), default=0)
+        is_text = index < text_columns
+        whole = width if not is_text or width < _SHORT else None  # a figure is never broken
         result.add_column(
-            heading, justify="left" if index < text_columns else "right", overflow="fold"
+            plain(heading), justify="left" if is_text else "right", overflow="fold", min_width=whole
         )
-    for row in rows:
-        result.add_row(*map(plain, row))
+    for row in cells:
+        result.add_row(*row)
     return result

@@ -42,9 +42,8 @@ class Quantiser:
         self._model, self._pixels, self._scratch = copy.deepcopy(model), pixels, scratch
         self._weights = {tensor.name: tensor for tensor in self._model.graph.initializer}
         nodes = self._candidates()
-        channels = self._observe(
-            {name for node in nodes for name in self._tensors(node)}, nodes[0].op_type == "MatMul"
-        )
+        tensors = {name for node in nodes for name in self._tensors(node)}
+        channels = self._observe(tensors, nodes[0].op_type == "MatMul")
         for node in nodes:
             if node.op_type == "MatMul":
                 self._smooth(node, channels)
@@ -52,14 +51,11 @@ class Quantiser:
         for name in self._weights.keys() - used:
             self._model.graph.initializer.remove(self._weights.pop(name))
 
-        noise = {
-            node.name: max(channels[name].noise for name in self._tensors(node)) for node in nodes
+        self._noise = {
+            node.name: max(channels[t].noise for t in self._tensors(node)) for node in nodes
         }
-        self._noise = noise
-        self.layers = sorted(
-            (n.name for n in nodes if n.op_type not in _BETWEEN_CONVOLUTIONS),
-            key=lambda n: -noise[n],
-        )
+        weighted = (node.name for node in nodes if node.op_type not in _BETWEEN_CONVOLUTIONS)
+        self.layers = sorted(weighted, key=lambda name: -self._noise[name])
 
     def quantised(self, in_float: int) -> bytes:
         """The graph with the first `in_float` of `layers` left as they are."""

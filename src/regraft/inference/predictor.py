@@ -82,15 +82,16 @@ class Predictor:
         chunks = iter(lambda: list(islice(remaining, size)), [])
         for chunk in one_ahead(lambda chunk: list(in_threads(self._frame, chunk)), chunks):
             readable = [pixels for _, pixels in chunk if not isinstance(pixels, str)]
-            answers = self._answers(np.stack(readable)) if readable else iter(())
+            answers = self.answers(self.compute(np.stack(readable))) if readable else iter(())
             for path, pixels in chunk:
                 if isinstance(pixels, str):
                     yield Prediction(path, error=pixels)
                 else:
                     yield describe(self.spec, path, *next(answers), top=top)
 
-    def _answers(self, pixels: NDArray[np.uint8]) -> Iterator[tuple[Floats, Labels]]:
-        probabilities = self.spec.task.probabilities(self.compute(pixels))
+    def answers(self, logits: Floats) -> Iterator[tuple[Floats, Labels]]:
+        """Each image's probabilities and decision."""
+        probabilities = self.spec.task.probabilities(logits)
         return zip(probabilities, self.spec.task.decide(probabilities), strict=True)
 
     def _frame(self, picture: Picture) -> tuple[str | None, NDArray[np.uint8] | str]:

@@ -23,9 +23,7 @@ class Head(nn.Module):
         self.dropout = nn.Dropout(settings.dropout)
 
         widths = (width, *settings.hidden)
-        hidden_init = (
-            "default" if settings.init == "zeros" else settings.init
-        )  # or none would learn
+        hidden_init = "default" if settings.init == "zeros" else settings.init  # zeros cannot learn
         self.hidden = nn.ModuleList(_linear(a, b, hidden_init) for a, b in pairwise(widths))
         self.last = _linear(widths[-1], outputs, settings.init)
 

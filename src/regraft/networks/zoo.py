@@ -12,6 +12,7 @@ from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
 from timm.models._hub import load_model_config_from_path, load_state_dict_from_path
 from torch import Tensor
 
+from regraft import clock
 from regraft.errors import InputError, did_you_mean
 from regraft.events import Note, emit
 from regraft.images.framing import Fit, Interpolation
@@ -93,9 +94,9 @@ def published_weights(entry: Entry) -> dict[str, Tensor]:
 
     emit(Note(f"Downloading {entry.name} from Hugging Face (once; licence: {entry.licence})."))
     try:
-        return read_weights(
-            Path(huggingface_hub.hf_hub_download(entry.repository, "model.safetensors"))
-        )
+        with clock.downloading():
+            path = huggingface_hub.hf_hub_download(entry.repository, "model.safetensors")
+        return read_weights(Path(path))
     except Exception as error:  # the hub's, its HTTP client's or the system's
         raise InputError(
             f"The weights of {entry.name} are not on this machine, and could not be downloaded "

@@ -44,6 +44,13 @@ def setting_of(recipe: Recipe, key: str) -> Any:
     return table.get(name)
 
 
+def overlap(recipe: Recipe, key: str, other: str) -> bool:
+    """Whether two spellings, such as `train.lr` and `stages.1.lr`, are one setting."""
+    document = as_document(recipe)
+    (table, name), (other_table, other_name) = (_locate(document, one) for one in (key, other))
+    return table is other_table and name == other_name
+
+
 def differences(asked: Recipe, first: Recipe, planned: Recipe) -> list[str]:
     """The keys that `asked` fixes otherwise than both a run's `first` request and its plan."""
     known = [dict(_leaves(as_document(recipe))) for recipe in (first, planned)]

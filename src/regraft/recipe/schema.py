@@ -74,6 +74,8 @@ class Data(Section):
     group: str | None = None
     """A column, or a regular expression on the path. Images with the same value stay on one side
     of every split. Unset: a column with a usual name, if there is one."""
+    guess_groups: bool = True
+    """Without groups or a held-out split, take names such as `P17_2.jpg` for shots of one thing."""
     image_column: str | None = None
     """A table's column of paths or ids. Unset: one with a usual name."""
     split_column: str | None = None
@@ -206,7 +208,7 @@ class Augment(Section):
 
 
 class Decisions(Section):
-    """Thresholds for a stated need. They are chosen on validation, and stored in the model."""
+    """Thresholds for a stated need. They are chosen with the temperature, and kept in the model."""
 
     min_recall: dict[str, Share] = {}
     """By class name, the share of its images that must be found, at the cost of false alarms."""
@@ -345,6 +347,12 @@ class Recipe(Section):
                 'only, such as "frozen-binary" or "resnet-finetune"'
             )
         return self
+
+    @property
+    def training_framing(self) -> Framing:
+        """Random resized crops magnify, so they are cut from a frame with more pixels."""
+        framing = self.input.framing
+        return framing.with_margin(8 / 7) if self.augment.crop_area else framing
 
     @property
     def trains(self) -> bool:

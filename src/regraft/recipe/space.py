@@ -3,10 +3,24 @@
 from collections.abc import Iterator, Mapping
 from typing import Annotated, Any, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationError,
+    model_validator,
+)
+from pydantic_core import to_jsonable_python
 
 _KINDS = "choice", "uniform", "log_uniform", "integer"
 _SPELLINGS = {kind.replace("_", ""): kind for kind in _KINDS}
+
+
+def _as_stored(choices: tuple[Any, ...]) -> tuple[Any, ...]:
+    """Tuples become lists, as they are when a search is read back."""
+    return tuple(to_jsonable_python(choices, serialize_unknown=True))
 
 
 class Dimension(BaseModel):
@@ -14,7 +28,9 @@ class Dimension(BaseModel):
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
-    choice: Annotated[tuple[Any, ...], Field(min_length=1)] | None = None
+    choice: Annotated[tuple[Any, ...], Field(min_length=1), AfterValidator(_as_stored)] | None = (
+        None
+    )
     uniform: tuple[float, float] | None = None
     log_uniform: tuple[float, float] | None = None
     integer: tuple[int, int] | None = None

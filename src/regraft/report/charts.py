@@ -1,7 +1,9 @@
 """Charts as data. The page draws them as SVG, and matplotlib as figures."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -57,10 +59,9 @@ class Confusion:
         return self.counts / np.maximum(self.counts.sum(axis=1, keepdims=True), 1)
 
     def worst_pairs(self, most: int) -> list[tuple[int, int]]:
-        mistakes = self.counts.copy()
-        np.fill_diagonal(mistakes, 0)
-        true, answered = mistakes.nonzero()
-        order = np.argsort(-mistakes[true, answered], kind="stable")[:most]
+        cells = np.argwhere(self.counts)
+        true, answered = cells[cells[:, 0] != cells[:, 1]].T
+        order = np.argsort(-self.counts[true, answered], kind="stable")[:most]
         return list(zip(true[order].tolist(), answered[order].tolist(), strict=True))
 
 
@@ -94,25 +95,30 @@ def trial_charts(trials: Sequence[Trial], metric: str) -> list[Chart]:
     """The metric against the trial's number, and against each setting that is a number."""
     scored = [trial for trial in trials if trial.merit is not None]
     figures = {trial.number: abs(trial.merit or 0) for trial in scored}
-    columns = {"Trial": {trial.number: trial.number for trial in scored}}
+    columns: dict[str, dict[int, Any]] = {"Trial": {trial.number: trial.number for trial in scored}}
     columns |= {key: {t.number: t.settings[key] for t in scored} for key in trials[0].settings}
 
+    numeric = {name: c for name, c in columns.items() if {*map(type, c.values())} <= {int, float}}
+    best = max(figures.values())
+    y_ticks = _ticks(min(*figures.values(), best - 0.004), best)
+    title, y_format = (
+        metric.replace("_", " ").capitalize(),
+        "{:g}" if metric == "loss" else "{:.1%}",
+    )
+
     charts = []
-    for name, column in columns.items():
-        if all(type(value) in (int, float) for value in column.values()):
-            lines = []
-            for status in ("done", "stopped"):
-                numbers = [trial.number for trial in scored if trial.status == status]
-                x, y = ([values[number] for number in numbers] for values in (column, figures))
-                lines += [Line(status, x, y, [0.3] * len(x), joined=False)] if x else []
-            whole = all(isinstance(value, int) for value in column.values())
-            x_ticks = _ticks(min(column.values()), max(column.values()), whole)
-            y_ticks = _ticks(
-                min(*figures.values(), max(figures.values()) - 0.004), max(figures.values())
-            )
-            y_format = "{:g}" if metric == "loss" else "{:.1%}"
-            title = metric.replace("_", " ").capitalize()
-            charts.append(Chart(title, name, lines, x_ticks, y_ticks, "{:g}", y_format))
+    for name, column in numeric.items():
+        whole, x_format = all(isinstance(value, int) for value in column.values()), "{:g}"
+        if not whole and 0 < 10 * min(column.values()) < max(column.values()):
+            column = {number: math.log10(value) for number, value in column.items()}
+            whole, x_format = True, "1e{:g}"
+        lines = []
+        for status in ("done", "stopped"):
+            numbers = [trial.number for trial in scored if trial.status == status]
+            x, y = ([values[number] for number in numbers] for values in (column, figures))
+            lines += [Line(status, x, y, [0.3] * len(x), joined=False)] if x else []
+        x_ticks = _ticks(min(column.values()), max(column.values()), whole)
+        charts.append(Chart(title, name, lines, x_ticks, y_ticks, x_format, y_format))
     return charts
 
 

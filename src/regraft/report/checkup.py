@@ -65,17 +65,18 @@ def check_up(
 ) -> Checkup:
     """`unseen` has scores from a model that was not fitted to their rows."""
     paths, names, labels = catalog.listing.paths, catalog.classes.names, catalog.labels
-    splits = (
-        np.maximum(scan.listing.splits, Split.TRAIN)
-        if scan.listing.splits.any()
-        else scan.listing.splits
-    )
+    given = scan.listing.splits
+    splits = np.maximum(given, Split.TRAIN) if given.any() else given
     copies = row_sets(duplicates.copies)
     leaks = [rows for rows in row_sets(duplicates.groups) if len(set(splits[rows].tolist())) > 1]
     conflicts = [rows for rows in copies if len(np.unique(labels[rows], axis=0)) > 1]
 
     def name(index: int | None) -> str | None:
         return None if index is None else names[index]
+
+    def counts_in(split: int) -> dict[str, int]:
+        counts = class_counts(labels[splits == split], len(names))
+        return dict(zip(names, counts.tolist(), strict=True))
 
     def spread(side: str) -> tuple[int, int, int]:
         least, median, most = np.percentile(scan.records[side], [0, 50, 100]).tolist()
@@ -84,12 +85,7 @@ def check_up(
     return Checkup(
         classes=names,
         images=len(paths),
-        counts={
-            str(Split(split)) if split else "all": dict(
-                zip(names, class_counts(labels[splits == split], len(names)).tolist(), strict=True)
-            )
-            for split in np.unique(splits).tolist()
-        },
+        counts={str(Split(s)) if s else "all": counts_in(s) for s in np.unique(splits).tolist()},
         sizes=Sizes(spread("width"), spread("height")),
         modes=dict(Counter(scan.records["mode"].astype(str).tolist()).most_common()),
         skipped=scan.listing.skipped,

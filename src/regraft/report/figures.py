@@ -40,9 +40,8 @@ def confusion_figure(confusion: Confusion) -> Figure:
         shown = list(dict.fromkeys(confused or shown))[:20]
         title = f"The {len(shown)} most confused of {len(confusion.classes):,} classes"
     columns = shown + list(range(len(confusion.classes), len(confusion.answers)))
-    counts, shares = (
-        values[np.ix_(shown, columns)] for values in (confusion.counts, confusion.shares)
-    )
+    counts = confusion.counts[np.ix_(shown, columns)]
+    shares = counts / np.maximum(confusion.counts[shown].sum(axis=1, keepdims=True), 1)
 
     side = 3.6 + 0.32 * len(shown)
     with _figure([confusion.answers[i] for i in columns], side + 0.6, side) as (figure, letter):
@@ -54,15 +53,8 @@ def confusion_figure(confusion: Confusion) -> Figure:
         axes.set(title=title, xlabel="Answered", ylabel="True class")
         for row, column in zip(*counts.nonzero(), strict=True):
             colour = "white" if shares[row, column] > 0.55 else "black"
-            axes.text(
-                column,
-                row,
-                counts[row, column],
-                ha="center",
-                va="center",
-                color=colour,
-                in_layout=False,
-            )
+            count = counts[row, column]
+            axes.text(column, row, count, ha="center", va="center", color=colour, in_layout=False)
     return figure
 
 
@@ -135,22 +127,14 @@ def tiles_figure(tiles: Sequence[Tile], columns: int = 8) -> Figure:
         figure.set_layout_engine("none")
         for index, tile in enumerate(tiles):
             row, column = divmod(index, columns)
-            left, bottom = (
-                gap + column * (width + gap),
-                down - gap - row * (height + caption) - height,
-            )
+            left = gap + column * (width + gap)
+            bottom = down - gap - row * (height + caption) - height
             axes = figure.add_axes((left / across, bottom / down, width / across, height / down))
             axes.imshow(tile.image)
             axes.set_axis_off()
             text = "\n".join(letter(line) for line in tile.lines)
-            figure.text(
-                (left + width / 2) / across,
-                (bottom - 0.04) / down,
-                text,
-                ha="center",
-                va="top",
-                size=8,
-            )
+            place = (left + width / 2) / across, (bottom - 0.04) / down
+            figure.text(*place, text, ha="center", va="top", size=8)
     return figure
 
 

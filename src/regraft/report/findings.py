@@ -27,12 +27,13 @@ def unmet_needs(metrics: Metrics, needs: Decisions) -> Iterator[Finding]:
     advice = "No threshold chosen on other images could ensure it. Add images, or ask for less."
     for name, wanted in needs.min_recall.items():
         figures = metrics.per_class.get(name)
-        if figures and figures.recall is not None and figures.recall < wanted:
-            found = round(figures.recall * figures.support)
-            is_real = wilson_interval(found, figures.support)[1] < wanted
-            problem = (
-                f"A recall of {wanted:.1%} was asked for “{name}”, and it got {figures.recall:.1%}."
-            )
+        cost = metrics.decisions and metrics.decisions.thresholds.get(name)
+        caught = figures.recall if figures else None
+        if cost and cost.flagged is not None:
+            caught = cost.flagged
+        if figures and caught is not None and caught < wanted:
+            is_real = wilson_interval(caught * figures.support, figures.support)[1] < wanted
+            problem = f"{wanted:.1%} of “{name}” were to be caught, and {caught:.1%} were."
             yield Finding(problem, advice if is_real else "That is within chance.", is_real)
 
     reached = metrics.decisions.accuracy_when_sure if metrics.decisions else metrics.accuracy
@@ -43,20 +44,26 @@ def unmet_needs(metrics: Metrics, needs: Decisions) -> Iterator[Finding]:
         yield Finding(problem, advice, serious=(reached or 0) < needs.min_accuracy - 0.02)
 
 
-def about_model(metrics: Metrics, scores: Scores, history: Sequence[Epoch]) -> Iterator[Finding]:
+def about_accuracy(metrics: Metrics) -> Iterator[Finding]:
     low, high = interval(metrics)
     reached = metrics.decisions.plain_accuracy if metrics.decisions else metrics.accuracy
     reached = metrics.mean_average_precision if metrics.multi_label else reached
-    if reached - (high - low) / 2 <= metrics.baseline < 1:
+    advice = "Add images, or try a larger --size, a stronger --model, or --epochs."
+    # A balanced model may trail the commonest class's share and still find every class.
+    finds_all = not metrics.multi_label and metrics.balanced_accuracy > _POOR
+    if reached - (high - low) / 2 <= metrics.baseline < 1 and not finds_all:
+        problem = "The model is not clearly better than guessing from the class frequencies."
         yield Finding(
-            "The model is not clearly better than guessing from the class frequencies.",
-            "Check that the labels can be told from the pictures, and add images.",
-            serious=True,
+            problem, f"Check that the labels show in the pictures. {advice}", serious=True
         )
     elif reached < _POOR:
         wrong = "Many" if metrics.multi_label else f"{1 - reached:.0%}"
-        advice = "Add images, or try a larger --size, a stronger --model, or --epochs."
         yield Finding(f"{wrong} of its best guesses are wrong.", advice, serious=reached < 0.5)
+
+
+def about_model(metrics: Metrics, scores: Scores, history: Sequence[Epoch]) -> Iterator[Finding]:
+    low, high = interval(metrics)
+    yield from about_accuracy(metrics)
     if metrics.role == Role.UNCHECKED:
         advice = "Only a run folder lists what was seen. Score on new images to be sure."
         yield Finding("These images may have been trained on.", advice)

@@ -91,6 +91,11 @@ def decision_costs(metrics: Metrics) -> Iterator[str]:
                 f"{rule}: its recall goes from {before.plain_recall:.1%} to {now.recall:.1%}, "
                 f"and its precision from {before.plain_precision:.1%} to {now.precision:.1%}."
             )
+    if len(cost.thresholds) > 1:
+        shares = ", ".join(
+            f"{percent(t.flagged)} of “{name}”" for name, t in cost.thresholds.items()
+        )
+        yield f"Answered as one of these classes, if not always the right one: {shares}."
     if cost.unsure_below:
         rule = f"Under {cost.unsure_below:.3g} the answer is “unsure”: {cost.unsure:.1%} of images"
         right = percent(cost.accuracy_when_sure)

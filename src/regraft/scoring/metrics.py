@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -51,6 +51,7 @@ class ThresholdCost:
     threshold: float
     plain_precision: float
     plain_recall: float | None
+    flagged: float | None = None  # the share of its images answered as any class with a threshold
 
 
 @dataclass(frozen=True)
@@ -105,11 +106,17 @@ class Metrics(BaseModel):
 
 
 def measure(
-    scores: Scores, classes: Sequence[str], split: str = "", skipped: Sequence[Skipped] = ()
+    scores: Scores,
+    classes: Sequence[str],
+    split: str = "",
+    skipped: Sequence[Skipped] = (),
+    groups: NDArray[Any] | None = None,
 ) -> Metrics:
     """Every figure of `scores`. Means over classes leave out those with no image.
 
-    The slow interval of a multi-label figure is only for one that is reported, on a `split`."""
+    The slow interval of a multi-label figure is only for one that is reported, on a `split`.
+    `groups` has one for each scored row.
+    """
     truth = indicators(scores.labels, len(classes))
     answered = indicators(scores.decisions, len(classes))
     columns = zip(classes, truth.T, answered.T, scores.probabilities.T, strict=True)
@@ -120,6 +127,9 @@ def measure(
     table = np.array([(c.precision, c.recall, c.f1, c.average_precision) for c in scored])
     macro, weighted = table.mean(axis=0), np.average(table, axis=0, weights=supports)
     images, multi_label = len(truth), scores.task.multi_label
+    independent = images if groups is None else _independent_images(scores.correct, groups)
+    _, recall, _, average_precision = macro
+    resampled = _resampled_interval(scores, average_precision) if multi_label and split else None
 
     return Metrics(
         classes=tuple(classes),
@@ -128,15 +138,11 @@ def measure(
         role=scores.role,
         images=images,
         accuracy=scores.accuracy,
-        accuracy_interval=wilson_interval(int(scores.correct.sum()), images),
-        balanced_accuracy=(macro[1] + _specificity(truth, answered)) / 2
-        if multi_label
-        else macro[1],
+        accuracy_interval=wilson_interval(scores.accuracy * independent, independent),
+        balanced_accuracy=(recall + _specificity(truth, answered)) / 2 if multi_label else recall,
         top5_accuracy=None if multi_label or len(classes) <= 5 else _top5_accuracy(scores),
-        mean_average_precision=macro[3],
-        mean_average_precision_interval=_resampled_interval(scores, macro[3])
-        if multi_label and split
-        else None,
+        mean_average_precision=average_precision,
+        mean_average_precision_interval=resampled,
         baseline=(supports.mean() if multi_label else supports.max()) / images,
         loss=scores.loss,
         ece=calibration_error(scores),
@@ -148,7 +154,17 @@ def measure(
     )
 
 
-def wilson_interval(successes: int, trials: int) -> tuple[float, float]:
+def _independent_images(correct: NDArray[np.bool_], groups: NDArray[Any]) -> float:
+    """How many images these are worth, given that those of a group are right or wrong together."""
+    _, numbers, sizes = np.unique(groups, return_inverse=True, return_counts=True)
+    errors = correct - correct.mean()
+    if not errors.any():  # nothing shows how alike they are, so a group counts once
+        return len(sizes)
+    inflation = np.square(np.bincount(numbers, errors)).sum() / np.square(errors).sum()
+    return float(len(correct) / max(inflation, 1))
+
+
+def wilson_interval(successes: float, trials: float) -> tuple[float, float]:
     """The 95% confidence interval of a proportion."""
     z = 1.959964
     centre = (successes + z**2 / 2) / (trials + z**2)
@@ -212,19 +228,23 @@ def _decision_cost(scores: Scores, classes: Sequence[str]) -> DecisionCost | Non
         Scores.of(without, scores.role, scores.rows, scores.labels, scores.logits), classes
     )
     sure = np.ones(len(scores.rows), bool) if task.multi_label else scores.decisions != UNSURE
+    guarded = [index for index, threshold in enumerate(task.thresholds) if threshold is not None]
+
+    def cost_of(index: int) -> ThresholdCost:
+        before, flagged = plain.per_class[classes[index]], None
+        if before.support and not task.multi_label:
+            flagged = float(np.isin(scores.decisions[scores.labels == index], guarded).mean())
+        return ThresholdCost(
+            task.thresholds[index] or 0.0, before.precision, before.recall, flagged
+        )
+
     return DecisionCost(
         plain_accuracy=plain.accuracy,
         plain_macro_f1=plain.macro.f1,
         unsure_below=task.unsure_below,
         unsure=float(1 - sure.mean()),
         accuracy_when_sure=float(scores.correct[sure].mean()) if sure.any() else None,
-        thresholds={
-            name: ThresholdCost(
-                threshold, plain.per_class[name].precision, plain.per_class[name].recall
-            )
-            for name, threshold in zip(classes, task.thresholds, strict=False)
-            if threshold is not None
-        },
+        thresholds={classes[index]: cost_of(index) for index in guarded},
     )
 
 

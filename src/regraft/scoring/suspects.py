@@ -7,6 +7,7 @@ import numpy as np
 from regraft.scoring.scores import Scores
 
 _MULTI_LABEL_FROM = 0.9
+_MOST_WRONG = 0.5  # a model that disagrees with more labels than this is itself the suspect
 _LEARNABLE_FROM = 10  # images; a model doubts a rarer label only because it cannot learn it
 
 
@@ -26,6 +27,8 @@ def doubts(scores: Scores) -> list[Doubt]:
         return _multi_label_doubts(scores)
 
     probabilities, labels = scores.probabilities, scores.labels
+    if (probabilities.argmax(axis=1) != labels).mean() > _MOST_WRONG:
+        return []
     suggested, own = probabilities.argmax(axis=1), probabilities[np.arange(len(labels)), labels]
     return [
         Doubt(int(scores.rows[i]), int(labels[i]), int(suggested[i]), float(1 - own[i]))
@@ -45,11 +48,8 @@ def _multi_label_doubts(scores: Scores) -> list[Doubt]:
 
     found = []
     for i in np.argsort(-against.max(axis=1), kind="stable"):
-        row, label, confidence = (
-            int(scores.rows[i]),
-            int(against[i].argmax()),
-            float(against[i].max()),
-        )
+        row, label = int(scores.rows[i]), int(against[i].argmax())
+        confidence = float(against[i, label])
         if confidence > _MULTI_LABEL_FROM:
             has_it = scores.labels[i, label]
             found.append(

@@ -27,8 +27,8 @@ def check_installed() -> None:
 
 
 @contextmanager
-def ray_at(address: str | None) -> Iterator[dict[str, float]]:
-    """Gives the resources that there are. A Ray that the user has started is used as it is."""
+def ray_at(address: str | None) -> Iterator[list[dict[str, float]]]:
+    """Gives each machine's resources. A Ray that the user has started is used as it is."""
     is_local = address is None or address.startswith(("127.", "localhost:"))
     with ExitStack() as stack:
         stack.enter_context(
@@ -39,7 +39,7 @@ def ray_at(address: str | None) -> Iterator[dict[str, float]]:
         if not ray.is_initialized():
             stack.callback(ray.shutdown)
             _join(address) if address else _start()
-        yield ray.cluster_resources()
+        yield [node["Resources"] for node in ray.nodes() if node["Alive"]]
 
 
 def _start() -> None:

@@ -6,7 +6,7 @@ from typing import Any
 
 from regraft.errors import InputError
 from regraft.recipe.files import read_toml
-from regraft.recipe.overrides import Settings, overridden
+from regraft.recipe.overrides import Settings, overlap, overridden
 from regraft.recipe.schema import Recipe, Train
 from regraft.recipe.space import Space
 from regraft.recipe.validation import validated
@@ -20,7 +20,7 @@ _LIMITS = ("budget", "max_megabytes", "max_milliseconds")
 def space_for(recipe: Recipe, given: PathLike | Mapping[str, Any] | None, fixed: Settings) -> Space:
     """A setting that the user has `fixed` is not searched."""
     space = recipe.search or _around(recipe) if given is None else read_space(given)
-    both = [key for key in space if key in fixed]
+    both = [key for key in space if any(overlap(recipe, key, other) for other in fixed)]
     if both and given is not None:
         raise InputError(f'"{both[0]}" is both in the space and set to one value. Drop one.')
     space = {key: dimension for key, dimension in space.items() if key not in both}

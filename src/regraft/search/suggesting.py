@@ -10,7 +10,7 @@ from ray.tune.search import Searcher
 from ray.tune.search.hyperopt import HyperOptSearch
 
 from regraft.recipe.space import Dimension
-from regraft.search.trials import Search, Trial
+from regraft.search.trials import DIED, Search, Trial
 
 MERIT = "merit"
 
@@ -79,7 +79,7 @@ class Suggesting(Searcher):
         trial = self._updated(trial_id, result)
         if trial.status == "running":
             trial.status = "failed" if error else "stopped"
-            trial.error = "Its process died, perhaps for want of memory." if error else None
+            trial.error = DIED if error else None
         del self._live[trial_id]
         self._tell(trial_id, trial)
         if trial.status != known:
@@ -98,7 +98,7 @@ class Suggesting(Searcher):
         return self._search.trials[index]
 
     def _new_settings(self, trial_id: str) -> dict[str, Any] | None:
-        """None once a small space has been covered. Where HyperOpt repeats itself, they are random."""
+        """Random ones where HyperOpt repeats itself; None once a small space is covered."""
         point, tried = (
             self._hyperopt.suggest(trial_id) or {},
             [t.settings for t in self._search.trials],

@@ -14,6 +14,10 @@ Method = Literal["hyperopt", "random"]
 Status = Literal["running", "done", "stopped", "failed"]
 
 
+DIED = "Its process died, perhaps for want of memory."
+MOST_AT_ONCE = 8  # on CPUs, by default: HyperOpt learns nothing from trials that are still running
+
+
 class Trial(BaseModel):
     """`merit` is the recipe's metric on validation, signed so that more is better.
 
@@ -74,7 +78,7 @@ def shown_merit(merit: float | None, metric: str) -> str:
 
 def as_table(trials: Sequence[Trial], metric: str) -> tuple[tuple[str, ...], list[tuple[str, ...]]]:
     """Headings and rows, for a terminal or a page."""
-    keys = trials[0].settings if trials else ()
+    keys = [key.removeprefix("train.").replace("_", " ") for key in trials[0].settings]
     headings = "Trial", "Status", *keys, "Epochs", "Seconds", metric.replace("_", " ").capitalize()
     return headings, [
         (

@@ -2,7 +2,6 @@
 
 import io
 import tempfile
-import time
 from collections.abc import Callable
 from contextlib import redirect_stdout
 from dataclasses import dataclass
@@ -12,16 +11,16 @@ from typing import Any
 from ray import tune
 from ray.tune.schedulers import ASHAScheduler
 
+from regraft import clock
 from regraft.errors import InputError, RegraftError
 from regraft.events import Epoch, Event, listening
 from regraft.search.suggesting import MERIT, Suggesting
-from regraft.search.trials import Search, Trial
+from regraft.search.trials import MOST_AT_ONCE, Search, Trial
 
 # Runs a trial, which emits its epochs, and sets its `merit`, `loss` and `kept`.
 RunTrial = Callable[[Trial], None]
 
 _KEPT_ONE_IN, _NEVER = 3, 100_000  # ASHA judges after 1, 3, 9… epochs, and ends none itself
-_MOST_AT_ONCE = 8  # by default: HyperOpt learns nothing from trials that are still running
 
 
 @dataclass(frozen=True)
@@ -34,18 +33,31 @@ class Resources:
 
     @classmethod
     def of(
-        cls, there: dict[str, float], trials: int, cpus: float | None, gpus: float | None
+        cls, machines: list[dict[str, float]], trials: int, cpus: float | None, gpus: float | None
     ) -> "Resources":
-        all_cpus, all_gpus = there.get("CPU", 0), there.get("GPU", 0)
-        gpus = min(all_gpus, 1) if gpus is None else gpus
-        slots = int(all_gpus / gpus) if gpus > 0 else min(trials, _MOST_AT_ONCE)
-        cpus = max(all_cpus // max(slots, 1), 1) if cpus is None else cpus
-        if not (0 < cpus <= all_cpus and 0 <= gpus <= all_gpus):
+        """A trial runs on one machine."""
+        sizes = [(machine.get("CPU", 0), machine.get("GPU", 0)) for machine in machines]
+        if gpus is None:
+            gpus = min(max(has_gpus for _, has_gpus in sizes), 1)
+        if cpus is None and gpus > 0:
+            cpus = max(min((c * gpus // g for c, g in sizes if g), default=1), 1)
+        elif cpus is None:
+            share = sum(c for c, _ in sizes) // min(trials, MOST_AT_ONCE)
+            cpus = max(min(share, max(c for c, _ in sizes)), 1)
+
+        valid = cpus > 0 and gpus >= 0
+        at_once = (
+            sum(int(min(c / cpus, g / gpus if gpus else c / cpus)) for c, g in sizes)
+            if valid
+            else 0
+        )
+        if not at_once:
+            most = max(sizes)
             raise InputError(
-                f"A trial cannot have {cpus:g} CPUs and {gpus:g} GPUs: there are {all_cpus:g} and "
-                f"{all_gpus:g}."
+                f"A trial cannot have {cpus:g} CPUs and {gpus:g} GPUs: the largest machine has "
+                f"{most[0]:g} and {most[1]:g}."
             )
-        return cls(cpus, gpus, min(int(all_cpus / cpus), slots if gpus else trials))
+        return cls(cpus, gpus, min(at_once, trials))
 
 
 class _Deadline(tune.Stopper):
@@ -67,7 +79,7 @@ class _Deadline(tune.Stopper):
 def run_trials(
     search: Search, searcher: Suggesting, run: RunTrial, resources: Resources, deadline: float
 ) -> None:
-    """Until `search` has its trials, or the monotonic clock passes `deadline`."""
+    """Until `search` has its trials, or the budget's clock passes `deadline`."""
     trainable = tune.with_parameters(_trainable, run=run)
     # Even told to be silent, Tune prints a banner on stdout, which is for results.
     with (
@@ -86,7 +98,7 @@ def run_trials(
             run_config=tune.RunConfig(
                 name="search",
                 storage_path=scratch,
-                stop=_Deadline(lambda: time.monotonic() > deadline and search.best is not None),
+                stop=_Deadline(lambda: clock.now() > deadline and search.best is not None),
                 verbose=0,
             ),
         ).fit()
@@ -108,11 +120,11 @@ def _scheduler(search: Search) -> ASHAScheduler:
 def _trainable(config: dict[str, str], run: RunTrial) -> None:
     """Each report carries the whole Trial, with its best epoch's merit and not its last."""
     trial = Trial.model_validate_json(config["trial"])
-    began, before = time.monotonic() - trial.seconds, trial.merits
+    began, before = clock.now() - trial.seconds, trial.merits
     trial.merits = []
 
     def report(**progress: int) -> None:
-        trial.seconds = round(time.monotonic() - began, 1)
+        trial.seconds = round(clock.now() - began, 1)
         tune.report({MERIT: trial.merit or 0.0, "trial": trial.model_dump_json(), **progress})
 
     def on_event(event: Event) -> None:

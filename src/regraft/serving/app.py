@@ -50,10 +50,8 @@ class Answer(BaseModel):
 def create_app(predictor: Predictor, hosts: list[str] | None = None) -> FastAPI:
     """With `hosts`, a request for any other name is refused, as a rebound domain would send."""
     spec = predictor.spec
-    batcher, decoders = (
-        Batcher(predictor.compute, batch_size(spec.framing)),
-        ThreadPoolExecutor(cores()),
-    )
+    batcher = Batcher(predictor.compute, batch_size(spec.framing))
+    decoders = ThreadPoolExecutor(cores())
     page = files("regraft.serving").joinpath("page.html").read_text(encoding="utf-8")
 
     # FastAPI's own documentation pages load their scripts from the internet.
@@ -75,13 +73,9 @@ def create_app(predictor: Predictor, hosts: list[str] | None = None) -> FastAPI:
         loop = asyncio.get_running_loop()
         framed = [await loop.run_in_executor(decoders, _framed, one, spec.framing) for one in file]
         logits = await asyncio.gather(*map(batcher.logits, framed))
-        probabilities = spec.task.probabilities(np.stack(logits))
-        answers = zip(file, probabilities, spec.task.decide(probabilities), strict=True)
+        answers = zip(file, predictor.answers(np.stack(logits)), strict=True)
         return JSONResponse(
-            [
-                describe(spec, one.filename, p, decision, top).as_json()
-                for one, p, decision in answers
-            ]
+            [describe(spec, one.filename, *answer, top).as_json() for one, answer in answers]
         )
 
     @app.get("/health")

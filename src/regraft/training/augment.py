@@ -25,7 +25,6 @@ DRAW = np.dtype(
 )
 Draws = NDArray[Any]
 
-_CROP_MARGIN = 8 / 7
 _YIQ = np.array([[0.299, 0.587, 0.114], [0.596, -0.274, -0.322], [0.211, -0.523, 0.312]])
 
 
@@ -33,13 +32,8 @@ def draws_for(count: int, random: np.random.Generator) -> Draws:
     return random.random(count * DRAW.itemsize // 8).view(DRAW)
 
 
-def training_framing(framing: Framing, settings: Augment) -> Framing:
-    """Random resized crops magnify, so they are cut from a frame with more pixels."""
-    return framing.with_margin(_CROP_MARGIN) if settings.crop_area else framing
-
-
 def augment(images: Tensor, settings: Augment, framing: Framing, draws: Draws) -> Tensor:
-    """From `uint8` in `training_framing` to pixels of 0 to 255 in `framing`."""
+    """From `uint8` in the recipe's `training_framing` to pixels of 0 to 255 in `framing`."""
     moves = settings.crop_area, settings.pad_crop, settings.rotate, settings.shear
     if any(moves) or settings.scale != (1, 1):
         images = _warp(images, _affine_maps(settings, framing, draws), framing)

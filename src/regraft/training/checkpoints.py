@@ -1,13 +1,12 @@
 """Checkpoints: one file with all that a run needs to go on as if it had never stopped."""
 
-import math
 import signal
 import threading
 import time
 import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -43,6 +42,10 @@ class Position:
     kept_stage: int = -1
     kept_epoch: int = 0
 
+    def entering(self, stage: int, rival_merit: float | None) -> "Position":
+        start = Position(stage, rival_merit=rival_merit)
+        return replace(start, kept_stage=self.kept_stage, kept_epoch=self.kept_epoch)
+
 
 @dataclass(frozen=True)
 class Checkpoint:
@@ -58,7 +61,7 @@ class Checkpoints:
         self.folder, self.path, self._each_epoch = folder, folder / LAST, each_epoch
         self._saved_at = time.monotonic()
 
-    def is_due(self, epoch_ends: bool, seconds: float = math.inf) -> bool:
+    def is_due(self, epoch_ends: bool, seconds: float) -> bool:
         return (epoch_ends and self._each_epoch) or time.monotonic() - self._saved_at >= seconds
 
     def save(self, position: Position, kept: Classifier, learner: Learner) -> None:
@@ -99,7 +102,7 @@ class Checkpoints:
 
 @contextmanager
 def catching_stop_signals() -> Iterator[list[int]]:
-    """Give a list that gains SIGINT or SIGTERM when one comes. A second one acts as usual."""
+    """Give a list that gains SIGINT or SIGTERM when one comes. A second Ctrl-C acts as usual."""
     received: list[int] = []
     in_main_thread = threading.current_thread() is threading.main_thread()
     numbers = (signal.SIGINT, signal.SIGTERM) if in_main_thread else ()
@@ -111,7 +114,8 @@ def catching_stop_signals() -> Iterator[list[int]]:
 
     def note(number: int, _: object) -> None:
         received.append(number)
-        restore()
+        if number == signal.SIGINT:  # SIGTERM often comes twice: from the system and from torchrun
+            restore()
 
     for number in numbers:
         signal.signal(number, note)

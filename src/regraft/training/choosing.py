@@ -4,6 +4,8 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
+import numpy as np
+
 from regraft.errors import InputError
 from regraft.networks.zoo import Entry, look_up, patch_size
 from regraft.recipe.schema import Probe, Recipe
@@ -26,7 +28,7 @@ _SIDE_FOR_SMALL_PICTURES = 168  # even 32-pixel ones gain from being enlarged th
 _SHARES = tuple(0.8**step for step in range(40))
 _LOSS_PER_SHARE = -0.45  # half the training images cost about a third more loss
 _LOSS_WITH_MIRRORS, _MOST_MIRRORED = 0.95, 10_000
-_FEWEST_A_CLASS, _WIDEST_ASPECT = 10, 4
+_FEWEST_A_CLASS, _PLENTY_A_CLASS, _WIDEST_ASPECT = 10, 300, 4
 
 
 @dataclass(frozen=True)
@@ -41,7 +43,12 @@ class Option:
 
 
 def choose(
-    recipe: Recipe, name: str | None, work: Workload, device: Device, seconds: float
+    recipe: Recipe,
+    name: str | None,
+    work: Workload,
+    device: Device,
+    seconds: float,
+    least_side: float = 0,
 ) -> Option:
     """The best option that takes at most `seconds`, or else the quickest.
 
@@ -50,7 +57,9 @@ def choose(
     """
 
     def best_of(*names: str) -> Option | None:
-        options = [o for name in names for o in _options(recipe, look_up(name), work, device)]
+        options = [
+            o for name in names for o in _options(recipe, look_up(name), work, device, least_side)
+        ]
         best = min(options, key=lambda o: (max(o.seconds, seconds), o.loss), default=None)
         return best and replace(best, can_improve=any(o.loss < best.loss for o in options))
 
@@ -72,7 +81,9 @@ def choose(
     return best
 
 
-def _options(recipe: Recipe, entry: Entry, work: Workload, device: Device) -> Iterator[Option]:
+def _options(
+    recipe: Recipe, entry: Entry, work: Workload, device: Device, least_side: float
+) -> Iterator[Option]:
     speed = speed_of(entry, device)
     if speed.megabytes > (recipe.max_megabytes or math.inf):
         return
@@ -88,12 +99,13 @@ def _options(recipe: Recipe, entry: Entry, work: Workload, device: Device) -> It
     sizes = sorted(_sizes(recipe, entry, work), key=math.prod)
     if limit := recipe.max_milliseconds:
         sizes = [size for size in sizes if _milliseconds(entry, math.prod(size)) <= limit]
+    sizes = [size for size in sizes[:-1] if math.prod(size) >= 0.8 * least_side**2] + sizes[-1:]
 
     plans = {1: recipe, 2: with_views(recipe, 2)}
     for size in sizes:
         pixels = math.prod(size)
         for count, views in ways + mirrored * (size == sizes[-1]):  # pixels gain more than views
-            share = max(count, 1) / max(most, 1)
+            share = _worth(count, work.classes) / _worth(most, work.classes)
             loss = _loss(entry.name, math.sqrt(pixels)) * share**_LOSS_PER_SHARE
             loss *= _LOSS_WITH_MIRRORS ** (views - 1)
             seconds = work.seconds(plans[views], pixels, pace, count)
@@ -109,12 +121,24 @@ def with_views(recipe: Recipe, views: int) -> Recipe:
 
 
 def _milliseconds(entry: Entry, pixels: int) -> float:
-    return 1000 * pixels * speed_of(entry, choose_device("cpu", "fp32"), "alone").seconds_a_pixel
+    """Between two measured sizes, since much of one image's time is the same at any."""
+    sides = _SIDES[0], _SIDES[-1]
+    device, areas = choose_device("cpu", "fp32"), [side**2 for side in sides]
+    rates = [speed_of(entry, device, "alone", side).seconds_a_pixel for side in sides]
+    if pixels > areas[1] or not entry.takes_any_size:
+        return 1000 * pixels * rates[1]
+    return 1000 * float(np.interp(pixels, areas, np.multiply(rates, areas)))
 
 
 def _loss(name: str, side: float) -> float:
     floor, sharp = _CURVES.get(name, _CURVES[FAST_MODEL])
     return floor + (sharp / side) ** 2
+
+
+def _worth(images: int, classes: int) -> float:
+    """Images a class, of which those past a few hundred teach a linear head little."""
+    each = max(images, 1) / classes
+    return min(each, _PLENTY_A_CLASS * (each / _PLENTY_A_CLASS) ** (1 / 3))
 
 
 def _sizes(recipe: Recipe, entry: Entry, work: Workload) -> set[tuple[int, int]]:

@@ -11,6 +11,7 @@ from regraft.data.splits import OUT_OF_FOLD_UP_TO
 from regraft.recipe.schema import Probe, Recipe, Train
 from regraft.team import team
 from regraft.training.linear import SEARCH_CLASSES, SEARCH_ROWS
+from regraft.training.streaming import MOST_VALUES, passes_for
 
 # Seconds on one core of a 2025 server, fitted to the timings that a report gives.
 _READ_A_FILE, _READ_A_BYTE, _READ_A_PIXEL = 2.5e-4, 2.5e-8, 1.5e-8
@@ -66,7 +67,10 @@ class Workload:
         searched = min(rows * classes // self.classes, SEARCH_ROWS)
         depths = sum(1 if weight else 0.3 for weight in stage.depth_weights)  # 0 reads less
         seconds = depths * _a_solve(searched, classes, 1 + (len(stage.penalties) - 1) / depths)
-        if rows > 1.25 * searched:
+        if rows * _MOST_AXES > MOST_VALUES:
+            a_row = (1.5e-4 + 3e-7 * self.classes) * (1 if self.on_cpu else 0.3)
+            seconds += _a_solve(_MOST_AXES, 2, 1) + passes_for(rows) * rows * a_row
+        elif rows > 1.25 * searched:
             seconds += _a_solve(rows, self.classes, 1)
         if stage.views > 1:
             seconds += _a_solve(2 * rows, self.classes, 1)
@@ -80,6 +84,6 @@ class Workload:
 
 
 def _a_solve(rows: int, classes: int, penalties: float) -> float:
-    axes, folds = min(rows, _MOST_AXES), 1 if rows < 10_000 else 0.3
+    axes, folds = min(rows, _MOST_AXES), 1 if rows < min(10_000, 2e6 / classes) else 0.4
     finding_axes = 6e-11 * axes**3 + 2.5e-11 * rows * axes * _MOST_AXES
     return finding_axes + penalties * folds * rows * axes * (1.2e-7 + 1e-8 * classes)

@@ -29,7 +29,7 @@ def settle(scores: Scores | None, recipe: Recipe, catalog: Catalog) -> tuple[flo
         if not truth[:, index].any():
             raise InputError(
                 f'No image of "{classes.names[index]}" is free to choose its threshold on. Add '
-                "more."
+                "more different pictures or groups of it."
             )
         needed = for_recall(probabilities[truth[:, index], index], recall)
         thresholds[index] = min(needed, thresholds[index] or 1.0)
@@ -37,9 +37,8 @@ def settle(scores: Scores | None, recipe: Recipe, catalog: Catalog) -> tuple[flo
     unsure_below = needs.unsure_below or 0.0
     if needs.min_accuracy:
         right = probabilities.argmax(axis=1) == scores.labels
-        unsure_below = max(
-            unsure_below, for_accuracy(probabilities.max(axis=1), right, needs.min_accuracy)
-        )
+        enough = for_accuracy(probabilities.max(axis=1), right, needs.min_accuracy)
+        unsure_below = max(unsure_below, enough)
     has_any = any(threshold is not None for threshold in thresholds)
     return temperature, Task(task.kind, tuple(thresholds) if has_any else (), unsure_below)
 
@@ -73,15 +72,12 @@ def check_decisions(needs: Decisions, catalog: Catalog, trains: bool) -> None:
             "Thresholds need images to be chosen on. Raise data.choice_fraction above 0."
         )
 
-    counts = catalog.listing.counts(
-        catalog.choice_rows if len(catalog.choice_rows) else catalog.rows(Split.TRAIN)
-    )
+    rows = catalog.choice_rows if len(catalog.choice_rows) else catalog.rows(Split.TRAIN)
+    labels = catalog.labels[rows]
     for index, recall in recall_needs(needs, catalog.classes).items():
-        if (counts[index] + 1) * (1 - recall) < 1 - 1e-9:
-            emit(
-                Note(
-                    f'{counts[index]} images of "{catalog.classes.names[index]}" are too few to '
-                    f"promise a recall of {recall:g}. Its threshold will catch all of them; check "
-                    "the result on the scored images."
-                )
-            )
+        has_it = labels[:, index] if catalog.task.multi_label else labels == index
+        count = len(set(catalog.groups[rows[has_it]].tolist()))
+        if (count + 1) * (1 - recall) < 1 - 1e-9:
+            where = " set aside by data.choice_fraction" if len(catalog.choice_rows) else ""
+            few = f'The {count} different pictures or groups of "{catalog.classes.names[index]}"'
+            emit(Note(f"{few}{where} are too few to promise a recall of {recall:g}."))

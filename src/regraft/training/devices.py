@@ -68,6 +68,7 @@ class Device:
             return tensor.to(self.where)
 
         # On a stream of its own, the copy runs beside the work that is queued already.
+        torch.cuda.set_device(self.where)  # each thread starts on the first GPU
         computing, copying = torch.cuda.current_stream(self.where), _copy_stream(self.where)
         with torch.cuda.stream(copying):
             tensor = tensor.pin_memory().to(self.where, non_blocking=True)
@@ -110,6 +111,15 @@ class Device:
 
 def choose_device(name: str | None = None, precision: Precision | None = None) -> Device:
     """The named device, or else CUDA, MPS or the CPU, whichever is there first."""
+    _tune_process()
+    where = _find(name)
+    if where.type == "cuda":
+        where = torch.device("cuda", team().local_rank) if where.index is None else where
+        torch.cuda.set_device(where)
+    return Device(where, precision or _fastest_precision(where))
+
+
+def _find(name: str | None) -> torch.device:
     available = {
         "cuda": torch.cuda.device_count(),
         "mps": int(torch.backends.mps.is_available()),
@@ -121,18 +131,12 @@ def choose_device(name: str | None = None, precision: Precision | None = None) -
     if not (index or "0").isdecimal() or int(index or 0) >= available.get(kind, 0):
         found = ", ".join(kind for kind, count in available.items() if count)
         raise InputError(f'There is no device "{name}" on this machine, which has: {found}.')
-
-    _tune_process()
-    where = torch.device(str(name).lower())
-    if kind == "cuda":
-        where = torch.device(kind, int(index or team().local_rank))
-        torch.cuda.set_device(where)
-    return Device(where, precision or _fastest_precision(where))
+    return torch.device(kind, int(index)) if index else torch.device(kind)
 
 
 def check_enough_devices(name: str | None, count: int) -> None:
     """Refuse more processes on this machine than it has devices. The CPU takes any number."""
-    kind = choose_device(name).where.type
+    kind = _find(name).type
     there = torch.cuda.device_count() if kind == "cuda" and ":" not in str(name) else 1
     if kind != "cpu" and count > there:
         raise InputError(

@@ -37,13 +37,10 @@ class _Connected(Team):
 @contextmanager
 def connected(place: Team, meeting_file: Path | None) -> Iterator[None]:
     """Take `place` in a team that meets through a file, or else where torchrun says."""
-    threads, has_nccl = (
-        torch.get_num_threads(),
-        torch.cuda.is_available() and dist.is_nccl_available(),
-    )
+    threads = torch.get_num_threads()
     try:
         dist.init_process_group(
-            "cpu:gloo,cuda:nccl" if has_nccl else "gloo",
+            "cpu:gloo,cuda:nccl" if _has_nccl() else "gloo",
             store=dist.FileStore(str(meeting_file), place.size) if meeting_file else None,
             rank=place.rank,
             world_size=place.size,
@@ -52,8 +49,11 @@ def connected(place: Team, meeting_file: Path | None) -> Iterator[None]:
         with member_of(_Connected(**vars(place))):
             torch.set_num_threads(cores())
             yield
-    except RuntimeError as error:
-        if not isinstance(error, dist.DistError) and "gloo" not in str(error):
+    except BaseException as error:
+        is_lost = isinstance(error, dist.DistError) or not dist.is_initialized()
+        is_lost |= isinstance(error, RuntimeError) and "gloo" in str(error)
+        abandon()
+        if not (is_lost and isinstance(error, RuntimeError | ValueError)):
             raise
         raise Abandoned(
             "Another process of this run has stopped. To go on from the last checkpoint, repeat "
@@ -63,6 +63,16 @@ def connected(place: Team, meeting_file: Path | None) -> Iterator[None]:
         torch.set_num_threads(threads)
         if dist.is_initialized():
             dist.destroy_process_group()
+
+
+def abandon() -> None:
+    """End what the GPUs are waiting for. Unlike gloo, NCCL does not notice a dead process."""
+    if _has_nccl() and dist.is_initialized():
+        dist.distributed_c10d._abort_process_group()
+
+
+def _has_nccl() -> bool:
+    return torch.cuda.is_available() and dist.is_nccl_available()
 
 
 def summed(values: Tensor) -> Tensor:

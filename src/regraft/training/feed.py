@@ -13,7 +13,7 @@ from regraft.inference.batches import one_ahead
 from regraft.recipe.schema import Train
 from regraft.scoring.task import Rows
 from regraft.team import team
-from regraft.training.augment import Draws, draws_for, training_framing
+from regraft.training.augment import Draws, draws_for
 from regraft.training.workspace import Workspace
 
 _UPLOAD_ROWS = 1024
@@ -48,7 +48,7 @@ class Feed:
         self._rows = space.catalog.rows(Split.TRAIN)
         self._places = batches(len(self._rows), stage.batch_size * stage.accumulate)
 
-        framing = training_framing(space.pixels.framing, space.recipe.augment)
+        framing = space.recipe.training_framing
         same = framing == space.pixels.framing
         self._pixels = space.pixels if same else Pixels(space.catalog, framing)
         self._pixels.prepare(self._rows)

@@ -1,7 +1,7 @@
 """Learner: a working copy of the classifier, its optimiser, and one step of gradient descent."""
 
 import copy
-from contextlib import nullcontext, suppress
+from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
@@ -54,6 +54,7 @@ class Learner:
         self._call = torch.compile(self._replica) if stage.compile else self._replica
         pairs_each = -(-stage.batch_size // (2 * team().size))
         self._pass_size = stage.batch_size if team().size == 1 else 2 * pairs_each
+        self._rehearsals = 2 if team().size > 1 else 0  # the optimiser takes memory after one
 
     @property
     def product(self) -> Classifier:
@@ -75,12 +76,10 @@ class Learner:
         Returns the whole team's summed loss and the number answered rightly, still on the device:
         reading them would make an accelerator wait.
         """
-        totals = None
-        while totals is None:
-            with suppress(torch.OutOfMemoryError):
-                totals = self._gradients(batch)
-            if totals is None:
-                self._halve_passes()
+        if self._rehearsals:  # where running out of memory is safe: it is not, in an exchange
+            self._rehearsals -= 1
+            self._within_memory(batch, exchanges=False)
+        totals = self._within_memory(batch, exchanges=team().size > 1)
 
         for group in self.optimizer.param_groups:
             group["lr"] = group["peak"] * factor
@@ -115,20 +114,32 @@ class Learner:
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         for name, part in self._parts().items():
-            part.load_state_dict(state[name])
+            if state[name]:  # a scaler has none outside fp16, from which the run may have come
+                part.load_state_dict(state[name])
 
     def _parts(self) -> dict[str, Any]:
         parts = {"model": self.model, "optimizer": self.optimizer, "scaler": self._scaler}
         return parts | ({"average": self._average} if self._average else {})
 
-    def _gradients(self, batch: Batch) -> Tensor:
+    def _within_memory(self, batch: Batch, exchanges: bool) -> Tensor:
+        while True:
+            try:
+                return self._gradients(batch, exchanges)
+            except torch.OutOfMemoryError:
+                if exchanges:
+                    raise RegraftError(
+                        f"{self.device} ran out of memory. Free some, and add --resume."
+                    ) from None
+            self._halve_passes()
+
+    def _gradients(self, batch: Batch, exchanges: bool) -> Tensor:
         """Of the mean loss over the whole step. The team exchanges them in the last pass."""
         self.optimizer.zero_grad()
         self.device.seed(batch.seed)
         totals = torch.zeros(2, device=self.device.where)
         parts = batches(len(batch), self._pass_size)
         for part in parts:
-            holds_back = team().size > 1 and part != parts[-1]
+            holds_back = team().size > 1 and not (exchanges and part == parts[-1])
             with self._replica.no_sync() if holds_back else nullcontext():  # type: ignore[operator]
                 figures = self._forward(batch[part]) * batch.counts
                 self._scaler.scale(figures[0] * (team().size / batch.everyones)).backward()

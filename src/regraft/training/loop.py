@@ -48,6 +48,7 @@ class Training:
         assert stage.lr != "find", "the rate has been found by now"
         self.kept, self.stage, self.position = kept, stage, position
         self.space, self.checkpoints, self.rate = space, checkpoints, stage.lr
+        space.pixels.prepare(space.catalog.choice_rows)
         self.feed = Feed(stage, position.stage, space)
         self.learner = Learner(kept, stage, stage.lr, space)
         self.steps = math.ceil(stage.epochs * len(self.feed))

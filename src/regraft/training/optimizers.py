@@ -2,6 +2,7 @@
 
 import math
 from collections import defaultdict
+from itertools import chain
 
 import torch
 from timm.optim import param_groups_layer_decay
@@ -29,7 +30,11 @@ def build_optimizer(classifier: Classifier, stage: Train, rate: float) -> torch.
         for (peak, decay), parameters in groups.items()
     ]
     if stage.optimizer == "sgd":
-        return torch.optim.SGD(settings, momentum=stage.momentum, fused=True)
+        sgd = torch.optim.SGD(settings, momentum=stage.momentum, fused=True)
+        # Its own are left uninitialised if the loss scaler skips the first step.
+        for parameter in chain(*groups.values()) if stage.momentum else ():
+            sgd.state[parameter]["momentum_buffer"] = torch.zeros_like(parameter)
+        return sgd
     adam = torch.optim.AdamW if stage.optimizer == "adamw" else torch.optim.Adam
     return adam(settings, betas=(stage.momentum, 0.999), fused=True)
 

@@ -10,7 +10,7 @@ from regraft.errors import InputError
 from regraft.networks.classifier import Classifier
 from regraft.networks.heatmaps import heat_maps
 from regraft.scoring.task import Floats, Rows
-from regraft.training.augment import augment, draws_for, training_framing
+from regraft.training.augment import augment, draws_for
 from regraft.training.devices import Device
 from regraft.training.workspace import Workspace
 
@@ -20,7 +20,7 @@ def augmented_batch(space: Workspace, size: int = 32) -> tuple[Rows, NDArray[np.
     random = np.random.default_rng(space.recipe.seed)
     settings, framing = space.recipe.augment, space.pixels.framing
     rows = np.resize(random.permutation(space.catalog.rows(Split.TRAIN)), size)
-    pixels = torch.from_numpy(Pixels(space.catalog, training_framing(framing, settings))[rows])
+    pixels = torch.from_numpy(Pixels(space.catalog, space.recipe.training_framing)[rows])
     images = augment(pixels.permute(0, 3, 1, 2), settings, framing, draws_for(size, random))
     return rows, images.permute(0, 2, 3, 1).float().round().byte().numpy()
 
@@ -31,8 +31,7 @@ def explain(
     """Heat maps from a classifier that is on `device`."""
     try:
         with device.autocast():
-            return (
-                heat_maps(classifier, device.images(pixels), device.upload(classes)).cpu().numpy()
-            )
+            maps = heat_maps(classifier, device.images(pixels), device.upload(classes))
+        return maps.cpu().numpy()
     except (RuntimeError, AttributeError, TypeError, ValueError) as error:
         raise InputError(f"{classifier.backbone.name} has no heat maps: {error}") from error

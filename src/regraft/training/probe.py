@@ -25,10 +25,8 @@ from regraft.training.linear import (
     calibrated,
     scorable,
 )
-from regraft.training.streaming import passes_for, streamed_head
+from regraft.training.streaming import MOST_VALUES, passes_for, streamed_head
 from regraft.training.workspace import Workspace
-
-MOST_VALUES = 120_000_000  # of features in memory; the solver holds three such arrays
 
 _ONE_FOLD_ROWS, _ONE_FOLD_LOGITS = 10_000, 2_000_000  # from here, one fold serves as well as five
 _HELD_SHARE, _MOST_HELD = 0.05, 5000  # of streamed rows, kept back for calibration
@@ -50,13 +48,18 @@ def probe(
     head = team().leaders(head)
 
     held = space.scores(head.held_logits, head.held_rows, Role.USED_FOR_CHOICES)
-    checked = (held.loss, held.accuracy) if len(held.rows) else ()
+    result, choice = _with_head(classifier, head), space.catalog.choice_rows
     if index is not None:  # solving again on more rows is no stage of the history
+        # On the rows that later epochs are judged on, if there are any, so that curves compare.
+        shown = held
+        if len(choice) and not tuned:
+            shown = space.score(result, choice, Role.USED_FOR_CHOICES, "Validating")
+        checked = (shown.loss, shown.accuracy) if len(shown.rows) else ()
         emit(Epoch(index, 0, fitted.loss, fitted.accuracy, *checked))
     earlier = f"earlier depths at weight {head.depth_weight:g}"
     depths = earlier if head.depth_weight else "final features"
     emit(Note(f"Probe on {len(rows):,} images: {depths}, penalty {head.penalty:g}."))
-    return _with_head(classifier, head), held if checked else None
+    return result, held if len(held.rows) else None
 
 
 def cross_validated(classifier: Classifier, rows: Rows, space: Workspace) -> Iterator[Scores]:

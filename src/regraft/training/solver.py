@@ -77,10 +77,8 @@ class Solver:
                 now = Solution(weights * weight_unit, biases * bias_unit)
                 loss = (self._losses(self.logits(now, place), place) * subsets[place]).sum()
                 if place.start == 0:
-                    loss += (
-                        penalty * now.weights.square().sum()
-                        + _BIAS_PENALTY * now.biases.square().sum()
-                    ) / 2
+                    loss += penalty / 2 * now.weights.square().sum()
+                    loss += _BIAS_PENALTY / 2 * now.biases.square().sum()
                 (loss / rows).backward()
                 total += loss.item() / rows
             return total
@@ -103,6 +101,5 @@ class Solver:
             targets = labels[:, None].expand_as(logits).float()
             return F.binary_cross_entropy_with_logits(logits, targets, reduction="none").sum(2)
         repeated = labels.repeat_interleave(logits.shape[1])
-        return F.cross_entropy(logits.flatten(0, 1), repeated, reduction="none").view(
-            len(labels), -1
-        )
+        each = F.cross_entropy(logits.flatten(0, 1), repeated, reduction="none")
+        return each.view(len(labels), -1)

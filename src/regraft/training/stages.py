@@ -57,12 +57,7 @@ def run_stages(
             torch.manual_seed(space.recipe.seed + index + 1)
             has_rival = index > 0 or (start.fitted and isinstance(stage, Train))
             rival_merit = _merit(kept, space) if has_rival else None
-            position = Position(
-                index,
-                rival_merit=rival_merit,
-                kept_stage=position.kept_stage,
-                kept_epoch=position.kept_epoch,
-            )
+            position = position.entering(index, rival_merit)
 
         if isinstance(stage, Probe):
             probed, scores = probe(kept, stage, space.catalog.rows(Split.TRAIN), space, index)
@@ -101,7 +96,8 @@ def _choice_scores(classifier: Classifier, space: Workspace) -> Scores | None:
 
 def _what_is_kept(position: Position, stage: Train) -> str:
     if position.kept_stage != position.stage:
-        return "Training did not beat the model that it started from, so that one is kept."
+        rival = "stage before it" if position.kept_stage >= 0 else "model that it started from"
+        return f"Training did not beat the {rival}, so that is kept."
     if position.best is not None and stage.keep == "best":
         return (
             f"Epoch {position.kept_epoch} is kept, as the best on the images set aside for choices."

@@ -30,9 +30,8 @@ def starting_backbone(recipe: Recipe, module: nn.Module | None) -> Backbone:
             raise InputError("This run is on your own nn.Module. Pass it to regraft.fit as model=.")
         backbone = Backbone(headless(module, framing), CUSTOM, framing)
     else:
-        weights = (
-            published_weights(entry) if recipe.model.pretrained and not recipe.start_from else None
-        )
+        is_published = recipe.model.pretrained and not recipe.start_from
+        weights = published_weights(entry) if is_published else None
         backbone = build_backbone(_architecture(recipe), framing, weights)
 
     if not recipe.model.pretrained and recipe.model.init == "kaiming":

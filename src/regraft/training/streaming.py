@@ -16,6 +16,8 @@ from regraft.training.linear import LinearHead, Problem, standardising
 from regraft.training.losses import losses
 from regraft.training.solver import principal_axes
 
+MOST_VALUES = 120_000_000  # of features in memory; the exact solver holds three such arrays
+
 _BATCH, _RATE, _WHITENING = 256, 0.3, 0.1  # the rate is divided by the root of the number of axes
 _ROWS_TO_SEE, _MOST_PASSES = 300_000, 8
 

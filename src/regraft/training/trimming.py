@@ -20,9 +20,8 @@ def trim(backbone: Backbone) -> dict[str, Window]:
     input_sizes: dict[nn.Module, set[Any]] = {}
 
     def record(layer: nn.Module, inputs: tuple[Tensor, ...], output: Tensor) -> None:
-        input_sizes.setdefault(layer, set()).add(
-            inputs[0].shape[2:] if output.shape[2:] == (1, 1) else None
-        )
+        is_one_place = output.shape[2:] == (1, 1)
+        input_sizes.setdefault(layer, set()).add(inputs[0].shape[2:] if is_one_place else None)
 
     plain = {n: m for n, m in backbone.named_modules() if type(m) is nn.Conv2d and _is_plain(m)}
     with watching(plain.values(), record):

@@ -18,7 +18,7 @@ from regraft.storage import PathLike, write_json
 from regraft.workflows import outputs
 from regraft.workflows.conduct import carry_out
 from regraft.workflows.export import export
-from regraft.workflows.prepare import Prepared, prepare
+from regraft.workflows.prepare import Prepared, prepare, read_named, with_test_split
 from regraft.workflows.reporting import Stopwatch
 from regraft.workflows.request import Request, data_settings, requested_recipe
 from regraft.workflows.run import Run
@@ -63,12 +63,11 @@ def compare(
         outputs.check_free(request.folder)
 
     with showing_progress(progress):
+        listing = read_named(data, recipes[0].data)
         # The splits are made for the recipe that asks most of them.
-        recipes.sort(key=lambda recipe: not recipe.trains)
-        first = prepare(data, recipes[0], device, None)
-        folder = request.folder or outputs.numbered_folder(
-            f"{first.space.catalog.listing.name}-compare"
-        )
+        recipes = sorted((with_test_split(r, listing) for r in recipes), key=lambda r: not r.trains)
+        first = prepare(listing, recipes[0], device, None)
+        folder = request.folder or outputs.numbered_folder(f"{listing.name}-compare")
         with outputs.claimed(folder):
             outputs.check_free(folder)
             candidates = [_candidate(first, recipe, folder) for recipe in recipes]

@@ -43,11 +43,12 @@ def begun(
 
     def begin() -> None:
         stack.enter_context(outputs.claimed(folder))
-        if resuming and not outputs.is_finished(folder):
-            return
-        outputs.check_free(folder)  # again, now that no other run can begin here
-        catalog = prepared.space.catalog
+        continues, catalog = resuming and not outputs.is_finished(folder), prepared.space.catalog
+        if not continues:
+            outputs.check_free(folder)  # again, now that no other run can begin here
         write_text(folder / outputs.RECIPE, as_toml(prepared.space.recipe))
+        if continues:
+            return
         write_text(folder / outputs.REQUEST, as_toml(prepared.request))
         Seen.of(prepared.survey.scan, catalog, prepared.lineage).save(folder / outputs.SEEN)
         search.save(folder / outputs.SEARCH) if search else remove(folder / outputs.SEARCH)
@@ -103,9 +104,8 @@ def _write_results(
     from regraft.training.preview import explain
 
     space, catalog, survey = prepared.space, prepared.space.catalog, prepared.survey
-    metrics = measure(
-        scores, catalog.classes.names, str(catalog.reports_on), catalog.listing.skipped
-    )
+    split, groups = str(catalog.reports_on), catalog.groups[scores.rows]
+    metrics = measure(scores, catalog.classes.names, split, catalog.listing.skipped, groups)
     checkup = check_up(survey.scan, survey.duplicates, catalog, filter(None, [outcome.unseen]))
     report = Report(
         folder.resolve().name,

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from regraft.data.catalog import Catalog
+from regraft.data.duplicates import find_duplicates
 from regraft.data.lineage import Seen
 from regraft.data.listing import Listing, Split
 from regraft.data.pixels import Pixels
@@ -75,12 +76,15 @@ def evaluate(
 
         scanned = scan(_in_classes_of(spec, listing), spec.framing)
         rows, role, seen = _unseen(scanned, run)
-        catalog = Catalog(scanned.listing, scanned.digests, np.arange(len(scanned.listing)))
+        catalog = Catalog(
+            scanned.listing, scanned.digests, find_duplicates(scanned, near=False).groups
+        )
         pixels = Pixels(catalog, spec.framing)
         logits = forward(predictor.compute, pixels, rows, batch_size(spec.framing), "Scoring")
 
     scores = Scores.of(spec.task, role, rows, catalog.labels[rows], logits)
-    metrics = measure(scores, spec.classes, split, (*catalog.listing.skipped, *seen))
+    skipped = *catalog.listing.skipped, *seen
+    metrics = measure(scores, spec.classes, split, skipped, catalog.groups[rows])
     if out is not None:
         with outputs.claimed(Path(out)) as folder:
             outputs.check_free(folder)

@@ -98,7 +98,7 @@ def fit(
         "max_milliseconds": max_milliseconds,
         "metric": metric,
         "target": target,
-        "decisions.min_recall": min_recall and dict(min_recall),
+        **{f"decisions.min_recall.{name}": share for name, share in (min_recall or {}).items()},
         "decisions.min_accuracy": min_accuracy,
         "decisions.unsure_below": unsure_below,
         **data_settings(labels, group, class_names),

@@ -1,6 +1,5 @@
 """`inspect` and `preview`: looking at data before training on it."""
 
-import time
 from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
@@ -8,6 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from regraft import clock
 from regraft.data.catalog import Catalog
 from regraft.data.listing import Split
 from regraft.data.sources import Source
@@ -96,7 +96,7 @@ def _survey(
     data: Source, named: PathLike | Recipe | None, settings: Settings, device: str | None
 ) -> tuple[Survey, "Workspace"]:
     """Unlike `fit`, this takes data that could not be split or trained on: every row is kept."""
-    began = time.monotonic()
+    began = clock.now()
     default = read_recipe("probe").changed(augment=read_recipe("finetune").augment)
     recipe = requested_recipe(default if named is None else named, settings).changed(
         start_from=None

@@ -50,7 +50,11 @@ def _with_helpers(work: Callable[[], Value], size: int) -> Value:
     """This process leads. Unlike multiprocessing, helpers do not run the user's script again."""
     from unittest.mock import patch
 
-    from regraft.training.distributed import connected
+    from regraft.training.distributed import abandon, connected
+
+    def watch(helper: "subprocess.Popen[str]") -> None:
+        if helper.wait():
+            abandon()
 
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
@@ -64,6 +68,7 @@ def _with_helpers(work: Callable[[], Value], size: int) -> Value:
         for helper in helpers:
             if not helper.stdout or _READY not in map(str.strip, helper.stdout):
                 raise RegraftError("A process for --devices could not start. See the error above.")
+            threading.Thread(target=watch, args=(helper,), daemon=True).start()
 
         with connected(Team(0, size, 0, size), folder / "meeting"):
             return work()
@@ -104,6 +109,7 @@ def _help(folder: Path, rank: int, size: int) -> None:
             pass  # the leader has it too, and says so
         except (RegraftError, OSError) as error:
             print(f"Process {rank}: {error}", file=sys.stderr, flush=True)
+            sys.exit(1)
 
 
 if __name__ == "__main__":

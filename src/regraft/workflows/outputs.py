@@ -49,9 +49,8 @@ def is_finished(folder: Path) -> bool:
 
 def run_of(model_file: Path) -> Path | None:
     """The run folder that a model file lies in, if it does."""
-    folder = (
-        model_file.parent.parent if model_file.parent.name == CHECKPOINTS else model_file.parent
-    )
+    folder = model_file.parent
+    folder = folder.parent if folder.name == CHECKPOINTS else folder
     return folder if (folder / CATALOG).is_file() else None
 
 

@@ -1,11 +1,13 @@
 """The steps that `fit` takes before it trains: read the data, plan, scan and split."""
 
-import time
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import numpy as np
+
+from regraft import clock
 from regraft.data.catalog import Catalog
 from regraft.data.duplicates import Duplicates, find_duplicates
 from regraft.data.lineage import Lineage
@@ -15,7 +17,8 @@ from regraft.data.sampling import limited, pilot_rows
 from regraft.data.scan import Scan, scan
 from regraft.data.sources import Source, read_source
 from regraft.data.sources.imagenet import WNID
-from regraft.data.splits import make_catalog, with_trainable_classes
+from regraft.data.sources.patterns import evident_groups, grouped_by_pattern
+from regraft.data.splits import make_catalog, usual_test_fraction, with_trainable_classes
 from regraft.errors import InputError
 from regraft.events import Note, emit
 from regraft.recipe.schema import Data, Recipe, Target
@@ -79,12 +82,16 @@ def prepare(
     begun_in: Path | None = None,
 ) -> Prepared:
     """Each step refuses what it can before a slower one begins. A begun run keeps its splits."""
-    began = time.monotonic()
+    began = clock.now()
     listing = data if isinstance(data, Listing) else read_named(data, recipe.data)
     parent = Parent.at(recipe.start_from) if recipe.start_from else None
     request, recipe = recipe, parent.suited(recipe, listing.classes) if parent else recipe
     lineage = parent.lineage(recipe) if parent else Lineage()
     with_trainable_classes(listing, lineage.classes)
+    if recipe.data.guess_groups and not begun_in and (pattern := evident_groups(listing)):
+        emit(Note("The file names look like several shots of each thing, so those stay together."))
+        listing = grouped_by_pattern(listing, pattern)
+        recipe = recipe.changed(data=recipe.data.changed(group=pattern))
 
     surveyed = survey(listing, recipe, device, module, began)
     catalog = team().by_leader(lambda: _split(listing, surveyed, lineage, begun_in))
@@ -116,9 +123,7 @@ def set_up(
 ) -> tuple["Workspace", "Start"]:
     """Plan a recipe for a Catalog that is there already, and build its starting model."""
     device = replace(device, precision=recipe.precision or device.precision)
-    recipe, device, backbone = _planned(
-        recipe, catalog.listing, device, origin.module, time.monotonic()
-    )
+    recipe, device, backbone = _planned(recipe, catalog.listing, device, origin.module, clock.now())
     return _starting(recipe, catalog, device, backbone, origin)
 
 
@@ -134,6 +139,12 @@ def read_named(data: Source, settings: Data) -> Listing:
     else:
         return listing
     return replace(listing, classes=named(listing.classes, names))
+
+
+def with_test_split(recipe: Recipe, listing: Listing) -> Recipe:
+    """For a choice among runs, whose figures out of fold would come from the images that chose."""
+    fraction = recipe.data.test_fraction or usual_test_fraction(len(listing))
+    return recipe.changed(data=recipe.data.changed(test_fraction=fraction))
 
 
 def check_unchanged(data: Source, planned: Recipe, folder: Path) -> None:
@@ -155,7 +166,9 @@ def _planned(
 
 
 def _scan(listing: Listing, planned: Recipe) -> Scan:
-    return scan(limited(listing, planned.data.limit, planned.seed), planned.input.framing)
+    """It caches the frames that are read most often."""
+    framing = planned.training_framing if planned.trains else planned.input.framing
+    return scan(limited(listing, planned.data.limit, planned.seed), framing)
 
 
 def _split(listing: Listing, surveyed: Survey, lineage: Lineage, begun_in: Path | None) -> Catalog:
@@ -163,6 +176,13 @@ def _split(listing: Listing, surveyed: Survey, lineage: Lineage, begun_in: Path 
     if begun_in:
         return _stored_catalog(surveyed.scan, begun_in)
     recipe = surveyed.recipe
+    if lineage.seen and (absent := len(np.setdiff1d(lineage.seen.digests, surveyed.scan.digests))):
+        emit(
+            Note(
+                f"{absent:,} of the earlier images are not in this data, and will not be learned "
+                "from."
+            )
+        )
     pilot = {listing.paths[row] for row in pilot_rows(listing, recipe.data.pilot or 0, recipe.seed)}
     catalog = make_catalog(surveyed.scan, surveyed.duplicates.groups, recipe, lineage, pilot)
     return catalog.with_items(())
@@ -213,5 +233,6 @@ def _describe(catalog: Catalog) -> str:
     words = {Split.CHOICE: "set aside from train for choices"}
     counts = {split: len(catalog.rows(split)) for split in Split if split}
     parts = ", ".join(f"{n:,} {words.get(split, split)}" for split, n in counts.items() if n)
-    skipped = f"; {len(catalog.listing.skipped):,} left out" if catalog.listing.skipped else ""
+    left_out = len(catalog.listing.skipped)
+    skipped = f"; files or folders left out: {left_out:,}" if left_out else ""
     return f"Data: {len(catalog.classes):,} classes; images: {parts}{skipped}."

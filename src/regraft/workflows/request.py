@@ -30,6 +30,9 @@ if TYPE_CHECKING:
     from torch import nn
 
 
+_OF_THE_MACHINE = "precision", "train.compile"  # which a run may change when it resumes on another
+
+
 @dataclass(frozen=True)
 class Parent:
     """What `--from` names. A user's state dict has only `weights`."""
@@ -180,6 +183,8 @@ def _resumed_recipe(folder: Path, named: PathLike | Recipe | None, settings: Set
     """The recipe that the run in `folder` was planned with. Refuses a request for another."""
     planned, first = read_recipe(folder / RECIPE), read_recipe(folder / REQUEST)
     asked = overridden(first, settings) if named is None else _named(named, settings)
+    movable = {key: settings[key] for key in _OF_THE_MACHINE if key in settings}
+    planned = overridden(planned, movable)
     if changed := differences(asked, first, planned):
         advice = f"--from {folder}" if is_finished(folder) else "another --out"
         raise InputError(

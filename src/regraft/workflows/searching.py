@@ -1,11 +1,11 @@
 """The trials of a prepared search, and making a run of the best."""
 
 import shutil
-import time
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+from regraft import clock
 from regraft.errors import RegraftError
 from regraft.events import Board, Note, emit
 from regraft.recipe.files import read_recipe
@@ -31,9 +31,9 @@ def carry_out_trials(
     gpus: float | None,
 ) -> None:
     recipe, device = prepared.space.recipe, prepared.space.device.where.type
-    if "model.name" in search.space:  # each backbone brings these with it
-        keys = "input.mean", "input.std", "input.interpolation"
-        recipe = overridden(recipe, {key: setting_of(prepared.request, key) for key in keys})
+    if search.space.keys() & {"model.name", "input.channels"}:  # which these follow from
+        derived = "input.mean", "input.std", "input.interpolation"
+        recipe = overridden(recipe, {key: setting_of(prepared.request, key) for key in derived})
     own = {key: setting_of(recipe, key) for key in search.space}
     first = own if all(search.space[key].holds(value) for key, value in own.items()) else None
 
@@ -42,24 +42,26 @@ def carry_out_trials(
         from regraft.search.tuner import Resources, run_trials
 
         each = Resources.of(there, search.count, cpus, gpus)
-        emit(
-            Note(
-                f"Searching {', '.join(search.space)}: {search.count} trials, {each.at_once} at a "
-                "time."
-            )
-        )
+        keys = ", ".join(search.space)
+        emit(Note(f"Searching {keys}: {search.count} trials, {each.at_once} at a time."))
         device = "cuda" if each.gpus else device.replace("cuda", "cpu")
         runner = TrialRunner(
             recipe, prepared.space.catalog, prepared.origin, device, folder, Path.cwd()
         )
         record = partial(_record, search, folder, str(recipe.metric))
-        run_trials(search, Suggesting(search, first, recipe.seed, record), runner, each, deadline)
+        searcher = Suggesting(search, first, recipe.seed, record)
+        try:
+            run_trials(search, searcher, runner, each, deadline)
+        except KeyboardInterrupt:
+            raise KeyboardInterrupt(
+                f"Stopped. To go on, repeat the command with --out {folder} --resume."
+            ) from None
 
     cut_short = [trial for trial in search.trials if trial.status == "running"]
     for trial in cut_short:
         trial.status = "stopped"
     search.save(folder / outputs.SEARCH)
-    if time.monotonic() > deadline and (cut_short or len(search.trials) < search.count):
+    if clock.now() > deadline and (cut_short or len(search.trials) < search.count):
         emit(Note(f"The budget is spent, after {len(search.trials)} of {search.count} trials."))
 
 

@@ -1,7 +1,6 @@
 """`tune`: search settings on validation, and finish the best as an ordinary run."""
 
 import math
-import time
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -9,9 +8,11 @@ from typing import TYPE_CHECKING, Any, get_args
 
 from pydantic_core import to_json
 
+from regraft import clock
 from regraft.data.listing import Listing, Split
+from regraft.data.parallel import cores
 from regraft.data.sources import Source
-from regraft.data.splits import usual_choice_fraction, usual_test_fraction
+from regraft.data.splits import usual_choice_fraction
 from regraft.display.progress import showing_progress
 from regraft.errors import InputError
 from regraft.events import Note, emit, listening
@@ -21,11 +22,17 @@ from regraft.recipe.schema import Recipe
 from regraft.scoring.metrics import MetricName
 from regraft.search.cluster import check_installed
 from regraft.search.spaces import read_space, space_for
-from regraft.search.trials import Method, Search, Trial
+from regraft.search.trials import DIED, MOST_AT_ONCE, Method, Search, Trial
 from regraft.storage import PathLike
 from regraft.workflows import outputs
 from regraft.workflows.conduct import begun
-from regraft.workflows.prepare import Prepared, check_unchanged, prepare, read_named
+from regraft.workflows.prepare import (
+    Prepared,
+    check_unchanged,
+    prepare,
+    read_named,
+    with_test_split,
+)
 from regraft.workflows.reporting import Stopwatch
 from regraft.workflows.request import Request, data_settings, name_and_module
 from regraft.workflows.run import Run
@@ -90,7 +97,7 @@ def tune(
     >>> regraft.tune("photos/", space=space).best.settings  # doctest: +SKIP
     {'train.lr': 0.000132, 'train.batch_size': 16}
     """
-    began, (name, module) = time.monotonic(), name_and_module(model)
+    began, (name, module) = clock.now(), name_and_module(model)
     shortcuts = {"model.name": name, "input.size": size, "train.epochs": epochs, "seed": seed}
     shortcuts |= {"metric": metric, **data_settings(labels, group, class_names)}
     request = Request.of(recipe, shortcuts, settings, out, resume)
@@ -98,6 +105,10 @@ def tune(
     seconds = overridden(asked, {"budget": budget or asked.budget}).budget
     search = _search(asked, request, begun_in, space, trials, method)
     check_installed()
+    if ":" in (device or ""):
+        raise InputError(
+            "Ray gives trials their GPUs. To choose among them, set CUDA_VISIBLE_DEVICES."
+        )
 
     with showing_progress(progress), listening(stopwatch := Stopwatch()):
         if begun_in and outputs.is_finished(begun_in):
@@ -143,6 +154,9 @@ def _search(
             "--out."
         )
     search.count = count or search.count
+    for trial in search.trials:
+        if trial.error == DIED:  # no fault of its settings
+            trial.status, trial.error = "running", None
     return search
 
 
@@ -159,8 +173,10 @@ def _prepare(
         return replace(prepared, request=read_recipe(begun_in / outputs.REQUEST))
 
     listing = read_named(data, recipe.data)
-    each = seconds / _TRIALS_IN_A_BUDGET if seconds and not (module or recipe.input.size) else None
-    prepared = prepare(listing, _with_splits(recipe, listing).changed(budget=each), device, module)
+    planned = _with_splits(recipe, listing).changed(budget=None)
+    if seconds and not (module or recipe.input.size):
+        planned = _sized_for(seconds, planned, listing, device)
+    prepared = prepare(listing, planned, device, module)
     if not len(prepared.space.catalog.choice_rows):
         raise InputError(
             f"{listing.name} has too few images or groups to set some aside to rank trials on."
@@ -170,13 +186,19 @@ def _prepare(
 
 def _with_splits(recipe: Recipe, listing: Listing) -> Recipe:
     """Trials need images to be ranked on, and the winner others to be scored on."""
-    data, training = recipe.data, int((listing.splits <= Split.TRAIN).sum())
-    data = data.changed(
-        test_fraction=data.test_fraction or usual_test_fraction(len(listing)),
-        choice_fraction=data.choice_fraction
-        or usual_choice_fraction(min(training, data.limit or training)),
-    )
+    data = with_test_split(recipe, listing).data
+    training = min(int((listing.splits <= Split.TRAIN).sum()), data.limit or len(listing))
+    data = data.changed(choice_fraction=data.choice_fraction or usual_choice_fraction(training))
     return recipe.changed(data=data, search={}, plan_stages=False)
+
+
+def _sized_for(seconds: float, recipe: Recipe, listing: Listing, device: str | None) -> Recipe:
+    """With the budget of one trial, as if it had the whole device. It leaves no image out."""
+    from regraft.training.devices import choose_device
+
+    sharing = 1 if choose_device(device).accelerated else min(cores(), MOST_AT_ONCE)
+    data = recipe.data.changed(limit=recipe.data.limit or len(listing))
+    return recipe.changed(budget=seconds / _TRIALS_IN_A_BUDGET / sharing, data=data)
 
 
 def _tuning(folder: Path, module: "nn.Module | None") -> Tuning:

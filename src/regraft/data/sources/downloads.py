@@ -9,6 +9,7 @@ from contextlib import redirect_stdout
 from dataclasses import dataclass
 from pathlib import Path
 
+from regraft import clock
 from regraft.errors import InputError, missing_extra
 from regraft.events import Note, emit
 from regraft.storage import cache_root, key_of, whole
@@ -72,7 +73,7 @@ def download_from_kaggle(handle: str) -> Path:
             raise missing_extra("kaggle", "Downloading from Kaggle") from None
 
     try:
-        with redirect_stdout(sys.stderr):
+        with redirect_stdout(sys.stderr), clock.downloading():
             return Path(kagglehub.dataset_download(handle))
     except Exception as error:  # its errors share no base class
         raise InputError(
@@ -85,7 +86,7 @@ def _fetch(url: str, path: Path, md5: str) -> None:
     emit(Note(f"Downloading {url}"))
     advice = "Try again, or download it yourself and give its path."
     try:
-        with whole(path) as scratch:
+        with whole(path) as scratch, clock.downloading():
             with urllib.request.urlopen(url, timeout=60) as source, scratch.open("wb") as file:
                 shutil.copyfileobj(source, file)
             if _md5(scratch) != md5:

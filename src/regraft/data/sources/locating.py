@@ -7,7 +7,7 @@ from functools import cached_property
 from pathlib import Path
 
 from regraft.data.listing import Split, class_key
-from regraft.data.sources.tree import contents, has_image_name, split_named, walk
+from regraft.data.sources.tree import contents, has_image_name, split_named, split_of_path, walk
 from regraft.errors import InputError
 
 _ABSOLUTE = re.compile("/|[A-Za-z]:/")
@@ -47,10 +47,8 @@ class Locator:
 
     def split_of(self, path: str) -> Split:
         """The split that a folder between the root and the file is named for."""
-        folders = (
-            () if os.path.isabs(self._relative(path)) else self._relative(path).split(os.sep)[:-1]
-        )
-        return max(map(split_named, folders), default=Split.NONE)
+        relative = self._relative(path)
+        return Split.NONE if os.path.isabs(relative) else split_of_path(relative)
 
     def _ending_alike(self, parts: Parts, is_absolute: bool) -> list[str]:
         """Files whose path ends in `parts`, or is the end of it. Folders may say which class."""

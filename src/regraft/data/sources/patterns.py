@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -9,10 +10,13 @@ from pathlib import Path
 import numpy as np
 
 from regraft.data.listing import Listing, Split, index_labels
-from regraft.data.sources.tree import has_image_name, split_named, walk
+from regraft.data.sources.tree import has_image_name, split_of_path, walk
 from regraft.errors import InputError
 from regraft.events import Note, emit
 from regraft.scoring.metrics import Skipped
+
+_SHOTS = r"^(.*\d)[ _-]+\(?[A-Za-z]*\d{1,3}\)?\.\w+$"
+_THINGS_A_CLASS = 5
 
 
 def read_by_pattern(root: Path, pattern: str) -> Listing:
@@ -20,8 +24,7 @@ def read_by_pattern(root: Path, pattern: str) -> Listing:
     images = [path for path in walk(root) if has_image_name(path)]
     found = dict(zip(images, _matches(pattern, images, "--labels"), strict=True))
     paths = [path for path in images if found[path]]
-    folders = (Path(path).relative_to(root).parts[:-1] for path in paths)
-    splits = np.array([max(map(split_named, f), default=Split.NONE) for f in folders], np.int8)
+    splits = np.array([split_of_path(os.path.relpath(path, root)) for path in paths], np.int8)
     skipped = tuple(
         Skipped(path, "--labels does not match it") for path in images if not found[path]
     )
@@ -36,6 +39,21 @@ def grouped_by_pattern(listing: Listing, pattern: str) -> Listing:
         Note(f'{len(set(groups) - {""}):,} groups, such as "{next(filter(None, groups))}".{alone}')
     )
     return replace(listing, groups=groups)
+
+
+def evident_groups(listing: Listing) -> str | None:
+    """The pattern, if files are named as several shots of each of many things: `P17_2.jpg`."""
+    if listing.groups or listing.multi_label or listing.splits.max() > Split.TRAIN:
+        return None
+    shots = re.compile(_SHOTS)
+    labels_of = defaultdict(list)
+    for path, label in zip(listing.paths, listing.labels.tolist(), strict=True):
+        if match := shots.search(os.path.basename(path)):
+            labels_of[match[1]].append(label)
+
+    things = [labels for labels in labels_of.values() if len(labels) > 1 and len(set(labels)) == 1]
+    covers_most = sum(map(len, things)) > 0.7 * len(listing)
+    return _SHOTS if covers_most and len(things) >= _THINGS_A_CLASS * len(listing.classes) else None
 
 
 def _matches(pattern: str, paths: Sequence[str], option: str) -> list[str]:
@@ -56,7 +74,7 @@ def _matches(pattern: str, paths: Sequence[str], option: str) -> list[str]:
     results = [search(os.path.basename(path)) for path in paths]
     if paths and ("/" in pattern or not any(results)):
         paths = [os.path.abspath(path) for path in paths]
-        start = len(os.path.commonpath([os.path.dirname(end(paths)) for end in (min, max)]))
+        start = len(os.path.commonpath(list(set(map(os.path.dirname, paths)))))
         results = [search(path[start:].replace(os.sep, "/").lstrip("/")) for path in paths]
 
     if paths and not any(results):

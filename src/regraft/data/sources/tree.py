@@ -76,6 +76,11 @@ def split_named(name: str) -> Split:
     return _SPLIT_WORDS[match[1]] if match else Split.NONE
 
 
+def split_of_path(relative: str) -> Split:
+    """The split that one of a file's folders is named for."""
+    return max(map(split_named, relative.split(os.sep)[:-1]), default=Split.NONE)
+
+
 def _leads_back(entry: os.DirEntry[str]) -> bool:
     """Whether a link points at a folder that it is itself inside."""
     return entry.is_symlink() and Path(entry).parent.resolve().is_relative_to(Path(entry).resolve())
