@@ -31,12 +31,16 @@ def calls(data):
         ("predict", ["run", other], {"csv": "a.csv"}),
         ("export", ["run"], {"out": "a.onnx"}),
         ("predict", ["a.onnx", other], {"csv": "b.csv"}),
+        ("compare", [data], {"size": 96, "models": [NETWORK["model.name"]]}),
     ]
 
 
 def as_flags(options):
     flags = [f"--set={key}={value}" for key, value in options.get("settings", {}).items()]
-    return flags + [f"--{name}={value}" for name, value in options.items() if name != "settings"]
+    flags += [f"--model={name}" for name in options.get("models", ())]
+    return flags + [
+        f"--{k}={value}" for k, value in options.items() if k not in ("settings", "models")
+    ]
 
 
 def main(folders):

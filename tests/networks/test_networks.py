@@ -125,6 +125,7 @@ def test_imagenet_names_are_in_the_order_of_the_models():
 def rewritten(run, change):
     path = run.folder / "model.safetensors"
     spec = json.loads(read_metadata(path)["regraft"])
+    del spec["crc32"]
     change(spec)
     safetensors.torch.save_file(
         safetensors.torch.load_file(path), "m.safetensors", {"regraft": json.dumps(spec)}

@@ -86,7 +86,7 @@ def test_groups_stop_a_model_from_scoring_by_recognising_the_part(fit, tmp_path)
         Image.fromarray(view.clip(0, 255).astype(np.uint8)).save(
             tmp_path / "ab"[part % 2] / f"p{part}_{shot}.png"
         )
-    apart = {"data.near_duplicates": False}
+    apart = {"data.near_duplicates": False, "data.guess_groups": False}
 
     assert fit(tmp_path, settings=apart).metrics.accuracy > 0.85
     assert fit(tmp_path, settings=apart, group=r"p(\d+)_").metrics.accuracy < 0.7

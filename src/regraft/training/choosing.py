@@ -21,7 +21,7 @@ FAST_MODEL, LARGE_MODEL = "mobilenetv3_large_100.ra_in1k", "vit_base_patch14_din
 _CURVES = {  # floor, sharp
     DEFAULT_MODEL: (0.42, 85),
     FAST_MODEL: (1.6, 105),
-    LARGE_MODEL: (0.30, 62),
+    LARGE_MODEL: (0.38, 60),
 }
 _SIDES = (56, 70, 84, 98, 112, 126, 140, 154, 168, 196, 224)
 _SIDE_FOR_SMALL_PICTURES = 168  # even 32-pixel ones gain from being enlarged this far
