@@ -46,7 +46,7 @@ class Results:
         runs = self.runs.setdefault(data.name, {}).setdefault(name, {})
         if variant not in runs:
             seconds, output = timed(command)
-            runs[variant] = seconds, json.loads(output)["accuracy"]
+            runs[variant] = [seconds, json.loads(output)["accuracy"]]
             self.path.write_text(json.dumps(self.runs, indent=1))
             print(data.name, name, variant, runs[variant], file=sys.stderr, flush=True)
         return runs[variant]
