@@ -1,4 +1,4 @@
-"""SIGKILL at random moments of `fit --resume` and `export`, until each run has finished.
+"""SIGKILL at random moments of `fit --resume` and `export`, ten times a run.
 
     python benchmarks/kills.py photos/ --kills 100
 
@@ -29,6 +29,14 @@ SETTINGS = {
     "train.layers": "layer2",
     "metric": "loss",
 }
+# Each run is killed after each of these jobs has begun, within so many seconds.
+MOMENTS = [
+    *[("Reading images", 0.08)] * 2,
+    *[("Extracting features", 0.3)] * 2,
+    *[("Training", 1.0)] * 2,
+    *[("Scoring test", 0.5)] * 2,
+    *[("Exporting", 4.0)] * 2,
+]
 COMPARED = "model.safetensors", "metrics.json", "predictions.csv", "history.jsonl", "model.onnx"
 
 
@@ -48,12 +56,14 @@ def work(data, folder, phase):
         regraft.export(run, progress=False)
 
 
-def killed_in(data, folder, seconds):
-    """What it was doing when it was killed, or None if it finished first."""
+def killed_in(data, folder, job, seconds):
+    """Kill it so long after `job` begins. Gives what it was doing, or None if it had finished."""
     forking = multiprocessing.get_context("fork")
     phase = forking.Array("c", 64, lock=False)
     process = forking.Process(target=work, args=(data, folder, phase))
     process.start()
+    while process.is_alive() and phase.value.decode() != job:
+        time.sleep(0.001)
     process.join(seconds)
     process.kill()
     process.join()
@@ -69,15 +79,15 @@ def results(folder):
 def main(data, kills, seed):
     moments, phases, runs = random.Random(seed), Counter(), 0
     with tempfile.TemporaryDirectory() as scratch:
-        start = time.perf_counter()
-        killed_in(data, Path(scratch), None)
-        seconds, expected = time.perf_counter() - start, results(Path(scratch))
+        killed_in(data, Path(scratch), "", None)
+        expected = results(Path(scratch))
 
     while phases.total() < kills:
         with tempfile.TemporaryDirectory() as scratch:
-            # Early moments are as likely as late ones on a logarithmic scale: the scan is short.
-            while phase := killed_in(data, Path(scratch), seconds * 0.05 ** moments.random()):
-                phases[phase] += 1
+            for job, longest in MOMENTS:
+                phase = killed_in(data, Path(scratch), job, moments.uniform(0, longest))
+                phases.update([phase] if phase else [])
+            killed_in(data, Path(scratch), "", None)
             assert results(Path(scratch)) == expected, "a killed run ended with another result"
             runs += 1
 
