@@ -79,14 +79,14 @@ def shown_merit(merit: float | None, metric: str) -> str:
 def as_table(trials: Sequence[Trial], metric: str) -> tuple[tuple[str, ...], list[tuple[str, ...]]]:
     """Headings and rows, for a terminal or a page."""
     keys = [key.removeprefix("train.").replace("_", " ") for key in trials[0].settings]
-    headings = "Trial", "Status", *keys, "Epochs", "Seconds", metric.replace("_", " ").capitalize()
+    headings = "Trial", "Status", *keys, "Epochs", "Time", metric.replace("_", " ").capitalize()
     return headings, [
         (
             str(trial.number),
             trial.status,
             *trial.shown_settings,
             str(len(trial.merits) or "–"),
-            f"{trial.seconds:.0f}",
+            f"{trial.seconds:.0f}s",
             shown_merit(trial.merit, metric),
         )
         for trial in trials
