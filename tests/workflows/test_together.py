@@ -19,7 +19,7 @@ from regraft.events import Note, Progress, listening
 from regraft.recipe.files import as_toml
 from regraft.recipe.schema import Augment, Recipe, Train
 
-# 49 training images in batches of 23 leave one of 3, which the first process has no share of.
+# 48 training images in batches of 23 leave one of 2, which the first process has no share of.
 RECIPE = Recipe(
     precision="fp32",
     augment=Augment(mirror=True, crop_area=(0.5, 1), hue=0.02, mixup=0.2),

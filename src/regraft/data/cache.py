@@ -10,6 +10,7 @@ import uuid
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -150,7 +151,12 @@ class ShardWriter:
             with suppress(OSError):
                 self._stack.__exit__(type(error), error, None)
             self.rows_left, self._file, self._entries = 0, None, []
-            emit(Note(f"Going on without the cache in {cache_root()}: {error.strerror}."))
+            _say_once(f"Going on without the cache in {cache_root()}: {error.strerror}.")
+
+
+@cache
+def _say_once(text: str) -> None:
+    emit(Note(text))
 
 
 def cache_sizes() -> dict[str, int]:

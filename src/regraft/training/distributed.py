@@ -1,5 +1,6 @@
 """A Team on torch.distributed: gloo for what members tell each other, NCCL for CUDA gradients."""
 
+import os
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -39,13 +40,14 @@ def connected(place: Team, meeting_file: Path | None) -> Iterator[None]:
     """Take `place` in a team that meets through a file, or else where torchrun says."""
     threads = torch.get_num_threads()
     try:
-        dist.init_process_group(
-            "cpu:gloo,cuda:nccl" if _has_nccl() else "gloo",
-            store=dist.FileStore(str(meeting_file), place.size) if meeting_file else None,
-            rank=place.rank,
-            world_size=place.size,
-            timeout=_PATIENCE,
-        )
+        with _stdout_closed():
+            dist.init_process_group(
+                "cpu:gloo,cuda:nccl" if _has_nccl() else "gloo",
+                store=dist.FileStore(str(meeting_file), place.size) if meeting_file else None,
+                rank=place.rank,
+                world_size=place.size,
+                timeout=_PATIENCE,
+            )
         with member_of(_Connected(**vars(place))):
             torch.set_num_threads(cores())
             yield
@@ -69,6 +71,17 @@ def abandon() -> None:
     """End what the GPUs are waiting for. Unlike gloo, NCCL does not notice a dead process."""
     if _has_nccl() and dist.is_initialized():
         dist.distributed_c10d._abort_process_group()
+
+
+@contextmanager
+def _stdout_closed() -> Iterator[None]:
+    """Some versions of gloo greet on the system's stdout, which is for results."""
+    with open(os.devnull, "wb") as nowhere, os.fdopen(os.dup(1), "wb") as real:
+        os.dup2(nowhere.fileno(), 1)
+        try:
+            yield
+        finally:
+            os.dup2(real.fileno(), 1)
 
 
 def _has_nccl() -> bool:
