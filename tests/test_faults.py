@@ -15,7 +15,7 @@ from pictures import picture
 from regraft.errors import InputError
 from regraft.events import Progress, listening
 from regraft.recipe.schema import Probe, Recipe, Train
-from regraft.storage import cache_root
+from regraft.storage import cache_root, whole
 from regraft.training import learner
 
 resource = pytest.importorskip("resource")
@@ -163,6 +163,13 @@ def test_a_run_resumes_in_another_precision(fit, photos):
         )
     run = fit(photos, out="run", resume=True, settings={"precision": "fp32"})
     assert (run.recipe.precision, len(run.history)) == ("fp32", 3)
+
+
+def test_an_export_sweeps_up_after_one_that_was_killed(undisturbed):
+    killed = whole(Path("a.onnx"))
+    killed.__enter__().touch()
+    regraft.export(undisturbed, out="a.onnx", progress=False)
+    assert [path.name for path in Path().iterdir()] == ["a.onnx"]
 
 
 SPAWNING = """

@@ -55,7 +55,7 @@ def file_identity(path: PathLike) -> tuple[object, ...]:
 def whole(path: Path) -> Iterator[Path]:
     """Give a scratch path for a file or folder; it becomes `path` if the block ends well."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    scratch = path.with_name(f".{uuid.uuid4().hex}{PARTIAL_SUFFIX}")
+    scratch = path.with_name(f"{_scratch_prefix(path)}{uuid.uuid4().hex}{PARTIAL_SUFFIX}")
     try:
         yield scratch
         if scratch.is_file():
@@ -68,6 +68,16 @@ def whole(path: Path) -> Iterator[Path]:
         raise DiskFull(error.errno, error.strerror, str(path)) from error
     finally:
         remove(scratch)
+
+
+def sweep(path: Path) -> None:
+    """Remove what killed attempts at writing `path` have left."""
+    for leftover in list(path.parent.glob(f"{_scratch_prefix(path)}*{PARTIAL_SUFFIX}")):
+        remove(leftover)
+
+
+def _scratch_prefix(path: Path) -> str:
+    return f".{key_of(path.name)[:8]}-"
 
 
 @contextmanager

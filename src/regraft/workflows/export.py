@@ -15,7 +15,7 @@ from regraft.events import Note, emit
 from regraft.inference.runtime import normalised, onnx_predictor
 from regraft.recipe.files import read_recipe
 from regraft.recipe.schema import Target
-from regraft.storage import PathLike, whole, write_json
+from regraft.storage import PathLike, sweep, whole, write_json
 from regraft.workflows import outputs
 from regraft.workflows.load import load_module, model_file
 from regraft.workflows.quantise import Int8, quantise
@@ -80,6 +80,7 @@ def export(
     usual_name = "model-int8.onnx" if int8 else _NAMES.get(target, "")
     path = Path(out).expanduser() if out else folder / usual_name
     _check_request(path, target, opset, int8)
+    sweep(path)
 
     with showing_progress(progress):
         classifier, samples = load_module(run, module), outputs.read_samples(folder)
