@@ -87,7 +87,7 @@ class _Display:
             self._tasks[event.job] = self._bars.add_task(
                 event.job, total=event.total, completed=event.done
             )
-            self._bars.update(self._tasks[event.job], completed=event.done)
+        self._bars.update(self._tasks[event.job], completed=event.done)
         if event.done >= event.total:
             self._bars.remove_task(self._tasks.pop(event.job))
             return
