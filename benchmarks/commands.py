@@ -15,7 +15,7 @@ from contextlib import chdir
 from pathlib import Path
 
 import regraft
-import regraft.training.start
+import regraft.networks.build
 from timing import REGRAFT, print_heading, print_row, timed
 
 NETWORK = {"model.name": "resnet18.tv_in1k", "input.size": 96}

@@ -22,10 +22,10 @@ from torchvision import datasets
 from torchvision import transforms as T
 
 import regraft
-from regraft.data.parallel import cores
 from regraft.events import Epoch, listening
+from regraft.parallel import cores
 from regraft.recipe.schema import Augment, Recipe, Train
-from regraft.training.devices import choose_device
+from regraft.runtime.devices import choose_device
 from timing import print_heading, print_row
 
 EPOCHS = 4

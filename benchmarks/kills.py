@@ -16,10 +16,10 @@ from collections import Counter
 from pathlib import Path
 
 import regraft
-import regraft.exporting.graph
+import regraft.exporting.onnx
+import regraft.networks.build
+import regraft.planning.planner
 import regraft.report.figures
-import regraft.training.planner
-import regraft.training.start
 from regraft.events import Progress, listening
 from timing import print_heading, print_row
 

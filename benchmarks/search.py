@@ -15,8 +15,8 @@ import numpy as np
 
 import regraft
 from regraft.data.sources import read_source
-from regraft.events import Board, listening
-from regraft.search.cluster import ray_at
+from regraft.events import LiveTable, listening
+from regraft.search.ray_cluster import ray_at
 from timing import print_heading, print_row, script, timed
 
 VALIDATION_IMAGES, TEST_IMAGES = 2000, 100
@@ -84,7 +84,7 @@ def plain_search(data, trials, seed):
 
 def regraft_search(data, trials, seed):
     def watch(event):
-        for *_, figure in event.rows if isinstance(event, Board) else ():
+        for *_, figure in event.rows if isinstance(event, LiveTable) else ():
             if figure.endswith("%"):
                 reached.append((time.time(), float(figure[:-1]) / 100))
 

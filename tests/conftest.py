@@ -95,11 +95,11 @@ def serving():
 
 @pytest.fixture(scope="session")
 def default_weights():
-    from regraft.networks.zoo import look_up, published_weights
-    from regraft.training.choosing import DEFAULT_MODEL
+    from regraft.networks.registry import find_model, published_weights
+    from regraft.planning.candidates import DEFAULT_MODEL
 
     try:
-        published_weights(look_up(DEFAULT_MODEL))
+        published_weights(find_model(DEFAULT_MODEL))
     except regraft.InputError:
         pytest.skip("the default weights cannot be downloaded here")
 

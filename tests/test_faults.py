@@ -15,7 +15,7 @@ from pictures import picture
 from regraft.errors import InputError
 from regraft.events import Progress, listening
 from regraft.recipe.schema import Probe, Recipe, Train
-from regraft.storage import cache_root, whole
+from regraft.storage import atomic_write, cache_root
 from regraft.training import learner
 
 resource = pytest.importorskip("resource")
@@ -166,16 +166,16 @@ def test_a_run_resumes_in_another_precision(fit, photos):
 
 
 def test_an_export_sweeps_up_after_one_that_was_killed(undisturbed):
-    killed = whole(Path("a.onnx"))
+    killed = atomic_write(Path("a.onnx"))
     killed.__enter__().touch()
     regraft.export(undisturbed, out="a.onnx", progress=False)
     assert [path.name for path in Path().iterdir()] == ["a.onnx"]
 
 
 SPAWNING = """
-import multiprocessing, sys, regraft, regraft.data.parallel
+import multiprocessing, sys, regraft, regraft.parallel
 multiprocessing.set_start_method("spawn")
-regraft.data.parallel._PROCESSES_FROM = 1
+regraft.parallel._PROCESSES_FROM = 1
 regraft.fit(sys.argv[1], recipe=sys.argv[2], out=sys.argv[3], device="cpu", progress=False)
 """
 

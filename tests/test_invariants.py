@@ -21,11 +21,12 @@ from regraft.data.sources import read_source
 from regraft.errors import InputError
 from regraft.events import Progress, listening
 from regraft.networks import modelfile
+from regraft.planning import candidates
 from regraft.recipe.files import read_recipe
 from regraft.recipe.schema import Probe, Recipe, Train
 from regraft.scoring.metrics import wilson_interval
-from regraft.storage import whole
-from regraft.training import choosing, stages
+from regraft.storage import atomic_write
+from regraft.training import train_stage
 
 TRAINING = Recipe(stages=[Train(epochs=3, batch_size=10, lr=0.003)])
 
@@ -65,9 +66,9 @@ def test_held_out_pictures_have_no_part_in_the_plan_or_the_model(fit, tmp_path, 
 
 def test_the_figure_is_from_the_saved_file(fit, photos, monkeypatch):
     def save_negated(classifier, path, save=modelfile.save_classifier):
-        classifier.head.cool(-1)
+        classifier.head.apply_temperature(-1)
         save(classifier, path)
-        classifier.head.cool(-1)
+        classifier.head.apply_temperature(-1)
 
     monkeypatch.setattr(modelfile, "save_classifier", save_negated)
     assert fit(photos).metrics.accuracy == 0
@@ -174,7 +175,7 @@ def test_numbered_classes_keep_their_stored_order(fit, tmp_path):
 def test_the_default_framing_keeps_the_edge_of_a_wide_picture(finished_run):
     wide = Image.new("RGB", (600, 100))
     wide.paste("white", (0, 0, 30, 100))
-    assert finished_run.recipe.input.framing(wide)[:, 0].min() > 200
+    assert finished_run.model.spec.framing(wide)[:, 0].min() > 200
 
 
 def test_decisions_are_written_before_they_are_used_and_never_made_again(fit, photos, monkeypatch):
@@ -188,8 +189,8 @@ def test_decisions_are_written_before_they_are_used_and_never_made_again(fit, ph
     with stopped_at(0), pytest.raises(KeyboardInterrupt):
         fit(photos, epochs=1, **options)
     planned = read_recipe("run")
-    monkeypatch.setattr(stages, "find_rate", None)
-    monkeypatch.setattr(choosing, "speed_of", None)
+    monkeypatch.setattr(train_stage, "find_lr", None)
+    monkeypatch.setattr(candidates, "speed_of", None)
 
     assert isinstance(planned.stages[0].lr, float)
     assert fit(photos, epochs=1, **options).recipe == planned
@@ -240,7 +241,7 @@ def test_a_warm_cache_never_serves_other_weights_or_labels(fit, photos, tiny_res
 
 def test_a_file_is_replaced_whole_or_not_at_all(tmp_path):
     def fail_halfway():
-        with whole(tmp_path / "a") as scratch:
+        with atomic_write(tmp_path / "a") as scratch:
             scratch.write_text("half")
             raise OSError
 

@@ -24,18 +24,19 @@ from regraft.errors import InputError
 from regraft.inference.spec import read_spec
 from regraft.networks.modelfile import read_metadata
 from regraft.recipe.overrides import parse_setting
-from regraft.search.spaces import read_space
+from regraft.search.space import read_space
 
 CAPPED = """
 import os, resource, sys
 os.environ["OPENBLAS_NUM_THREADS"] = "1"
 resource.setrlimit(resource.RLIMIT_DATA, (700_000_000,) * 2)
 resource.setrlimit(resource.RLIMIT_CPU, (20, 20))
-from regraft.data.listing import content_of
+
+from regraft.data.items import File
 from regraft.data.sources import read_source
 from regraft.images.decoding import decode
 path = sys.argv[1]
-decode(content_of(path)) if path.endswith(".png") else read_source(path)
+decode(File(path).read()) if path.endswith(".png") else read_source(path)
 """
 
 

@@ -16,7 +16,9 @@ from typer.testing import CliRunner
 
 import regraft
 from pictures import picture, write_classes
-from regraft.cli.app import app
+from regraft.cli.app import build_app
+
+app = build_app()
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -80,7 +82,7 @@ def test_an_example_works(language, block, finished_run, exported_file, tiny_res
         shutil.copy(exported_file, "model.onnx")
 
     if language == "toml":
-        from regraft.search.spaces import read_space
+        from regraft.search.space import read_space
 
         Path("a.toml").write_text(block)
         assert read_space("a.toml")
@@ -94,7 +96,8 @@ def test_an_example_works(language, block, finished_run, exported_file, tiny_res
         monkeypatch.setattr(regraft, "fit", partial(regraft.fit, **small), raising=False)
         monkeypatch.setattr(regraft, "tune", partial(regraft.tune, **small), raising=False)
         exec(block, names := python_names())
-        assert names and list(Path("runs").iterdir())  # noqa: PT018
+        assert names
+        assert list(Path("runs").iterdir())
 
 
 def python_names():

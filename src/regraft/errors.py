@@ -16,6 +16,10 @@ class Interrupted(RegraftError):
     """Training was asked to stop, and saved a checkpoint first."""
 
 
+class NotFinite(RegraftError):
+    """A model's outputs are no longer numbers."""
+
+
 class Abandoned(RegraftError):
     """Another process of the same run has stopped."""
 

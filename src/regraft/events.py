@@ -46,14 +46,23 @@ class Epoch:
 
 
 @dataclass(frozen=True)
-class Board:
+class LearningRate:
+    """The rate that a range test found for a stage, before it is used; and the test's curve."""
+
+    stage: int
+    rate: float
+    curve: list[tuple[float, float]]
+
+
+@dataclass(frozen=True)
+class LiveTable:
     """A table that replaces the one before it."""
 
     headings: tuple[str, ...]
     rows: list[tuple[str, ...]]
 
 
-Event = Note | Progress | RunningLoss | Epoch | Board
+Event = Note | Progress | RunningLoss | Epoch | LearningRate | LiveTable
 Listener = Callable[[Event], None]
 
 _listeners: ContextVar[tuple[Listener, ...]] = ContextVar("listeners", default=())

@@ -52,7 +52,7 @@ def file_identity(path: PathLike) -> tuple[object, ...]:
 
 
 @contextmanager
-def whole(path: Path) -> Iterator[Path]:
+def atomic_write(path: Path) -> Iterator[Path]:
     """Give a scratch path for a file or folder; it becomes `path` if the block ends well."""
     path.parent.mkdir(parents=True, exist_ok=True)
     scratch = path.with_name(f"{_scratch_prefix(path)}{uuid.uuid4().hex}{PARTIAL_SUFFIX}")
@@ -81,7 +81,7 @@ def _scratch_prefix(path: Path) -> str:
 
 
 @contextmanager
-def stored(path: Path) -> Iterator[None]:
+def reading_stored(path: Path) -> Iterator[None]:
     """Around the reading of a file that Regraft wrote, whose damage raises errors of many types."""
     try:
         yield
@@ -99,7 +99,7 @@ def remove(path: Path) -> None:
 
 
 def write_text(path: Path, text: str) -> None:
-    with whole(path) as scratch:
+    with atomic_write(path) as scratch:
         scratch.write_text(text, encoding="utf-8", errors="backslashreplace", newline="")
 
 

@@ -9,7 +9,9 @@ from pathlib import Path
 from typer.testing import CliRunner
 
 from pictures import write_classes
-from regraft.cli.app import app
+from regraft.cli.app import build_app
+
+app = build_app()
 
 
 def regraft(*arguments):

@@ -6,7 +6,8 @@ import pytest
 
 import regraft
 from pictures import picture, write_classes
-from regraft.data import cache, parallel
+from regraft import parallel
+from regraft.data import cache
 from regraft.data.cache import RowStore
 from regraft.data.catalog import Catalog
 from regraft.data.pixels import Pixels

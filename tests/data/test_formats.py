@@ -23,13 +23,13 @@ from hypothesis import strategies as st
 from torchvision import datasets
 
 from pictures import picture
-from regraft.data.listing import Split, content_of
+from regraft.api.demo import SAMPLE
+from regraft.data.listing import Split
 from regraft.data.sources import archives, downloads, imagenet, read_source
 from regraft.data.sources.idx import read_idx
 from regraft.errors import InputError
 from regraft.images.decoding import decode
 from regraft.storage import cache_root
-from regraft.workflows.demo import SAMPLE
 
 BATCHES = [*(f"data_batch_{n}" for n in range(1, 6)), "test_batch"]
 WNIDS = ["n02119789", "n01440764", "n02012849"]  # in the devkit's order, which is not sorted
@@ -37,7 +37,7 @@ WNIDS = ["n02119789", "n01440764", "n02012849"]  # in the devkit's order, which 
 
 def assert_same_examples(listing, split, dataset):
     rows = np.flatnonzero(listing.splits == split)
-    ours = [(listing.labels[r], decode(content_of(listing.items[r])).tobytes()) for r in rows]
+    ours = [(listing.labels[r], decode(listing.items[r].read()).tobytes()) for r in rows]
     assert ours
     assert sorted(ours) == sorted((label, image.tobytes()) for image, label in dataset)
 

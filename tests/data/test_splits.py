@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from pictures import write_classes, write_splits
-from regraft.data.dealing import deal
 from regraft.data.duplicates import find_duplicates
+from regraft.data.folds import stratified_group_split
 from regraft.data.lineage import Lineage, Seen
 from regraft.data.listing import Split
 from regraft.data.scan import scan
@@ -35,7 +35,7 @@ def catalog_of(folder, recipe="finetune"):
 @given(st.lists(st.tuples(st.integers(0, 3), st.integers(0, 15)), min_size=1), st.integers(0, 9))
 def test_a_group_is_never_divided_and_no_part_is_needlessly_empty(rows, seed):
     labels, groups = np.array(rows).T
-    parts = deal(labels, groups, [0.6, 0.2, 0.2], seed)
+    parts = stratified_group_split(labels, groups, [0.6, 0.2, 0.2], seed)
 
     assert len(set(zip(groups, parts, strict=True))) == len(set(groups))
     assert len(set(parts)) == min(3, len(set(groups)))
@@ -44,7 +44,7 @@ def test_a_group_is_never_divided_and_no_part_is_needlessly_empty(rows, seed):
 @given(st.lists(st.integers(1, 200), min_size=2, max_size=6), st.integers(0, 9))
 def test_each_class_is_split_in_proportion(counts, seed):
     labels = np.repeat(np.arange(len(counts)), counts)
-    parts = deal(labels, np.arange(len(labels)), [0.8, 0.2], seed)
+    parts = stratified_group_split(labels, np.arange(len(labels)), [0.8, 0.2], seed)
     held = np.bincount(labels[parts == 1], minlength=len(counts))
 
     if max(counts) > 1:

@@ -119,7 +119,7 @@ def test_bad_rows_are_reported_with_their_numbers():
         ("image,label,split\na,cat,trian\n", 'row 2: "trian"'),
         ("image,label\nx,cat\n", "data.images"),
         ("image,label\n", "no rows"),
-        ("image,label,group,patient\na,x,A,7\n", "--group COLUMN"),
+        ("image,label,group,patient\na,x,A,7\n", 'group="COLUMN"'),
         ("image,label\na,scab\nb,scab frog_eye\n", "one label or several"),
         ("image,label\na,blue\nb,green\nc,blue green\n", "one label or several"),
     ],

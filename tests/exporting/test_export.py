@@ -14,8 +14,9 @@ import torch
 import regraft
 from pictures import picture, write_splits
 from regraft.errors import InputError
-from regraft.exporting import graph, hailo, int8
-from regraft.inference.runtime import open_session
+from regraft.exporting import hailo, int8
+from regraft.exporting import onnx as graph
+from regraft.inference.onnx_runtime import open_session
 from regraft.scoring.scores import Role, Scores
 from regraft.scoring.task import Task
 
@@ -207,7 +208,7 @@ def test_int8_is_smaller_and_as_accurate_even_after_the_data_has_moved(
     run = fit(shutil.copytree(photos, "old"), model=request.getfixturevalue(backbone))
     regraft.cache(clear=True)
     Path("old").rename("new")
-    with pytest.raises(InputError, match="--data"):
+    with pytest.raises(InputError, match="with `data`"):
         export(run, "m.onnx", int8=True)
 
     figures = export(run, "m.onnx", int8=True, data="new").int8
@@ -233,7 +234,7 @@ def test_int8_that_loses_too_much_keeps_more_in_float_and_then_gives_up(
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"opset": 11}, "--target hailo"),
+        ({"opset": 11}, "11 to 17 for hailo"),
         ({"target": "hailo", "int8": True}, "own quantising"),
         ({}, "exists already"),
     ],

@@ -14,11 +14,11 @@ from regraft.inference.spec import Architecture
 from regraft.networks.backbone import build_backbone
 from regraft.networks.imagenet import imagenet_names
 from regraft.networks.modelfile import load_classifier, read_metadata
+from regraft.networks.registry import find_model, published_weights
 from regraft.networks.vgg import VggNetwork
-from regraft.networks.zoo import look_up, published_weights
 from regraft.recipe.schema import Vgg
-from regraft.training.devices import choose_device
-from regraft.training.freezing import frozen_copy
+from regraft.runtime.devices import choose_device
+from regraft.runtime.frozen import frozen_copy
 
 
 @pytest.mark.parametrize(
@@ -76,7 +76,7 @@ def test_a_transformer_sees_the_edge_of_a_size_that_is_not_whole_patches():
 
 
 def test_a_grey_stem_is_the_colour_stem_summed(tiny_resnet):
-    entry = look_up(tiny_resnet)
+    entry = find_model(tiny_resnet)
     weights = published_weights(entry)
     colour = weights["conv1.0.weight"].clone()
     grey = build_backbone(
@@ -112,7 +112,7 @@ def test_vgg_a_computes_what_torchvisions_does():
 
 
 def test_a_bare_name_gets_its_full_tag_and_its_own_preprocessing():
-    bare, classic = look_up("resnet18"), look_up("resnet18.tv_in1k")
+    bare, classic = find_model("resnet18"), find_model("resnet18.tv_in1k")
     assert (bare.name, bare.interpolation) == ("resnet18.a1_in1k", "bicubic")
     assert (classic.interpolation, classic.crop_fraction) == ("bilinear", 0.875)
 

@@ -6,13 +6,13 @@ from hypothesis import strategies as st
 
 from regraft.errors import InputError
 from regraft.recipe.files import as_toml, preset_names, read_recipe, recipe_text
-from regraft.recipe.overrides import differences, overridden, parse_setting
+from regraft.recipe.overrides import differences, parse_setting, with_overrides
 from regraft.recipe.reference import settings_page
 from regraft.recipe.validation import valid_keys
 
 
 def with_settings(name, *texts):
-    return overridden(read_recipe(name), dict(map(parse_setting, texts)))
+    return with_overrides(read_recipe(name), dict(map(parse_setting, texts)))
 
 
 @pytest.mark.parametrize("name", preset_names())

@@ -20,10 +20,10 @@ from regraft.data.sources import read_source
 from regraft.images.framing import Framing
 from regraft.report.charts import Confusion
 from regraft.report.figures import confusion_figure
-from regraft.report.fonts import Lettering
+from regraft.report.fonts import FontSet
 from regraft.report.page import Report
-from regraft.report.pictures import Album
-from regraft.scoring.metrics import measure
+from regraft.report.pictures import Gallery
+from regraft.scoring.metrics import compute_metrics
 from regraft.scoring.scores import Role, Scores
 from regraft.scoring.task import Task
 
@@ -104,9 +104,9 @@ def test_a_thousand_classes_stay_small_and_list_their_confused_pairs(visit):
     scores = Scores.of(
         Task(), Role.HELD_OUT, np.arange(3000), catalog.labels, random.normal(size=(3000, 1000))
     )
-    metrics = measure(scores, catalog.classes.names, "test")
+    metrics = compute_metrics(scores, catalog.classes.names, "test")
 
-    html = Report("many", Album(catalog, Pixels(catalog, Framing(32, 32))), metrics, scores).html()
+    html = Report("many", Gallery(Pixels(catalog, Framing(32, 32))), metrics, scores).html()
     Path("many.html").write_text(html, encoding="utf-8")
     page = visit(Path("many.html").resolve().as_uri())
 
@@ -167,4 +167,4 @@ def test_the_example_notebook_runs(default_weights):
 @pytest.mark.skipif(not shutil.which("fc-list"), reason="cannot tell which fonts there are")
 def test_korean_is_drawn_in_a_font_that_has_it_and_else_as_code_points():
     has_font = subprocess.run(["fc-list", ":charset=bd88"], capture_output=True).stdout
-    assert Lettering(["불"])("불") == ("불" if has_font else "\\ubd88")
+    assert FontSet(["불"])("불") == ("불" if has_font else "\\ubd88")

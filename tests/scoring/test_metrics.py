@@ -7,14 +7,14 @@ from scipy.stats import binomtest
 from sklearn import metrics as sk
 
 from regraft.scoring.calibration import LOWEST, fit_temperature
-from regraft.scoring.metrics import measure, wilson_interval
+from regraft.scoring.metrics import compute_metrics, wilson_interval
 from regraft.scoring.scores import Role, Scores
 from regraft.scoring.task import UNSURE, Task
 
 
 def measured(logits, labels, task=Task()):  # noqa: B008
     scores = Scores.of(task, Role.HELD_OUT, np.arange(len(labels)), labels, logits)
-    return measure(scores, [str(i) for i in range(scores.probabilities.shape[1])], "test")
+    return compute_metrics(scores, [str(i) for i in range(scores.probabilities.shape[1])], "test")
 
 
 @given(st.integers(0, 10**6), st.integers(2, 9), st.integers(0, 80))

@@ -14,7 +14,7 @@ import pytest
 
 import regraft
 from regraft.errors import InputError
-from regraft.events import Board, Note, listening
+from regraft.events import LiveTable, Note, listening
 from regraft.recipe.schema import Recipe, Train
 
 pytest.importorskip("ray")
@@ -24,7 +24,7 @@ RECIPE = Recipe(
 )
 CLUSTER = """
 import sys
-from regraft.search.cluster import ray_at
+from regraft.search.ray_cluster import ray_at
 with ray_at(None):
     import ray
     print(ray.get_runtime_context().gcs_address, flush=True)
@@ -42,7 +42,7 @@ def test_a_local_search_stays_on_loopback_survives_a_failure_and_ends_as_a_run(t
     hosts, programs, boards = set(), set(), []
 
     def look(event):
-        if isinstance(event, Board):
+        if isinstance(event, LiveTable):
             boards.append(event)
             for process in (psutil.Process(), *psutil.Process().children(recursive=True)):
                 with suppress(psutil.Error):
@@ -116,6 +116,14 @@ def ended(folder):
     path = Path(folder, "search.json")
     trials = json.loads(path.read_text())["trials"] if path.exists() else []
     return [trial for trial in trials if trial["status"] != "running"]
+
+
+def test_the_winner_keeps_the_needs_and_the_target_and_no_limit_on_its_images(tune):
+    options = {"min_recall": {"red": 0.5}, "target": "state-dict", "size": None}
+    run = tune(space={"train.lr": [0.1]}, budget="10m", **options).run
+
+    assert list(run.metrics.decisions.thresholds) == ["red"]
+    assert (run.recipe.target, run.recipe.data.limit) == ("state-dict", None)
 
 
 def test_a_budget_ends_the_search_once_there_is_a_model(tune, events):

@@ -11,8 +11,8 @@ from pictures import picture
 from regraft.images.framing import Framing
 from regraft.recipe.schema import Augment, Train
 from regraft.training.augment import DRAW, augment, draws_for
-from regraft.training.feed import batches
-from regraft.training.optimizers import build_optimizer, rate_factor
+from regraft.training.loader import batches
+from regraft.training.optimizers import build_optimizer, lr_factor
 
 FRAMING = Framing(40, 48)
 IMAGE = torch.from_numpy(np.array(picture("red", 0))).permute(2, 0, 1)
@@ -72,7 +72,7 @@ def test_schedules_equal_torchs(schedule):
         else schedulers.OneCycleLR(optimizer, 1, total_steps=50, cycle_momentum=False)
     )
     for step in range(50):
-        assert rate_factor(Train(schedule=schedule), step, 50) == pytest.approx(
+        assert lr_factor(Train(schedule=schedule), step, 50) == pytest.approx(
             theirs.get_last_lr()[0]
         )
         optimizer.step()
@@ -80,7 +80,7 @@ def test_schedules_equal_torchs(schedule):
 
 
 def test_warm_up_climbs_to_the_peak():
-    assert [rate_factor(Train(warmup=0.4), step, 10) for step in range(5)] == [
+    assert [lr_factor(Train(warmup=0.4), step, 10) for step in range(5)] == [
         0.25,
         0.5,
         0.75,

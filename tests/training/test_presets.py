@@ -10,7 +10,7 @@ from torch import nn
 
 from pictures import write_splits
 from regraft.events import RunningLoss
-from regraft.training import learner, loop
+from regraft.training import learner, trainer
 
 IMAGENET = [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]
 
@@ -59,7 +59,7 @@ def test_the_first_20_losses_equal_a_plain_loops(preset, tmp_path, fit, events, 
     """Batches of 8 at 32 pixels keep it quick."""
     starts, inputs, labels = [], [], []
     real_init, real_forward, real_augment = (
-        loop.Training.__init__,
+        trainer.Trainer.__init__,
         learner.Learner._forward,
         learner.augment,
     )
@@ -72,7 +72,7 @@ def test_the_first_20_losses_equal_a_plain_loops(preset, tmp_path, fit, events, 
         labels.append(batch.labels)
         return real_forward(self, batch)
 
-    monkeypatch.setattr(loop.Training, "__init__", init)
+    monkeypatch.setattr(trainer.Trainer, "__init__", init)
     monkeypatch.setattr(learner.Learner, "_forward", forward)
     monkeypatch.setattr(
         learner, "augment", lambda *a: inputs.append(real_augment(*a)) or inputs[-1]

@@ -4,17 +4,32 @@ import functools
 import gc
 import io
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Annotated
 
 import typer
 
 import regraft
-from regraft.cli import deploying, listings, searching, training, using
+from regraft.cli import commands
+from regraft.cli.signatures import with_flags_of
 from regraft.display.text import console, plain
 from regraft.errors import InputError, RegraftError
+from regraft.flags import naming_flags
+from regraft.runtime.allocator import keep_freed_memory
 
-app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+COMMANDS = (
+    *("demo", "inspect", "fit", "tune", "compare", "evaluate"),
+    *("predict", "export", "serve", "models", "recipes", "cache"),
+)
+
+
+def build_app(names: Iterable[str] = COMMANDS) -> typer.Typer:
+    app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+    app.callback()(_options)
+    for name in names:
+        command = with_flags_of(getattr(regraft, name), getattr(commands, name))
+        app.command(name)(_with_exit_status(command))
+    return app
 
 
 def _print_version(wanted: bool) -> None:
@@ -23,7 +38,6 @@ def _print_version(wanted: bool) -> None:
         raise typer.Exit
 
 
-@app.callback()
 def _options(
     version: Annotated[
         bool, typer.Option("--version", callback=_print_version, help="Print the version.")
@@ -39,7 +53,8 @@ def _with_exit_status(command: Callable[..., None]) -> Callable[..., None]:
     @functools.wraps(command)
     def guarded(**arguments: object) -> None:
         try:
-            command(**arguments)
+            with naming_flags():
+                command(**arguments)
         except BrokenPipeError:
             raise  # the reader of our output has gone, as `head` does; Typer ends quietly
         except (RegraftError, OSError, KeyboardInterrupt) as error:
@@ -52,28 +67,12 @@ def _with_exit_status(command: Callable[..., None]) -> Callable[..., None]:
     return guarded
 
 
-_COMMANDS: tuple[Callable[..., None], ...] = (
-    training.demo,
-    training.inspect,
-    training.fit,
-    searching.tune,
-    searching.compare,
-    using.evaluate,
-    using.predict,
-    deploying.export,
-    deploying.serve,
-    listings.models,
-    listings.recipes,
-    listings.cache,
-)
-for _command in _COMMANDS:
-    app.command()(_with_exit_status(_command))
-
-
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):  # a legacy code page must not cost the results
         sys.stdout.reconfigure(errors="backslashreplace")
+    keep_freed_memory()
+    asked = [name for name in sys.argv[1:2] if name in COMMANDS]  # the others need not be imported
     try:
-        app(prog_name="regraft")
+        build_app(asked or COMMANDS)(prog_name="regraft")
     finally:
         gc.freeze()  # or the interpreter spends half a second collecting torch's modules at exit

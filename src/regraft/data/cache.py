@@ -19,8 +19,8 @@ from numpy.typing import DTypeLike, NDArray
 
 from regraft.data.shards import DIGEST, ENTRY, SUFFIX, Shard, ending, entry_for
 from regraft.events import Note, emit
-from regraft.storage import PARTIAL_SUFFIX, cache_limit, cache_root, key_of, remove, whole
-from regraft.team import team
+from regraft.parallel import local_processes
+from regraft.storage import PARTIAL_SUFFIX, atomic_write, cache_limit, cache_root, key_of, remove
 
 Digests = NDArray[np.bytes_]
 
@@ -66,7 +66,7 @@ class RowStore:
     @contextmanager
     def writing(self, rows: int) -> Iterator["ShardWriter"]:
         """Make room for so many rows, and give a writer. Those that do not fit are not kept."""
-        each, writers = self.row_bytes + ENTRY.itemsize, team().local_size
+        each, writers = self.row_bytes + ENTRY.itemsize, local_processes()
         room = _make_room(rows * each * writers, self) if rows else 0
         writer = ShardWriter(self, max(room, 0) // each // writers)
         try:
@@ -141,7 +141,7 @@ class ShardWriter:
     def _start_shard(self) -> BinaryIO:
         self._began = time.monotonic()
         path = self._store.folder / f"{uuid.uuid4().hex}{SUFFIX}"
-        return self._stack.enter_context(self._stack.enter_context(whole(path)).open("wb"))
+        return self._stack.enter_context(self._stack.enter_context(atomic_write(path)).open("wb"))
 
     @contextmanager
     def _giving_up_on_failure(self) -> Iterator[None]:

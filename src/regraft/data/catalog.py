@@ -10,13 +10,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from regraft.data.cache import Digests
-from regraft.data.listing import Classes, Item, Listing, Split
+from regraft.data.items import Item
+from regraft.data.listing import Classes, Listing, Split
+from regraft.data.scan import Scan
 from regraft.data.shards import DIGEST
 from regraft.errors import InputError
+from regraft.flags import option
 from regraft.scoring.metrics import Skipped
-from regraft.scoring.scores import Role
-from regraft.scoring.task import Labels, Rows, Task
-from regraft.storage import stored, whole
+from regraft.scoring.scores import Role, Scores
+from regraft.scoring.task import Floats, Labels, Rows, Task
+from regraft.storage import atomic_write, reading_stored
 
 FORMAT_VERSION = 1
 
@@ -34,6 +37,14 @@ class Catalog:
     groups: NDArray[np.intp]
     chooses_on: Split = Split.NONE
     fingerprint: str = ""
+
+    @classmethod
+    def unsplit(cls, scan: Scan, groups: NDArray[np.intp]) -> "Catalog":
+        """With every row in `train`, to cross-validate on data that may be unfit to train on."""
+        listing = scan.listing
+        listing = listing.relabelled(listing.classes.take(np.flatnonzero(listing.counts())))
+        splits = np.full(len(listing), Split.TRAIN, np.int8)
+        return cls(replace(listing, splits=splits), scan.digests, groups)
 
     @property
     def classes(self) -> Classes:
@@ -66,8 +77,40 @@ class Catalog:
             return Role.OUT_OF_FOLD
         return Role.USED_FOR_CHOICES if self.reports_on == self.chooses_on else Role.HELD_OUT
 
+    def scores(
+        self,
+        rows: Rows,
+        logits: Floats,
+        role: Role = Role.USED_FOR_CHOICES,
+        task: Task | None = None,
+    ) -> Scores:
+        """Logits beside these rows' labels, decided by a model's `task` or else by no threshold."""
+        return Scores.of(task or self.task, role, rows, self.labels[rows], logits)
+
     def with_items(self, items: Sequence[Item]) -> "Catalog":
         return replace(self, listing=replace(self.listing, items=items))
+
+    def for_same_images(self, scan: Scan, run: Path) -> "Catalog":
+        """The stored Catalog of `run`, at the scan's paths. Refuses data that has changed."""
+        if scan.fingerprint == self.fingerprint:
+            return replace(self, listing=replace(self.listing, paths=scan.listing.paths))
+
+        before, now = set(self.digests.tolist()), set(scan.digests.tolist())
+        change = f"{len(now - before)} new or changed images, {len(before - now)} gone"
+        if before == now:
+            change = "labels, splits, groups or order"
+        raise InputError(
+            f"The data has changed since {run} began ({change}), so it cannot be resumed. "
+            f"Start a new run with another {option('out')}."
+        )
+
+    def describe(self) -> str:
+        words = {Split.CHOICE: "set aside from train for choices"}
+        counts = {split: len(self.rows(split)) for split in Split if split}
+        parts = ", ".join(f"{n:,} {words.get(split, split)}" for split, n in counts.items() if n)
+        left_out = len(self.listing.skipped)
+        skipped = f"; files or folders left out: {left_out:,}" if left_out else ""
+        return f"Data: {len(self.classes):,} classes; images: {parts}{skipped}."
 
     def save(self, path: Path) -> None:
         listing = self.listing
@@ -87,13 +130,13 @@ class Catalog:
             "skipped": [(entry.path, entry.reason) for entry in listing.skipped],
             "fingerprint": self.fingerprint,
         }
-        with whole(path) as scratch:
+        with atomic_write(path) as scratch:
             scratch.write_bytes(gzip.compress(json.dumps(document).encode(), 1, mtime=0))
 
     @classmethod
     def load(cls, path: Path) -> "Catalog":
         """Read a saved Catalog. It describes the pictures, and does not give access to them."""
-        with stored(path):
+        with reading_stored(path):
             saved = json.loads(gzip.decompress(path.read_bytes()))
         if saved["format"] > FORMAT_VERSION:
             raise InputError(f"{path} is from a newer Regraft. Upgrade to open it.")

@@ -8,13 +8,15 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from regraft.data.listing import Item, Listing, content_of
-from regraft.data.parallel import in_parallel
+from regraft.data.items import Item
+from regraft.data.listing import Listing
 from regraft.data.scan import Scan
 from regraft.data.sketches import Pairs, close_pairs
 from regraft.errors import UnreadableImage
 from regraft.events import Note, emit, job
+from regraft.flags import option
 from regraft.images.decoding import Size, decode
+from regraft.parallel import parallel_map
 
 # Files that all pass for one picture, and are more than so many and than this share of their class,
 # are what a fixed camera gives: as one group they would leave the class on one side of the split.
@@ -65,7 +67,7 @@ def _near_copies(scan: Scan, rows: NDArray[np.intp]) -> Pairs:
 
     confirmed = np.zeros(len(pairs), dtype=bool)
     with job("Comparing similar images", len(pairs)) as advance:
-        for index, same in enumerate(in_parallel(_same_picture, cases, len(pairs))):
+        for index, same in enumerate(parallel_map(_same_picture, cases, len(pairs))):
             confirmed[index] = same
             advance(1)
 
@@ -77,7 +79,7 @@ def _near_copies(scan: Scan, rows: NDArray[np.intp]) -> Pairs:
             Note(
                 f"{alike.sum():,} images look alike in large sets, such as {example}, and are "
                 "treated as different. If they show the same objects, keep them together with "
-                "--group."
+                f"{option('group')}."
             )
         )
     return pairs[~alike[pairs[:, 0]]]
@@ -129,7 +131,7 @@ def _same_picture(case: tuple[Item, Item, NDArray[np.intp]]) -> bool:
 def _reduced(item: Item, size: Size) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
     """The picture in grey at `size`, and the mean colour of each quarter."""
     # Decoding at a reduced size shifts the far edge by up to a pixel, so that pixel must be small.
-    image = decode(content_of(item), lambda full: 3 * max(size[0] / full[0], size[1] / full[1]))
+    image = decode(item.read(), lambda full: 3 * max(size[0] / full[0], size[1] / full[1]))
     grey = image.convert("F").resize(size, Image.Resampling.BILINEAR)
     colour = image.resize((2, 2), Image.Resampling.BOX).convert("RGB")
     return np.asarray(grey), np.asarray(colour, np.float32)

@@ -14,7 +14,10 @@ from regraft.data.duplicates import crowded, label_codes
 from regraft.data.listing import Classes, Split
 from regraft.data.scan import Scan
 from regraft.data.sketches import Sketches, close_pairs, nearly_equal
-from regraft.storage import stored, whole
+from regraft.scoring.metrics import Skipped
+from regraft.scoring.scores import Role
+from regraft.scoring.task import Rows
+from regraft.storage import atomic_write, reading_stored
 
 Splits = NDArray[np.int8]
 
@@ -65,15 +68,37 @@ class Seen:
             splits[row] = splits[row] or self.groups.get(group, 0)
         return splits
 
+    def rows_to_score(
+        self, scan: Scan, chooses_on: Split, run: Path
+    ) -> tuple[Rows, Role, list[Skipped]]:
+        """The rows that `run` knows least of, their role, and the images that are left out."""
+        role_of = {chooses_on: Role.USED_FOR_CHOICES, Split.NONE: Role.HELD_OUT}
+        role_of |= dict.fromkeys((Split.TRAIN, Split.CHOICE), Role.TRAINED_ON)
+        roles = [role_of.get(split, Role.HELD_OUT) for split in self.splits_of(scan).tolist()]
+
+        best = next(
+            role
+            for role in (Role.HELD_OUT, Role.USED_FOR_CHOICES, Role.TRAINED_ON)
+            if role in roles
+        )
+        left_out = [
+            Skipped(path, f"it, a copy or its group was {role} in {run}")
+            for path, role in zip(scan.listing.paths, roles, strict=True)
+            if role != best
+        ]
+        rows = np.flatnonzero([role == best for role in roles])
+        can_tell = self.complete and (scan.listing.groups or not self.groups)
+        return rows, best if can_tell or best != Role.HELD_OUT else Role.UNCHECKED, left_out
+
     def save(self, path: Path) -> None:
-        with whole(path) as scratch, scratch.open("wb") as file:
+        with atomic_write(path) as scratch, scratch.open("wb") as file:
             groups = np.frombuffer(json.dumps(self.groups).encode(), np.uint8)
             columns = {name: getattr(self, name) for name in _COLUMNS}
             np.savez(file, **columns, groups=groups, complete=self.complete)
 
     @classmethod
     def load(cls, path: Path) -> "Seen":
-        with stored(path), np.load(path) as saved:
+        with reading_stored(path), np.load(path) as saved:
             groups = json.loads(saved["groups"].tobytes())
             columns = {name: saved[name] for name in _COLUMNS}
             return cls(**columns, groups=groups, complete=bool(saved["complete"]))
@@ -98,6 +123,7 @@ class Lineage:
     classes: Classes = Classes((), ())  # noqa: RUF009
     seen: Seen | None = None
     learned: bool = False  # the starting weights were fitted to that run's training images
+    weights: Path | None = None  # the file that holds them
 
     @property
     def unchecked(self) -> bool:

@@ -1,23 +1,19 @@
 """Listing: what every source gives, before any picture has been read."""
 
-import os
 import unicodedata
 from collections.abc import Iterable, Sequence
-from dataclasses import astuple, dataclass, replace
+from dataclasses import dataclass, replace
 from enum import IntEnum
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image
 
-from regraft.errors import InputError, UnreadableImage
+from regraft.data.items import Item, LazyItems
+from regraft.errors import InputError, did_you_mean
 from regraft.scoring.metrics import Skipped
-from regraft.scoring.task import Labels, Rows, class_counts
-from regraft.storage import digest, file_identity
+from regraft.scoring.task import Labels, Rows, class_counts, indicators
 
 MOST_CLASSES, MOST_IMAGES = 10_000, 20_000_000
-MOST_FILE_BYTES = 1_000_000_000
 
 
 class Split(IntEnum):
@@ -31,18 +27,6 @@ class Split(IntEnum):
 
     def __str__(self) -> str:
         return self.name.lower()
-
-
-@dataclass(frozen=True, slots=True)
-class Member:
-    """A file inside an uncompressed tar, read in place."""
-
-    archive: str
-    offset: int
-    size: int
-
-
-Item = str | Member | NDArray[Any] | Image.Image
 
 
 @dataclass(frozen=True)
@@ -98,7 +82,7 @@ class Listing:
         return replace(
             self,
             paths=[self.paths[row] for row in rows],
-            items=Selection(self.items, rows),
+            items=LazyItems(self.items.__getitem__, rows),
             labels=self.labels[rows],
             splits=self.splits[rows],
             groups=self.groups and [self.groups[row] for row in rows],
@@ -115,18 +99,30 @@ class Listing:
         labels[:, positions[positions >= 0]] = self.labels[:, positions >= 0]
         return replace(self, classes=classes, labels=labels)
 
+    def most_held_out(self) -> tuple["Listing", str]:
+        """The test split, or else the validation split, or else everything; and its name."""
+        split = Split(self.splits.max())
+        if split <= Split.TRAIN:
+            return self, "all"
+        return self.take(np.flatnonzero(self.splits == split)), str(split)
 
-class Selection(Sequence[Item]):
-    """Some rows of a sequence, fetched when asked for: it may load its pictures lazily."""
+    def for_model(self, classes: Classes, multi_label: bool) -> "Listing":
+        """Labelled as a model with these classes predicts. Refuses labels that it cannot give."""
+        positions = self.classes.positions_in(classes)
+        for name, position, count in zip(self.classes.names, positions, self.counts(), strict=True):
+            if count and position is None:
+                hint = did_you_mean(name, (*classes.names, *classes.keys))
+                raise InputError(
+                    f'The data has a class that the model lacks: "{name}"{hint}. Rename it, leave '
+                    "it out, or train a model that has it."
+                )
+        if self.multi_label and not multi_label:
+            raise InputError("The data has several labels an image, and the model gives only one.")
 
-    def __init__(self, items: Sequence[Item], rows: Rows) -> None:
-        self._items, self._rows = items, rows
-
-    def __len__(self) -> int:
-        return len(self._rows)
-
-    def __getitem__(self, index: Any) -> Any:
-        return self._items[int(self._rows[index])]
+        listing = self.relabelled(classes)
+        if multi_label:
+            return replace(listing, labels=indicators(listing.labels, len(classes)))
+        return listing
 
 
 def index_labels(labels: Sequence[str]) -> tuple[Classes, Labels]:
@@ -155,50 +151,3 @@ def class_key(label: str) -> str:
     """One spelling for text that looks the same: macOS stores accents and Hangul decomposed."""
     printable = label.encode(errors="backslashreplace").decode()
     return unicodedata.normalize("NFC", printable).strip()
-
-
-def content_of(item: Item) -> bytes | NDArray[Any] | Image.Image:
-    """The bytes of a stored picture; one in memory is its own content."""
-    try:
-        if isinstance(item, str | Member):
-            if stored_bytes(item) > MOST_FILE_BYTES:
-                raise UnreadableImage(f"it is over {MOST_FILE_BYTES / 1e9:g} GB, the limit")
-            path, offset, size = (item, 0, -1) if isinstance(item, str) else astuple(item)
-            with open(path, "rb") as file:
-                file.seek(offset)
-                return file.read(size)
-    except OSError as error:
-        raise UnreadableImage(error.strerror) from error
-    return item
-
-
-def stored_bytes(item: Item) -> int:
-    if isinstance(item, str):
-        return os.path.getsize(item)
-    return item.size if isinstance(item, Member) else 0
-
-
-def content_digest(content: bytes | NDArray[Any] | Image.Image) -> bytes:
-    if isinstance(content, bytes):
-        return digest(content)
-    if isinstance(content, Image.Image):
-        form = (
-            content.size,
-            content.mode,
-            content.getpalette(),
-            sorted(content.info.items(), key=str),
-        )
-        return digest(repr(form).encode() + content.tobytes())
-    return digest(f"{content.shape}{content.dtype.str}".encode() + content.tobytes())
-
-
-def identity_of(item: Item) -> bytes:
-    """A name for an item that changes when its content does, found without reading a file."""
-    if not isinstance(item, str | Member):
-        return content_digest(item)
-
-    path, part = (item, None) if isinstance(item, str) else (item.archive, item.offset)
-    try:
-        return digest(ascii((file_identity(path), part)).encode())
-    except OSError:
-        return digest(os.fsencode(path))  # reading it will fail too, and give the reason

@@ -6,14 +6,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from regraft.data.catalog import Catalog
-from regraft.data.listing import Item, content_digest, content_of
-from regraft.data.parallel import in_parallel, in_threads
+from regraft.data.items import Item, content_digest
 from regraft.data.scan import pixel_store
 from regraft.errors import RegraftError, UnreadableImage
 from regraft.events import job
 from regraft.images.framing import Framing
+from regraft.parallel import parallel_map, thread_map
 from regraft.scoring.task import Rows
-from regraft.team import team
 
 
 class Pixels:
@@ -25,27 +24,31 @@ class Pixels:
         self._store = pixel_store(framing)
         self._cached = self._store.find(catalog.digests)
 
-    def prepare(self, rows: Rows) -> None:
-        """Cache as many of these rows as there is room for, ahead of several passes."""
-        rows = rows[team().local_rank :: team().local_size]
+    def cache(self, rows: Rows) -> bool:
+        """Cache as many of these rows as there is room for. Says whether to `refresh`."""
         rows = rows[self._cached.missing[rows]]
         with self._store.writing(len(rows)) as writer:
             rows = rows[: writer.rows_left]
-            results = in_parallel(partial(_frame, self.framing), map(self._source, rows), len(rows))
+            results = parallel_map(
+                partial(_frame, self.framing), map(self._source, rows), len(rows)
+            )
             with job("Decoding images", len(rows)) as advance:
                 for row, pixels in zip(rows, results, strict=True):
                     writer.add(self.catalog.digests[row], pixels)
                     advance(1)
 
-        if team().any(len(rows) > 0):
-            self._cached = self._store.find(self.catalog.digests)
+        return len(rows) > 0
+
+    def refresh(self) -> None:
+        """Find the rows that have been cached since, by this process or another."""
+        self._cached = self._store.find(self.catalog.digests)
 
     def __getitem__(self, rows: Rows) -> NDArray[np.uint8]:
         """An array of shape (rows, height, width, channels)."""
         batch, absent = self._cached.take(rows)
         if len(absent):
             sources = map(self._source, rows[absent])
-            batch[absent] = list(in_threads(partial(_frame, self.framing), sources))
+            batch[absent] = list(thread_map(partial(_frame, self.framing), sources))
         return batch
 
     def _source(self, row: int) -> tuple[str, Item, bytes]:
@@ -56,7 +59,7 @@ class Pixels:
 def _frame(framing: Framing, source: tuple[str, Item, bytes]) -> NDArray[np.uint8]:
     path, item, digest = source
     try:
-        content = content_of(item)
+        content = item.read()
     except UnreadableImage as error:
         raise RegraftError(f"{path} can no longer be read: {error}.") from None
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from regraft.data.listing import Listing, Split, content_of, stored_bytes
+from regraft.data.listing import Listing, Split
 from regraft.errors import UnreadableImage
 from regraft.images.decoding import opened, upright_size
 from regraft.scoring.metrics import Skipped
@@ -28,8 +28,8 @@ def typical_picture(listing: Listing, samples: int = 200) -> Typical:
     for row in np.unique(rows[np.linspace(0, len(rows) - 1, samples).astype(int)]):
         item = listing.items[row]
         try:
-            with opened(item if isinstance(item, str) else content_of(item)) as image:
-                found.append((*upright_size(image), stored_bytes(item)))
+            with opened(item.peek()) as image:
+                found.append((*upright_size(image), item.stored_bytes()))
         except UnreadableImage:
             continue  # the scan names it
 
@@ -40,7 +40,7 @@ def typical_picture(listing: Listing, samples: int = 200) -> Typical:
     )
 
 
-def fairest_first(labels: Labels, keep_mix: bool = False) -> Rows:
+def round_robin_order(labels: Labels, keep_mix: bool = False) -> Rows:
     """An order in which each class has its first row before any has its second, and so on.
 
     With `keep_mix` that holds only for the first few; the rest come in the classes' proportions.
@@ -83,7 +83,9 @@ def limited(listing: Listing, limit: int | None, seed: int) -> Listing:
     if limit is None or len(rows) <= limit:
         return listing
 
-    dropped = rows[fairest_first(listing.labels[rows], keep_mix=len(rows) == len(listing))[limit:]]
+    dropped = rows[
+        round_robin_order(listing.labels[rows], keep_mix=len(rows) == len(listing))[limit:]
+    ]
     note = Skipped(
         listing.name, f"{len(dropped):,} of its {len(rows):,} training images, over data.limit"
     )

@@ -1,5 +1,6 @@
 """The scan reads each picture once: to hash it, to prove that it decodes, and to cache it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -9,17 +10,17 @@ import PIL
 from numpy.typing import NDArray
 
 from regraft.data.cache import Digests, RowStore
-from regraft.data.listing import Item, Listing, content_digest, content_of, identity_of
-from regraft.data.parallel import in_parallel
+from regraft.data.items import Item, content_digest
+from regraft.data.listing import Listing
 from regraft.data.shards import DIGEST
 from regraft.data.sketches import SIDE, sketch
 from regraft.errors import InputError, UnreadableImage
 from regraft.events import job
 from regraft.images.decoding import decode, opened, upright_size
 from regraft.images.framing import Framing
+from regraft.parallel import parallel_map
 from regraft.scoring.metrics import Skipped
 from regraft.storage import digest, key_of
-from regraft.team import team
 
 RECORD = np.dtype(
     [
@@ -33,6 +34,8 @@ RECORD = np.dtype(
 
 _DECODER = 1, PIL.__version__  # raise the number when a picture would decode to other pixels
 
+Part = tuple[NDArray[Any], list[Skipped]]  # the records of some rows, and those that have none
+
 
 @dataclass(frozen=True)
 class Scan:
@@ -40,6 +43,20 @@ class Scan:
 
     listing: Listing
     records: NDArray[Any]
+
+    @classmethod
+    def of(cls, listing: Listing, parts: Sequence[Part]) -> "Scan":
+        """From parts that cover the listing in order, as several processes may have read them."""
+        records = np.concatenate([part[0] for part in parts]) if parts[1:] else parts[0][0]
+        skipped = [entry for part in parts for entry in part[1]]
+        if not skipped:
+            return cls(listing, records)
+
+        readable = np.flatnonzero(records["digest"] != b"")
+        if not len(readable):
+            reasons = "".join(f" {entry.path}: {entry.reason}." for entry in skipped[-3:])
+            raise InputError(f"None of the images in {listing.name} can be read.{reasons}")
+        return cls(listing.take(readable, skipped), records[readable])
 
     @property
     def digests(self) -> Digests:
@@ -59,30 +76,17 @@ def pixel_store(framing: Framing) -> RowStore:
 
 def scan(listing: Listing, framing: Framing) -> Scan:
     """Read what the cache does not know yet. A file that fails is moved to `skipped`."""
-    if len(set(team().gathered((len(listing), digest(listing.labels.tobytes()))))) > 1:
-        raise InputError(f"The machines of this run see different images in {listing.name}.")
-
-    records, skipped = _scan_rows(
-        listing, range(len(listing))[team().share_of(len(listing))], framing
-    )
-    records = team().joined(records)
-    skipped = [entry for part in team().gathered(skipped) for entry in part]
-    if not skipped:
-        return Scan(listing, records)
-    readable = np.flatnonzero(records["digest"] != b"")
-    return Scan(listing.take(readable, skipped), records[readable])
+    return Scan.of(listing, [scan_rows(listing, range(len(listing)), framing)])
 
 
-def _scan_rows(
-    listing: Listing, rows: range, framing: Framing
-) -> tuple[NDArray[Any], list[Skipped]]:
+def scan_rows(listing: Listing, rows: range, framing: Framing) -> Part:
     store = RowStore("scans", (_DECODER, framing), RECORD)
-    identities = np.fromiter((identity_of(listing.items[row]) for row in rows), DIGEST, len(rows))
+    identities = np.fromiter((listing.items[row].identity() for row in rows), DIGEST, len(rows))
     records, new = store.find(identities).take()
 
     skipped, cached = [], pixel_store(framing).digests() if len(new) else set()
     items = (listing.items[rows[index]] for index in new)
-    results = in_parallel(partial(_examine, framing), items, len(new))
+    results = parallel_map(partial(_examine, framing), items, len(new))
     with (
         store.writing(len(new)) as record_writer,
         pixel_store(framing).writing(len(new)) as pixel_writer,
@@ -103,7 +107,7 @@ def _scan_rows(
 def _examine(framing: Framing, item: Item) -> tuple[tuple[Any, ...], NDArray[np.uint8]] | str:
     """A picture's record and pixels, or the reason why it has none."""
     try:
-        content = content_of(item)
+        content = item.read()
         with opened(content) as image:
             size, mode = upright_size(image), image.mode
         decoded = decode(content, framing.scale_needed)

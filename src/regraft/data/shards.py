@@ -23,7 +23,11 @@ _SECONDS_BETWEEN_TOUCHES = 60
 
 
 def entry_for(digest: bytes, row: bytes) -> tuple[bytes, int]:
-    return digest, zlib.crc32(row, zlib.crc32(digest))
+    return digest, _checksum(digest, row)
+
+
+def _checksum(digest: bytes, row: bytes | memoryview) -> int:
+    return zlib.crc32(row, zlib.crc32(digest))
 
 
 def ending(entries: list[tuple[bytes, int]]) -> bytes:
@@ -69,5 +73,5 @@ class Shard:
     def _sound(self, row: int, buffer: NDArray[Any]) -> bool:
         if not self._checked[row]:
             digest, checksum = self.entries[row].item()
-            self._checked[row] = zlib.crc32(buffer.data, zlib.crc32(digest)) == checksum
+            self._checked[row] = _checksum(digest, buffer.data) == checksum
         return bool(self._checked[row])

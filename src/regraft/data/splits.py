@@ -7,12 +7,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from regraft.data.catalog import Catalog
-from regraft.data.dealing import FREE, deal
+from regraft.data.folds import FREE, stratified_group_split
 from regraft.data.lineage import Lineage, Splits
 from regraft.data.listing import Classes, Listing, Split
 from regraft.data.scan import Scan
 from regraft.errors import InputError, did_you_mean
-from regraft.recipe.schema import Probe, Recipe, Train
+from regraft.events import Note, emit
+from regraft.flags import option
+from regraft.recipe.schema import Recipe
 from regraft.scoring.metrics import Skipped
 
 OUT_OF_FOLD_UP_TO = 2000
@@ -33,6 +35,9 @@ def make_catalog(
     old = np.zeros(len(listing), np.int8)
     if lineage.seen:
         old = lineage.seen.splits_of(replace(scan, listing=listing))
+        if absent := len(np.setdiff1d(lineage.seen.digests, scan.digests)):
+            lost = f"{absent:,} of the earlier images are not in this data"
+            emit(Note(f"{lost}, and will not be learned from."))
     learned = (old == Split.TRAIN) & lineage.learned
 
     splits = np.where(old != Split.NONE, old, listing.splits)
@@ -71,7 +76,7 @@ def with_trainable_classes(listing: Listing, inherited: Classes) -> Listing:
     if lost := [name for index, name in enumerate(inherited.names) if index not in present]:
         raise InputError(
             f'{listing.name} has no images of "{lost[0]}", and the model would unlearn that class. '
-            "Give --from the old images together with the new, or leave --from out."
+            f"Give the old images together with the new, or leave {option('start_from')} out."
         )
 
     new = listing.classes.take(np.flatnonzero((training > 0) & ~known))
@@ -84,11 +89,25 @@ def with_trainable_classes(listing: Listing, inherited: Classes) -> Listing:
     return listing.relabelled(classes)
 
 
-def usual_test_fraction(images: int) -> float:
+def with_test_fraction(recipe: Recipe, listing: Listing) -> Recipe:
+    """For a choice among runs, whose metrics out of fold would come from the images that chose."""
+    fraction = recipe.data.test_fraction or _usual_test_fraction(len(listing))
+    return recipe.changed(data=recipe.data.changed(test_fraction=fraction))
+
+
+def with_choice_fraction(recipe: Recipe, listing: Listing) -> Recipe:
+    """For a search, whose trials are ranked on the same images whatever their stages need."""
+    data = recipe.data
+    training = min(int((listing.splits <= Split.TRAIN).sum()), data.limit or len(listing))
+    fraction = data.choice_fraction or _usual_choice_fraction(training)
+    return recipe.changed(data=data.changed(choice_fraction=fraction))
+
+
+def _usual_test_fraction(images: int) -> float:
     return min(_TEST_FRACTION, _MOST_TEST / images)
 
 
-def usual_choice_fraction(images: int) -> float:
+def _usual_choice_fraction(images: int) -> float:
     return min(_CHOICE_FRACTION, _MOST_CHOICE / max(images, 1))
 
 
@@ -113,8 +132,10 @@ def _with_test_split(
     settled = (old != Split.NONE) & (_has_held_out(old) or lineage.learned)
     unsettled = np.where([path in planned_on for path in listing.paths], 0, FREE)
     placed = np.where(settled, old >= Split.VALIDATION, unsettled)
-    fraction = recipe.data.test_fraction or usual_test_fraction(len(listing))
-    parts = deal(listing.labels, groups, [1 - fraction, fraction], recipe.seed, placed)
+    fraction = recipe.data.test_fraction or _usual_test_fraction(len(listing))
+    parts = stratified_group_split(
+        listing.labels, groups, [1 - fraction, fraction], recipe.seed, placed
+    )
     held_out = old.max() if _has_held_out(old) else Split.TEST  # the one that was reported on
     return np.where(settled, old, np.where(parts == 1, held_out, Split.TRAIN)).astype(np.int8)
 
@@ -157,7 +178,8 @@ def _with_choice_split(
     fraction = recipe.data.choice_fraction
     if fraction is None:
         training = int(np.isin(splits, (Split.TRAIN, Split.CHOICE)).sum())
-        fraction = usual_choice_fraction(training) if _needs_choice_rows(recipe, lineage) else 0.0
+        needed = recipe.needs_choice_rows(lineage.learned)
+        fraction = _usual_choice_fraction(training) if needed else 0.0
 
     rows = np.flatnonzero((splits == Split.TRAIN) | (splits == Split.CHOICE))
     placed = np.select([splits[rows] == Split.CHOICE, learned[rows]], [1, 0], FREE)
@@ -168,19 +190,11 @@ def _with_choice_split(
     if not fraction or not len(rows) or not _has_held_out(splits):
         return splits, Split.NONE
 
-    parts = deal(listing.labels[rows], groups[rows], [1 - fraction, fraction], recipe.seed, placed)
+    parts = stratified_group_split(
+        listing.labels[rows], groups[rows], [1 - fraction, fraction], recipe.seed, placed
+    )
     splits[rows[parts == 1]] = Split.CHOICE
     return splits, Split.CHOICE if parts.any() else Split.NONE
-
-
-def _needs_choice_rows(recipe: Recipe, lineage: Lineage) -> bool:
-    """A probe can cross-validate instead, but only on features that never saw these labels."""
-    first = recipe.stages[0]
-    if isinstance(first, Probe) and lineage.learned:
-        return True
-    if recipe.trains and (len(recipe.stages) > 1 or recipe.decisions.need_images):
-        return True
-    return isinstance(first, Train) and first.makes_choices
 
 
 def _check_usable(catalog: Catalog, recipe: Recipe, lineage: Lineage) -> None:

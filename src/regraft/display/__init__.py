@@ -1,1 +1,1 @@
-"""Progress and results as rich text."""
+"""Progress and text for a terminal or notebook."""

@@ -13,7 +13,7 @@ from rich.padding import Padding
 from rich.table import Table
 
 from regraft.display.text import console, plain, table
-from regraft.events import Board, Epoch, Event, Note, Progress, RunningLoss, listening
+from regraft.events import Epoch, Event, LiveTable, Note, Progress, RunningLoss, listening
 
 _SECONDS_BETWEEN_LINES, _SECONDS_BETWEEN_DRAWINGS = 20, 0.5
 _MOST_BOARD_ROWS = 15
@@ -66,7 +66,7 @@ class _Display:
         match event:
             case Progress():
                 self._advance(event)
-            case Board(headings, rows):
+            case LiveTable(headings, rows):
                 self._bars.board = table(headings, rows[-_MOST_BOARD_ROWS:], text_columns=2)
                 self._draw()
             case Note(text):

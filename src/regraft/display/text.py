@@ -1,9 +1,6 @@
 """Users' text in a terminal stays text: neither markup nor control codes."""
 
-import os
 import re
-import shlex
-import subprocess
 from collections.abc import Iterable, Sequence
 
 from rich import box
@@ -17,13 +14,6 @@ _CONTROL = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 
 def plain(text: object, style: str = "") -> Text:
     return Text(_CONTROL.sub(lambda match: ascii(match[0])[1:-1], str(text)), style)
-
-
-def quoted(argument: object) -> str:
-    """An argument as it must be typed in this system's shell."""
-    return (
-        subprocess.list2cmdline([str(argument)]) if os.name == "nt" else shlex.quote(str(argument))
-    )
 
 
 def console(stderr: bool = False) -> Console:

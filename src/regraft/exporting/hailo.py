@@ -1,4 +1,4 @@
-"""A static graph of simple operators, and what Hailo's compiler needs beside it."""
+"""The `hailo` target: a static graph of simple operators, and what its compiler needs beside it."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -10,10 +10,13 @@ from onnx import NodeProto
 from onnx.helper import make_node
 
 from regraft.errors import InputError
-from regraft.exporting.graph import bare_graph, set_opset
-from regraft.inference.runtime import normalised, onnx_predictor
+from regraft.exporting.exporter import Export, ExportJob
+from regraft.exporting.onnx import bare_graph, set_opset
+from regraft.exporting.parity import check_parity
+from regraft.flags import option, usage
+from regraft.inference.onnx_runtime import normalised, onnx_predictor
 from regraft.networks.classifier import Classifier
-from regraft.storage import OUTPUT_MARKER, write_json, write_text
+from regraft.storage import OUTPUT_MARKER, atomic_write, write_json, write_text
 
 DEFAULT_OPSET, CALIBRATION_IMAGES = 11, 1024
 
@@ -22,19 +25,31 @@ OPERATORS = frozenset(
     {"Conv", "Gemm", "Add", "Mul", "Concat", "Flatten", "MaxPool", "AveragePool"}
     | {"Relu", "LeakyRelu", "Clip", "Sigmoid", "HardSigmoid"}
 )
-_ADVICE = "Train with --target hailo, and either no --model or a ResNet, MobileNet or VGG."
 
 Shapes = dict[str, list[int]]
 
 
+def write(job: ExportJob) -> Export:
+    assert job.images
+    content = hailo_graph(job.classifier, job.opset or DEFAULT_OPSET).SerializeToString()
+    difference = check_parity(job.classifier, onnx_predictor(content).compute, job.samples)
+    with atomic_write(job.path) as scratch:
+        _write_folder(scratch, content, job.images.for_calibration(CALIBRATION_IMAGES))
+    return Export(str(job.path), "hailo", difference, len(job.samples))
+
+
 def hailo_graph(classifier: Classifier, opset: int = DEFAULT_OPSET) -> onnx.ModelProto:
     name = classifier.backbone.name
+    advice = (
+        f"Train with {usage(target='hailo')}, and either no {option('model')} or a ResNet, "
+        "MobileNet or VGG."
+    )
     if classifier.backbone.is_transformer:
-        raise InputError(f"{name} is a transformer, which cannot be exported for Hailo. {_ADVICE}")
+        raise InputError(f"{name} is a transformer, which cannot be exported for Hailo. {advice}")
     if classifier.spec.architecture.taps:
         raise InputError(
             "This run's head also pools early, large feature maps, which quantise badly on the "
-            f"chip, so it cannot be exported for Hailo. {_ADVICE}"
+            f"chip, so it cannot be exported for Hailo. {advice}"
         )
 
     model = bare_graph(classifier)
@@ -44,7 +59,7 @@ def hailo_graph(classifier: Classifier, opset: int = DEFAULT_OPSET) -> onnx.Mode
     nodes = [simple for node in graph.node for simple in _simplified(node, shapes)]
     if others := sorted({node.op_type for node in nodes} - OPERATORS):
         raise InputError(
-            f"{name} needs {', '.join(others)}, so it cannot be exported for Hailo. {_ADVICE}"
+            f"{name} needs {', '.join(others)}, so it cannot be exported for Hailo. {advice}"
         )
 
     used = {name for node in nodes for name in node.input}
@@ -54,7 +69,7 @@ def hailo_graph(classifier: Classifier, opset: int = DEFAULT_OPSET) -> onnx.Mode
     return onnx.shape_inference.infer_shapes(model, strict_mode=True)
 
 
-def write_folder(folder: Path, content: bytes, calibration: NDArray[np.uint8]) -> None:
+def _write_folder(folder: Path, content: bytes, calibration: NDArray[np.uint8]) -> None:
     """The compiled file will keep no names or preprocessing, so they are written beside it."""
     folder.mkdir()
     (folder / OUTPUT_MARKER).touch()
@@ -110,3 +125,6 @@ def _simplified(node: NodeProto, shapes: Shapes) -> Iterator[NodeProto]:
         yield make_node("Mul", [source, f"{target}_gate"], [target], node.name)
     else:
         yield node
+
+
+check = hailo_graph

@@ -1,25 +1,28 @@
 """The int8 export: as many layers in int8 as validation allows."""
 
 import tempfile
-from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import onnx
 from numpy.typing import NDArray
 
-from regraft.data.pixels import Pixels
-from regraft.errors import RegraftError
+from regraft.data.listing import Split
+from regraft.data.sampling import round_robin_order
+from regraft.errors import InputError, RegraftError
 from regraft.events import Note, emit
-from regraft.exporting.quantising import Quantiser
-from regraft.inference.batches import Compute, batch_size, forward
-from regraft.inference.runtime import onnx_predictor
+from regraft.exporting.exporter import Int8, Measured, RunImages
+from regraft.exporting.int8_layers import Quantiser
+from regraft.flags import option
+from regraft.inference.batches import batch_size, forward, milliseconds
+from regraft.inference.onnx_runtime import onnx_predictor
+from regraft.inference.predictor import Predictor
 from regraft.inference.spec import ModelSpec
-from regraft.scoring.metrics import measure
+from regraft.scoring.metrics import compute_metrics
 from regraft.scoring.scores import Role, Scores
 from regraft.scoring.task import Floats, Rows, Task, indicators
 
-CALIBRATION_IMAGES, VALIDATION_IMAGES = 64, 500
+_CALIBRATION_IMAGES, _VALIDATION_IMAGES, _SCORED_IMAGES = 64, 500, 2000
 
 # Less than the point that may be lost, and few changed answers: both leave room for the luck of a
 # few hundred images. A model that errs more has more answers on the edge, and may change more.
@@ -28,56 +31,89 @@ _MOST_RECALL_LOST = 0.1  # of any one class, and one image at least
 _SHARES_IN_FLOAT = (0, 0.05, 0.15, 0.3, 0.5, 0.7, 0.85)
 
 
-@dataclass(frozen=True)
-class Validation:
-    """Rows to try a graph on. `unseen` has logits for them from a model not fitted to them.
+def quantise(
+    model: onnx.ModelProto, images: RunImages, samples: NDArray[np.uint8]
+) -> tuple[bytes, Int8]:
+    """The int8 graph, and how it compares with `model` on the images that the run reported on."""
+    content = model.SerializeToString()
+    original, catalog = onnx_predictor(content), images.pixels.catalog
+    quantised = _to_int8(model, original, images)
+    rounded, spec = onnx_predictor(quantised), original.spec
+    before = _part_of(images.reported, images.sample(images.reported.rows, _SCORED_IMAGES))
+
+    def measured(content: bytes, predictor: Predictor, logits: Floats) -> Measured:
+        scores = catalog.scores(before.rows, logits, task=spec.task)
+        latency = milliseconds(predictor.compute, samples)
+        return Measured(len(content), latency, compute_metrics(scores, spec.classes).headline)
+
+    logits = _logits(rounded, images, before.rows, "Scoring")
+    is_out_of_fold = catalog.role == Role.OUT_OF_FOLD
+    if is_out_of_fold:  # the saved head has seen these rows, as in `_to_int8`
+        logits += before.logits - _logits(original, images, before.rows, "Scoring")
+    return quantised, Int8(
+        fp32=measured(content, original, before.logits),
+        int8=measured(quantised, rounded, logits),
+        split="out-of-fold" if is_out_of_fold else str(catalog.reports_on),
+        images=len(before.rows),
+    )
+
+
+def _to_int8(model: onnx.ModelProto, original: Predictor, images: RunImages) -> bytes:
+    """Each try is judged on the rows that the run made its choices on, or else on training rows.
 
     A probe has learned all its training rows and gets them right by a wide margin, which would
     hide int8's errors. So those errors are added to its out-of-fold logits instead.
     """
+    spec, catalog, unseen = original.spec, images.pixels.catalog, images.unseen
+    rows = unseen.rows if unseen else catalog.rows(Split.TRAIN)
+    rows = images.sample(rows, len(rows))
+    rows = rows[round_robin_order(catalog.labels[rows])[:_VALIDATION_IMAGES]]  # rare classes too
+    if unseen:
+        unseen = _part_of(unseen, rows)
+        rows = unseen.rows
 
-    pixels: Pixels
-    rows: Rows
-    unseen: Floats | None
-
-
-def to_int8(
-    model: onnx.ModelProto, calibration: NDArray[np.uint8], validation: Validation
-) -> bytes:
-    original = onnx_predictor(model.SerializeToString())
-    spec, pixels, rows = original.spec, validation.pixels, validation.rows
-
-    def logits_of(compute: Compute, name: str) -> Floats:
-        return forward(compute, pixels, rows, batch_size(spec.framing), name)
-
-    def scored(logits: Floats) -> Scores:
-        labels = pixels.catalog.labels[rows]
-        return Scores.of(spec.task, Role.USED_FOR_CHOICES, rows, labels, logits)
-
-    exact = logits_of(original.compute, "Validating in float")
-    before = scored(exact if validation.unseen is None else validation.unseen)
+    exact = _logits(original, images, rows, "Validating in float")
+    before = catalog.scores(rows, unseen.logits if unseen else exact, task=spec.task)
     with tempfile.TemporaryDirectory() as scratch:
-        quantiser = Quantiser(model, calibration, Path(scratch))
+        quantiser = Quantiser(model, images.for_calibration(_CALIBRATION_IMAGES), Path(scratch))
         layers = len(quantiser.layers)
         for in_float in sorted({int(share * layers) for share in _SHARES_IN_FLOAT}):
             content = quantiser.quantised(in_float)
-            error = logits_of(onnx_predictor(content).compute, "Validating in int8") - exact
-            is_good, effect = _judged(before, scored(before.logits + error), spec)
+            error = _logits(onnx_predictor(content), images, rows, "Validating in int8") - exact
+            after = catalog.scores(rows, before.logits + error, task=spec.task)
+            is_good, effect = _judged(before, after, spec)
             emit(Note(f"{layers - in_float} of {layers} layers in int8: {effect}."))
             if is_good:
                 return content
 
     raise RegraftError(
         f"{spec.architecture.name} loses too much in int8, even with most layers in float, so "
-        "nothing was written. Export without --int8, or train another --model."
+        f"nothing was written. Export without {option('int8')}, or train another "
+        f"{option('model')}."
     )
+
+
+def _logits(predictor: Predictor, images: RunImages, rows: Rows, job: str) -> Floats:
+    return forward(predictor.compute, images.pixels, rows, batch_size(predictor.spec.framing), job)
+
+
+def _part_of(scores: Scores, rows: Rows) -> Scores:
+    if not len(rows):
+        raise InputError(
+            "None of the images that the run was scored on is in the data. Give the run's own "
+            f"with {option('data')}."
+        )
+    return scores.take(np.isin(scores.rows, rows))
 
 
 def _judged(before: Scores, after: Scores, spec: ModelSpec) -> tuple[bool, str]:
     """Whether int8 is close enough, and what it does. A rare class barely shows in the score."""
     old, new = (Task(spec.task.kind).decide(scores.probabilities) for scores in (before, after))
     changed, errors = (old != new).mean(), (old != before.labels).mean()
-    lost = measure(before, spec.classes).headline - measure(after, spec.classes).headline
+    lost = (
+        compute_metrics(before, spec.classes).headline
+        - compute_metrics(after, spec.classes).headline
+    )
     effect = (
         f"on {len(old)} validation images {changed:.1%} of answers change, and the score by "
         f"{-100 * lost:+.1f} points"

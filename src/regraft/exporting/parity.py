@@ -6,7 +6,7 @@ from numpy.typing import NDArray
 from regraft.errors import RegraftError
 from regraft.inference.batches import Compute
 from regraft.networks.classifier import Classifier
-from regraft.training.devices import choose_device
+from regraft.runtime.devices import choose_device
 
 TOLERANCE = 1e-3
 

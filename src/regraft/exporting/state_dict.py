@@ -1,16 +1,23 @@
-"""The weights as a state dict for the stock timm or torchvision model."""
+"""The `state-dict` target: the weights for the stock timm or torchvision model."""
 
 from dataclasses import dataclass
+from pathlib import Path
 
 import torch
 from torch import Tensor, nn
 
 from regraft.errors import InputError
+from regraft.exporting.exporter import Export, ExportJob
+from regraft.exporting.parity import check_parity
+from regraft.flags import usage
+from regraft.inference.onnx_runtime import normalised
 from regraft.networks.backbone import build_backbone, network_size
 from regraft.networks.classifier import Classifier
+from regraft.networks.registry import CUSTOM, find_model
 from regraft.networks.vgg import CONFIGURATIONS
-from regraft.networks.zoo import CUSTOM, look_up
+from regraft.networks.weights import save_tensors
 from regraft.recipe.schema import Vgg
+from regraft.storage import write_json
 
 _TORCHVISION_VGGS = {"vgg-a": "vgg11", "vgg-b": "vgg13", "vgg-d": "vgg16", "vgg-e": "vgg19"}
 
@@ -26,14 +33,30 @@ class Stock:
         return {name: value.contiguous() for name, value in self.model.state_dict().items()}
 
 
+@torch.no_grad()
+def write(job: ExportJob) -> Export:
+    stock, spec = stock_model(job.classifier), job.classifier.spec
+    difference = check_parity(
+        job.classifier,
+        lambda pixels: stock.model(torch.from_numpy(normalised(pixels, spec))).numpy(),
+        job.samples,
+    )
+    save_tensors(stock.state_dict(), job.path)
+    described = {"constructor": stock.constructor, **spec.model_dump(mode="json")}
+    write_json(Path(f"{job.path}.json"), described)
+    return Export(
+        str(job.path), "state-dict", difference, len(job.samples), constructor=stock.constructor
+    )
+
+
 def stock_model(classifier: Classifier) -> Stock:
     """It takes normalised images. The temperature and class balancing are in its last layer."""
     spec, architecture = classifier.spec, classifier.spec.architecture
     if architecture.taps or architecture.head.hidden or architecture.name == CUSTOM:
         raise InputError(
             "A stock model has one linear layer on its final features, and this run's is "
-            "different. Use --target onnx, or train a timm model with a linear head and --target "
-            "state-dict."
+            f"different. {_use_onnx()} Or train a timm model with a linear head and "
+            f"{usage(target='state-dict')}."
         )
 
     stock = (
@@ -45,8 +68,7 @@ def stock_model(classifier: Classifier) -> Stock:
     state, head = stock.model.eval().state_dict(), list(classifier.head.folded().parameters())
     if [state[name].numel() for name in missing] != [parameter.numel() for parameter in head]:
         raise InputError(
-            f"The stock {spec.architecture.name} does not end in one linear layer. Use --target "
-            "onnx."
+            f"The stock {spec.architecture.name} does not end in one linear layer. {_use_onnx()}"
         )
     with torch.no_grad():
         for name, parameter in zip(missing, head, strict=True):
@@ -57,12 +79,12 @@ def stock_model(classifier: Classifier) -> Stock:
 def _timm(classifier: Classifier) -> Stock:
     spec, name = classifier.spec, classifier.spec.architecture.name
     if any(classifier.backbone.padding):
-        raise InputError(f"The stock {name} needs a size in whole patches. Use --target onnx.")
+        raise InputError(f"The stock {name} needs a size in whole patches. {_use_onnx()}")
 
     options = {**spec.architecture.options, "num_classes": spec.outputs}
     if spec.framing.channels != 3:
         options["in_chans"] = spec.framing.channels
-    if look_up(name).fixed_size:
+    if find_model(name).fixed_size:
         options["img_size"] = network_size(name, spec.framing)
     arguments = "".join(f", {key}={value!r}" for key, value in options.items())
     net = build_backbone(spec.architecture, spec.framing, outputs=spec.outputs).net
@@ -77,9 +99,16 @@ def _torchvision_vgg(classifier: Classifier) -> Stock:
     if not name or options.changed(batch_norm=False) != Vgg() or spec.framing.channels != 3:
         raise InputError(
             "torchvision has VGG A, B, D and E only, in colour, with ReLU and the classic top. "
-            "Use --target onnx."
+            f"{_use_onnx()}"
         )
 
     name += "_bn" * options.batch_norm
     model = torchvision.models.get_model(name, num_classes=spec.outputs, init_weights=False)
     return Stock(model, f"torchvision.models.{name}(num_classes={spec.outputs})")
+
+
+def _use_onnx() -> str:
+    return f"Use {usage(target='onnx')}."
+
+
+check = stock_model

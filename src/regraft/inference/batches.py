@@ -1,9 +1,7 @@
 """The one batched forward pass, for any runtime."""
 
 import time
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
+from collections.abc import Callable, Iterator
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,11 +9,8 @@ from numpy.typing import NDArray
 from regraft.data.pixels import Pixels
 from regraft.events import job
 from regraft.images.framing import Framing
+from regraft.parallel import prefetch
 from regraft.scoring.task import Floats, Rows
-from regraft.team import team
-
-In = TypeVar("In")
-Out = TypeVar("Out")
 
 # From `uint8` of shape (images, height, width, channels) to one row of numbers an image.
 Compute = Callable[[NDArray[np.uint8]], Floats]
@@ -37,19 +32,17 @@ def forward_batches(
     output must not depend on which other rows were in the cache.
     """
     places = [slice(start, start + size) for start in range(0, len(rows), size)]
-    batches = one_ahead(lambda place: pixels[np.resize(rows[place], size)], places)
+    batches = prefetch(lambda place: pixels[np.resize(rows[place], size)], places)
     for place, batch in zip(places, batches, strict=True):
         yield place, compute(batch)[: len(rows[place])]
         advance(len(rows[place]))
 
 
 def forward(compute: Compute, pixels: Pixels, rows: Rows, size: int, name: str) -> Floats:
-    """The outputs for all of these rows. Each member of a team computes its share."""
-    own = rows[team().share_of(len(rows))]
-    with job(name, len(own)) as advance:
-        mine = [outputs for _, outputs in forward_batches(compute, pixels, own, size, advance)]
-    shares = team().gathered(mine)
-    return np.concatenate([outputs for share in shares for outputs in share])
+    """The outputs for all of these rows, with progress reported as the job `name`."""
+    with job(name, len(rows)) as advance:
+        batches = forward_batches(compute, pixels, rows, size, advance)
+        return np.concatenate([outputs for _, outputs in batches])
 
 
 def milliseconds(compute: Compute, pixels: NDArray[np.uint8]) -> float:
@@ -60,15 +53,3 @@ def milliseconds(compute: Compute, pixels: NDArray[np.uint8]) -> float:
         compute(image)
         times.append(time.perf_counter() - start)
     return 1000 * float(np.median(times))
-
-
-def one_ahead(load: Callable[[In], Out], inputs: Iterable[In]) -> Iterator[Out]:
-    """Map `load` over the inputs, preparing the next result while the caller uses this one."""
-    with ThreadPoolExecutor(1) as loader:
-        waiting = None
-        for one in inputs:
-            ready, waiting = waiting, loader.submit(load, one)
-            if ready:
-                yield ready.result()
-        if waiting:
-            yield waiting.result()

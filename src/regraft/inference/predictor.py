@@ -12,12 +12,12 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from regraft.data.parallel import in_threads
 from regraft.data.sources.tree import has_image_name, walk
 from regraft.errors import InputError, UnreadableImage
 from regraft.images.decoding import Picture
-from regraft.inference.batches import Compute, batch_size, one_ahead
+from regraft.inference.batches import Compute, batch_size
 from regraft.inference.spec import ModelSpec
+from regraft.parallel import prefetch, thread_map
 from regraft.scoring.task import UNSURE, Floats, Labels, Rows
 
 # From framed pixels and a class for each to heat maps of shape (images, height, width).
@@ -80,7 +80,7 @@ class Predictor:
             raise InputError("top must be at least 1.")
         remaining, size = expand(pictures), batch_size(self.spec.framing)
         chunks = iter(lambda: list(islice(remaining, size)), [])
-        for chunk in one_ahead(lambda chunk: list(in_threads(self._frame, chunk)), chunks):
+        for chunk in prefetch(lambda chunk: list(thread_map(self._frame, chunk)), chunks):
             readable = [pixels for _, pixels in chunk if not isinstance(pixels, str)]
             answers = self.answers(self.compute(np.stack(readable))) if readable else iter(())
             for path, pixels in chunk:

@@ -6,9 +6,10 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from regraft.errors import InputError
+from regraft.flags import option
 from regraft.inference.predictor import Prediction
 from regraft.inference.spec import ModelSpec
-from regraft.storage import whole
+from regraft.storage import atomic_write
 
 LABEL_SEPARATOR = "; "
 
@@ -18,11 +19,11 @@ _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 def check_table_path(path: Path) -> None:
     """Only an earlier table of predictions is overwritten: never labels, nor a photo."""
     if path.suffix.lower() != ".csv":
-        raise InputError(f'--csv takes the name of a .csv file to write, not "{path}".')
+        raise InputError(f'{option("csv")} takes the name of a .csv file to write, not "{path}".')
     if path.exists():
         with path.open("rb") as file:
             if b'"confidence","error"' not in file.read(100):
-                raise InputError(f"--csv would overwrite {path}. Give a new file name.")
+                raise InputError(f"{option('csv')} would overwrite {path}. Give a new file name.")
 
 
 @contextmanager
@@ -37,7 +38,7 @@ def prediction_table(
     plain = all(str(text).isascii() for texts in (spec.classes, paths) for text in texts)
     encoding = "utf-8" if plain else "utf-8-sig"
     with (
-        whole(path) as scratch,
+        atomic_write(path) as scratch,
         scratch.open("w", encoding=encoding, errors="backslashreplace", newline="") as file,
     ):
         writer = csv.writer(file, quoting=csv.QUOTE_NONNUMERIC)

@@ -11,10 +11,11 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 from regraft.errors import InputError
+from regraft.flags import option
 from regraft.images.framing import Framing
 from regraft.inference.spec import Architecture
+from regraft.networks.registry import find_model, patch_size
 from regraft.networks.vgg import CONFIGURATIONS, VggNetwork
-from regraft.networks.zoo import look_up, patch_size
 from regraft.recipe.schema import Vgg
 
 # Families whose `forward_intermediates` is tested to agree with their forward pass, and the stages
@@ -102,7 +103,7 @@ class Backbone(nn.Module):
         except (RuntimeError, AssertionError, ValueError) as error:
             raise InputError(
                 f"{self.name} cannot take images of {height} × {width} ({error}). Try another "
-                "--size."
+                f"{option('size')}."
             ) from error
 
         if parts[0].ndim != 2:
@@ -123,7 +124,7 @@ def _mean_and_spread(values: Tensor, places: tuple[int, ...]) -> list[Tensor]:
     return [mean.flatten(1), (variance + 1e-6).sqrt()]
 
 
-class UndrawnWeights(TorchFunctionMode):
+class SkipInit(TorchFunctionMode):
     """Builds layers with zeros for random weights. Drawing them is most of the time of building."""
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -147,7 +148,7 @@ def build_backbone(
     if not timm.is_model(name) or ":" in name:
         raise InputError(f'The installed timm has no model "{name}". A newer one may have it.')
     options = {k: v for k, v in architecture.options.items() if not k.startswith(_LOADER_OPTIONS)}
-    if look_up(name).fixed_size:
+    if find_model(name).fixed_size:
         options["img_size"] = network_size(name, framing)
     if weights is not None:
         options.update(
@@ -155,7 +156,7 @@ def build_backbone(
         )
 
     try:
-        with nullcontext() if weights is None else UndrawnWeights():
+        with nullcontext() if weights is None else SkipInit():
             built = timm.create_model(
                 name, num_classes=outputs, in_chans=framing.channels, **options
             )

@@ -17,6 +17,7 @@ class Classifier(nn.Module):
 
     mean: Tensor
     std: Tensor
+    inherited_head = False  # whether it began with a head that had learned all of these classes
 
     def __init__(self, spec: ModelSpec, backbone: Backbone) -> None:
         super().__init__()

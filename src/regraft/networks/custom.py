@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from regraft.errors import InputError
 from regraft.images.framing import Framing
-from regraft.networks.hooks import watching
+from regraft.networks.layers import forward_hooks
 
 
 def headless(module: nn.Module, framing: Framing) -> nn.Module:
@@ -20,7 +20,10 @@ def headless(module: nn.Module, framing: Framing) -> nn.Module:
     calls: list[tuple[str, nn.Module, Tensor]] = []
     height, width, channels = framing.shape
     try:
-        with torch.no_grad(), watching(names, lambda m, _, out: calls.append((names[m], m, out))):
+        with (
+            torch.no_grad(),
+            forward_hooks(names, lambda m, _, out: calls.append((names[m], m, out))),
+        ):
             result = net(torch.zeros(1, channels, height, width))
     except Exception as error:
         raise InputError(

@@ -46,7 +46,7 @@ class Head(nn.Module):
         return nn.Sequential(first, *(part for layer in others for part in (nn.ReLU(), layer)))
 
     @torch.no_grad()
-    def cool(self, temperature: float) -> None:
+    def apply_temperature(self, temperature: float) -> None:
         """Divide every logit by `temperature`, for good."""
         for parameter in self.last.parameters():
             parameter.div_(temperature)

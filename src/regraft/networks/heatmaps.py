@@ -18,8 +18,8 @@ from timm.models import ConvNeXt
 from torch import Tensor, nn
 
 from regraft.networks.classifier import Classifier
-from regraft.networks.hooks import watching
-from regraft.networks.zoo import CUSTOM
+from regraft.networks.layers import forward_hooks
+from regraft.networks.registry import CUSTOM
 
 
 def heat_maps(classifier: Classifier, pixels: Tensor, classes: Tensor) -> Tensor:
@@ -108,7 +108,7 @@ def _of_transformer(classifier: Classifier, images: Tensor, classes: Tensor) -> 
     net = classifier.backbone.net
     blocks = [net.blocks[index] for index in (-1, *classifier.spec.architecture.taps)]
     inputs: dict[nn.Module, Tensor] = {}
-    with watching(blocks, lambda block, given, _: inputs.update({block: given[0]})):
+    with forward_hooks(blocks, lambda block, given, _: inputs.update({block: given[0]})):
         pairs = _gradients(classifier, images, classes)
 
     prefix = net.num_prefix_tokens
@@ -144,7 +144,7 @@ def _of_module(classifier: Classifier, images: Tensor, classes: Tensor) -> Itera
         if isinstance(output, Tensor) and output.ndim == 4 and output[0, 0].numel() > 1:
             seen[:] = [output]
 
-    with watching(classifier.backbone.net.modules(), keep):
+    with forward_hooks(classifier.backbone.net.modules(), keep):
         margin = _margin(classifier, classifier.backbone(images.requires_grad_()), classes)
     for found in seen:
         yield (found * torch.autograd.grad(margin, found)[0]).sum(1)

@@ -7,11 +7,12 @@ from torch import nn
 from regraft.data.listing import Classes
 from regraft.data.names import named
 from regraft.errors import InputError
+from regraft.flags import usage
 from regraft.images.framing import Framing
 from regraft.inference.spec import Architecture, ModelSpec
 from regraft.networks.backbone import build_backbone
 from regraft.networks.classifier import Classifier
-from regraft.networks.zoo import look_up, published_weights
+from regraft.networks.registry import find_model, published_weights
 from regraft.scoring.task import Task
 
 
@@ -21,12 +22,13 @@ def imagenet_names() -> dict[str, str]:
     return {w: info.label_name_to_description(w).split(",")[0] for w in info.label_names()}
 
 
+@torch.random.fork_rng(devices=[])  # building draws weights, and must not move the caller's seed
 def imagenet_classifier(name: str) -> Classifier:
-    entry, names = look_up(name), imagenet_names()
+    entry, names = find_model(name), imagenet_names()
     if not entry.has_weights or entry.outputs != len(names):
         raise InputError(
             f"{entry.name} has no classifier for the 1,000 ImageNet classes. Train one on your "
-            f"own images with: regraft fit DATA --model {entry.name}"
+            f"own images with fit and {usage(model=entry.name)}."
         )
 
     classes = named(Classes.of(names), names)

@@ -1,6 +1,8 @@
-"""The names by which a recipe picks layers of a backbone."""
+"""A network's layers: the names that a recipe picks them by, and hooks to watch them."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
 
 from torch import nn
 
@@ -32,3 +34,14 @@ def find_layers(classifier: Classifier, names: Iterable[str]) -> list[nn.Module]
                 f"`regraft models {model}` lists its layers."
             )
     return [known[name] for name in names]
+
+
+@contextmanager
+def forward_hooks(
+    layers: Iterable[nn.Module], watch: Callable[[nn.Module, Any, Any], None]
+) -> Iterator[None]:
+    """Inside the block, `watch` gets each of these layers with its inputs and its output."""
+    with ExitStack() as stack:
+        for layer in layers:
+            stack.enter_context(layer.register_forward_hook(watch))
+        yield

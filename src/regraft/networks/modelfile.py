@@ -13,12 +13,12 @@ from torch.utils.hooks import RemovableHandle
 
 from regraft.errors import InputError, RegraftError
 from regraft.inference.spec import METADATA_KEY, ModelSpec, read_spec
-from regraft.networks.backbone import Backbone, UndrawnWeights, build_backbone
+from regraft.networks.backbone import Backbone, SkipInit, build_backbone
 from regraft.networks.classifier import Classifier
 from regraft.networks.custom import headless
+from regraft.networks.registry import CUSTOM
 from regraft.networks.weights import read_weights
-from regraft.networks.zoo import CUSTOM
-from regraft.storage import whole
+from regraft.storage import atomic_write
 
 _DISCARDED_WEIGHTS = 20_000_000  # of layers that building makes and then replaces
 _CHECKSUM_KEY = "crc32"
@@ -35,7 +35,7 @@ def save_classifier(classifier: Classifier, path: Path) -> None:
     # One key, since safetensors writes several in an order that changes from run to run.
     described = classifier.spec.model_dump(mode="json")
     described[_CHECKSUM_KEY] = _checksum(described, tensors)
-    with whole(path) as scratch:
+    with atomic_write(path) as scratch:
         scratch.write_bytes(safetensors.torch.save(tensors, {METADATA_KEY: json.dumps(described)}))
 
 
@@ -48,8 +48,9 @@ def _checksum(described: dict[str, Any], tensors: dict[str, Tensor]) -> int:
 
 def load_classifier(path: Path, module: nn.Module | None = None) -> Classifier:
     """A file cannot hold code, so a model trained from the user's `module` needs it again."""
-    spec, weights = read_model_spec(path), read_weights(path)
-    described = json.loads(read_metadata(path)[METADATA_KEY])
+    metadata = read_metadata(path)
+    spec, weights = read_spec(metadata, path), read_weights(path)
+    described = json.loads(metadata[METADATA_KEY])
     stated = described.pop(_CHECKSUM_KEY, None)  # taken out of a file that was edited on purpose
     if stated not in (None, _checksum(described, weights)):
         raise InputError(f"{path} is damaged: it is not what was saved.")
@@ -57,7 +58,7 @@ def load_classifier(path: Path, module: nn.Module | None = None) -> Classifier:
     # Building draws weights, and loading should leave the generator as it was.
     with torch.random.fork_rng(devices=[]), _no_more_weights_than(path):
         if spec.architecture.name != CUSTOM:
-            with UndrawnWeights():
+            with SkipInit():
                 backbone = build_backbone(spec.architecture, spec.framing)
         elif module is not None:
             backbone = Backbone(headless(module, spec.framing), CUSTOM, spec.framing)
@@ -106,3 +107,7 @@ def read_model_spec(path: Path) -> ModelSpec:
 
 def all_finite(state: dict[str, Tensor]) -> bool:
     return all(bool(tensor.isfinite().all()) for tensor in state.values())
+
+
+def is_model_file(path: Path) -> bool:
+    return path.suffix == ".safetensors" and METADATA_KEY in read_metadata(path)

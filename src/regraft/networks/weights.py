@@ -8,14 +8,14 @@ import torch
 from torch import Tensor
 
 from regraft.errors import InputError
-from regraft.storage import whole
+from regraft.storage import atomic_write
 
 _CONTAINER_KEYS = ("state_dict", "model_state_dict", "model", "net", "weights")
 
 
 def save_tensors(content: object, path: Path) -> None:
     """As `torch.save`, whose own error for a full disk would hide the system's."""
-    with whole(path) as scratch, scratch.open("wb") as file:
+    with atomic_write(path) as scratch, scratch.open("wb") as file:
         try:
             torch.save(content, file)
         except RuntimeError as error:

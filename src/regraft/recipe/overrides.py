@@ -23,10 +23,11 @@ def parse_setting(text: str) -> tuple[str, Any]:
     return key, _parse_value(value)
 
 
-def overridden(recipe: Recipe, settings: Settings) -> Recipe:
+def with_overrides(recipe: Recipe, settings: Settings, called: str | None = None) -> Recipe:
     """Apply `settings`. `train.` and `probe.` address the last such stage, `stages.0.` the first.
 
-    A value of None, `"auto"` or `"none"` returns a key to its default.
+    A value of None, `"auto"` or `"none"` returns a key to its default. `called` is the name
+    that an error gives the setting, if not its key.
     """
     document = as_document(recipe)
     for key, value in settings.items():
@@ -35,7 +36,7 @@ def overridden(recipe: Recipe, settings: Settings) -> Recipe:
             table.pop(name, None)
         else:
             table[name] = value
-    return validated(document, where="Bad setting")
+    return validated(document, "Bad setting", called)
 
 
 def setting_of(recipe: Recipe, key: str) -> Any:

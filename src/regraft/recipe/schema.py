@@ -1,7 +1,8 @@
 """Every setting of a run, declared once. docs/settings.md is generated from this file."""
 
 import re
-from typing import Annotated, Any, Literal, Self
+from abc import abstractmethod
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
@@ -9,12 +10,12 @@ from regraft.images.framing import (
     MAX_SIDE,
     WHOLE_PICTURE,
     Fit,
-    Framing,
     Interpolation,
     Region,
     check_region,
 )
 from regraft.recipe.space import Space
+from regraft.recipe.targets import Target
 from regraft.scoring.metrics import MetricName
 
 
@@ -52,7 +53,6 @@ Share = Annotated[float, Field(gt=0, le=1)]
 Side = Annotated[int, Field(ge=8, le=MAX_SIDE)]
 Size = Annotated[tuple[Side, Side], BeforeValidator(_height_and_width)]
 Several = BeforeValidator(_several)
-Target = Literal["onnx", "hailo", "state-dict"]
 Precision = Literal["bf16", "fp16", "fp32"]
 
 
@@ -168,15 +168,6 @@ class Input(Section):
             raise ValueError(f"mean and std take one number, or one a channel ({self.channels})")
         return self
 
-    @property
-    def framing(self) -> Framing:
-        if not (self.size and self.interpolation):
-            raise ValueError("only a planned recipe has a framing")
-        crop_fraction = self.crop_fraction if self.fit == "crop" else 1.0
-        return Framing(
-            *self.size, self.fit, crop_fraction, self.region, self.interpolation, self.channels
-        )
-
 
 class Augment(Section):
     """Random changes to training images, drawn for each image. Probes have `views` instead."""
@@ -222,8 +213,25 @@ class Decisions(Section):
         return bool(self.min_recall or self.min_accuracy)
 
 
-class Probe(Section):
+class StageSettings(Section):
+    """What a stage needs. What it costs and how it runs is in `training/stage.py`."""
+
+    trains: ClassVar[bool]  # it goes on from the weights it is given, and cannot cross-validate
+
+    @property
+    def makes_choices(self) -> bool:
+        """Whether it needs images that are set aside to choose on."""
+        return False
+
+    @abstractmethod
+    def describe(self) -> str:
+        """Its part of the line that states the plan."""
+
+
+class Probe(StageSettings):
     """Run the frozen backbone once, and solve for a linear head on its features."""
+
+    trains: ClassVar[bool] = False
 
     kind: Literal["probe"] = "probe"
     depth_weights: Annotated[tuple[NonNegative, ...], Several, Field(min_length=1)] = (0, 0.4, 1)
@@ -235,9 +243,14 @@ class Probe(Section):
     folds: Annotated[int, Field(ge=2, le=20)] = 5
     """Folds of the cross-validation that chooses among them."""
 
+    def describe(self) -> str:
+        return "probe with mirrored views" if self.views > 1 else "probe"
 
-class Train(Section):
+
+class Train(StageSettings):
     """Gradient descent on chosen layers."""
+
+    trains: ClassVar[bool] = True
 
     kind: Literal["train"] = "train"
     epochs: Count | Positive = 5
@@ -293,8 +306,11 @@ class Train(Section):
     def makes_choices(self) -> bool:
         return self.keep == "best" or self.patience is not None or self.stop_loss is not None
 
+    def describe(self) -> str:
+        return f"train for {self.epochs:g} epoch{'s' * (self.epochs != 1)}"
 
-Stage = Annotated[Probe | Train, Field(discriminator="kind")]
+
+AnyStage = Probe | Train
 
 
 class Recipe(Section):
@@ -337,7 +353,9 @@ class Recipe(Section):
     decisions: Decisions = Decisions()
     search: Space = {}
     """The space that `regraft tune` searches, by recipe key. Empty: one around these settings."""
-    stages: Annotated[tuple[Stage, ...], Field(min_length=1)] = (Probe(),)
+    stages: Annotated[
+        tuple[Annotated[AnyStage, Field(discriminator="kind")], ...], Field(min_length=1)
+    ] = (Probe(),)
 
     @model_validator(mode="after")
     def _probe_has_a_linear_head(self) -> Self:
@@ -349,11 +367,13 @@ class Recipe(Section):
         return self
 
     @property
-    def training_framing(self) -> Framing:
-        """Random resized crops magnify, so they are cut from a frame with more pixels."""
-        framing = self.input.framing
-        return framing.with_margin(8 / 7) if self.augment.crop_area else framing
-
-    @property
     def trains(self) -> bool:
-        return any(isinstance(stage, Train) for stage in self.stages)
+        return any(stage.trains for stage in self.stages)
+
+    def needs_choice_rows(self, backbone_learned: bool) -> bool:
+        """A probe can cross-validate instead, but only on features that never saw these labels."""
+        first = self.stages[0]
+        if backbone_learned and not first.trains:
+            return True
+        has_choice = len(self.stages) > 1 or self.decisions.need_images
+        return (self.trains and has_choice) or first.makes_choices

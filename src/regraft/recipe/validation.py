@@ -6,16 +6,17 @@ from typing import Any, get_args
 from pydantic import ValidationError
 
 from regraft.errors import InputError, did_you_mean
-from regraft.recipe.schema import Probe, Recipe, Section, Train
+from regraft.recipe.schema import AnyStage, Recipe, Section
 
-STAGE_KINDS: dict[str, type[Section]] = {"probe": Probe, "train": Train}
+STAGE_KINDS: dict[str, type[Section]] = {stage().kind: stage for stage in get_args(AnyStage)}
 
 
-def validated(document: Mapping[str, Any], where: str) -> Recipe:
+def validated(document: Mapping[str, Any], where: str, called: str | None = None) -> Recipe:
+    """An error starts with `where`, and names the key, or else what the user `called` it."""
     try:
         return Recipe.model_validate(document)
     except ValidationError as error:
-        raise InputError(f"{where}: {_explain(error.errors()[0])}") from None
+        raise InputError(f"{where}: {_explain(error.errors()[0], called)}") from None
 
 
 def sections(
@@ -44,17 +45,19 @@ def unknown_key(key: str) -> str:
     return f'there is no setting "{key}"{hint}. `regraft recipes --settings` lists them all.'
 
 
-def _explain(problem: Mapping[str, Any]) -> str:
+def _explain(problem: Mapping[str, Any], called: str | None) -> str:
     place = problem["loc"][2:] if problem["loc"][:1] == ("stages",) else problem["loc"]
     key = ".".join(str(part) for part in place)
     if problem["type"] == "extra_forbidden":
         return unknown_key(key)
     if problem["type"].startswith("union_tag"):
-        return 'each of the [[stages]] needs kind = "probe" or kind = "train".'
+        kinds = " or ".join(f'kind = "{kind}"' for kind in STAGE_KINDS)
+        return f"each of the [[stages]] needs {kinds}."
 
     while key and key not in valid_keys():  # drop list positions and the names of union members
         key = key.rpartition(".")[0]
     message = problem["msg"].removeprefix("Value error, ")
     if isinstance(problem["input"], dict):
         return f"{message}."
-    return f"{key or 'stages'} cannot be {problem['input']!r}: {message[0].lower()}{message[1:]}."
+    key = called or key or "stages"
+    return f"{key} cannot be {problem['input']!r}: {message[0].lower()}{message[1:]}."

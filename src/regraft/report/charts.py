@@ -12,7 +12,7 @@ from regraft.events import Epoch
 from regraft.scoring.metrics import operating_points, reliability
 from regraft.scoring.scores import Scores
 from regraft.scoring.task import UNSURE, UNSURE_NAME
-from regraft.search.trials import Trial
+from regraft.search.study import Trial
 
 MOST_MATRIX_CLASSES = 30
 _MOST_POINTS = 300

@@ -12,9 +12,9 @@ from regraft.data.catalog import Catalog
 from regraft.data.duplicates import Duplicates, row_sets
 from regraft.data.listing import Split
 from regraft.data.scan import Scan
+from regraft.scoring.label_issues import label_issues
 from regraft.scoring.metrics import Skipped
 from regraft.scoring.scores import Scores
-from regraft.scoring.suspects import doubts
 from regraft.scoring.task import class_counts
 
 STRONG_DOUBT = 0.9
@@ -94,6 +94,6 @@ def check_up(
         conflicts=[[paths[row] for row in rows] for rows in conflicts],
         suspect_labels=[
             Suspect(paths[d.row], name(d.label), name(d.suggested), d.confidence)
-            for d in sorted(chain(*map(doubts, unseen)), key=lambda doubt: -doubt.confidence)
+            for d in sorted(chain(*map(label_issues, unseen)), key=lambda doubt: -doubt.confidence)
         ],
     )

@@ -12,9 +12,9 @@ import numpy as np
 
 from regraft.report.charts import MOST_MATRIX_CLASSES, Chart, Confusion
 from regraft.report.comparison import Comparison
-from regraft.report.fonts import Lettering
+from regraft.report.fonts import FontSet
 from regraft.report.pictures import Tile
-from regraft.storage import whole
+from regraft.storage import atomic_write
 
 _COLOURS = "#2563eb", "#ea580c"
 
@@ -28,7 +28,7 @@ class Figure(matplotlib.figure.Figure):
         return content.getvalue()
 
     def save(self, path: Path, creator: str = "Regraft") -> None:
-        with whole(path) as scratch:
+        with atomic_write(path) as scratch:
             self.savefig(scratch, format=path.suffix[1:].lower(), metadata={"Creator": creator})
 
 
@@ -66,7 +66,8 @@ def charts_figure(charts: Sequence[Chart]) -> Figure:
             if chart.diagonal:
                 axes.plot([0, 1], [0, 1], "--", color="0.7", linewidth=1)
             for line, colour in zip(chart.lines, _COLOURS, strict=False):
-                axes.plot(line.x, line.y, color=colour, label=line.name)
+                if line.joined:
+                    axes.plot(line.x, line.y, color=colour, label=line.name)
                 if line.weights:
                     axes.scatter(line.x, line.y, 8 + 90 * np.array(line.weights), colour)
             axes.set_xticks(chart.x_ticks, map(chart.x_format.format, chart.x_ticks))
@@ -139,11 +140,9 @@ def tiles_figure(tiles: Sequence[Tile], columns: int = 8) -> Figure:
 
 
 @contextmanager
-def _figure(
-    texts: Sequence[str], width: float, height: float
-) -> Iterator[tuple[Figure, Lettering]]:
+def _figure(texts: Sequence[str], width: float, height: float) -> Iterator[tuple[Figure, FontSet]]:
     """Text made in the block has fonts for `texts`, and is never read as TeX."""
-    letter = Lettering(texts)
+    letter = FontSet(texts)
     style: Any = {
         "font.family": letter.families,
         "font.size": 9,

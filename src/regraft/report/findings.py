@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from regraft.events import Epoch
+from regraft.flags import option
 from regraft.recipe.schema import Decisions
 from regraft.report.checkup import Checkup
 from regraft.report.wording import counted, interval, listed, percent
@@ -48,7 +49,10 @@ def about_accuracy(metrics: Metrics) -> Iterator[Finding]:
     low, high = interval(metrics)
     reached = metrics.decisions.plain_accuracy if metrics.decisions else metrics.accuracy
     reached = metrics.mean_average_precision if metrics.multi_label else reached
-    advice = "Add images, or try a larger --size, a stronger --model, or --epochs."
+    advice = (
+        f"Add images, or try a larger {option('size')}, a stronger {option('model')}, or "
+        f"{option('epochs')}."
+    )
     # A balanced model may trail the commonest class's share and still find every class.
     finds_all = not metrics.multi_label and metrics.balanced_accuracy > _POOR
     if reached - (high - low) / 2 <= metrics.baseline < 1 and not finds_all:

@@ -10,7 +10,7 @@ from matplotlib.ft2font import FT2Font
 _DEFAULT = "DejaVu Sans"  # ships with matplotlib
 
 
-class Lettering:
+class FontSet:
     """The installed fonts that, between them, cover the most of some texts."""
 
     def __init__(self, texts: Iterable[str]) -> None:

@@ -15,11 +15,11 @@ from regraft.inference.predictor import Explain
 from regraft.recipe.schema import Decisions
 from regraft.report import charts, findings, wording
 from regraft.report.checkup import Checkup
-from regraft.report.pictures import Album, Tile, data_url, named, with_heat
+from regraft.report.pictures import Gallery, Tile, data_url, named, with_heat
 from regraft.scoring.metrics import Metrics
 from regraft.scoring.scores import Scores
 from regraft.scoring.task import UNSURE, indicators
-from regraft.search.trials import Trial, as_table, ranked
+from regraft.search.study import Trial, as_table, ranked
 
 # These bound the size of the page, whatever the number of images and classes.
 MOST_SUSPECTS, MOST_COPY_SETS = 24, 12
@@ -31,7 +31,7 @@ class Report:
     """The page shows whichever parts are given."""
 
     title: str
-    album: Album
+    gallery: Gallery
     metrics: Metrics | None = None
     scores: Scores | None = None
     explain: Explain | None = None
@@ -57,7 +57,7 @@ class Report:
 
     def suspects(self) -> list[Tile]:
         return [
-            self.album.suspect(s)
+            self.gallery.suspect(s)
             for s in (self.checkup.suspect_labels[:MOST_SUSPECTS] if self.checkup else ())
         ]
 
@@ -70,7 +70,7 @@ class Report:
         sets = sorted(self.checkup.duplicates, key=lambda paths: paths[0] not in leaked)
         ordered = dict.fromkeys(map(tuple, conflicts[:MOST_COPY_SETS] + sets[:MOST_COPY_SETS]))
         return [
-            [self.album.copy(path) for path in paths[:4]]
+            [self.gallery.copy(path) for path in paths[:4]]
             for paths in list(ordered)[:MOST_COPY_SETS]
         ]
 
@@ -116,7 +116,7 @@ class Report:
             else scores.probabilities[inside, answered]
         )
         order = np.argsort(-confidence, kind="stable")[:most]
-        return [self.album.tile(scores.rows[inside[i]], f"{confidence[i]:.0%}") for i in order]
+        return [self.gallery.tile(scores.rows[inside[i]], f"{confidence[i]:.0%}") for i in order]
 
     def _mistakes(self, scores: Scores, classes: Sequence[str]) -> list[tuple[Tile, Tile | None]]:
         """The wrong answers given with the most confidence, each with its heat map."""
@@ -127,7 +127,7 @@ class Report:
         worst = np.argsort(-confidence.max(axis=1), kind="stable")[:count]
         answers = confidence[worst].argmax(axis=1)
         tiles = [
-            self.album.tile(
+            self.gallery.tile(
                 scores.rows[i],
                 f"answered {classes[a]} ({confidence[i, a]:.0%})",
                 f"labelled {named(scores.labels[i], classes)}",
@@ -136,7 +136,7 @@ class Report:
         ]
         if tiles and self.explain:
             with suppress(InputError):  # a network without maps still gets its report
-                heat = self.explain(self.album.pixels[scores.rows[worst]], answers)
+                heat = self.explain(self.gallery.pixels[scores.rows[worst]], answers)
                 return [
                     (t, Tile(with_heat(t.image, h), ())) for t, h in zip(tiles, heat, strict=True)
                 ]

@@ -10,7 +10,6 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from regraft.data.catalog import Catalog
 from regraft.data.pixels import Pixels
 from regraft.report.checkup import Suspect
 from regraft.scoring.task import UNSURE, UNSURE_NAME, Floats, Labels
@@ -25,12 +24,12 @@ class Tile:
     path: str = ""
 
 
-class Album:
+class Gallery:
     """The images of a Catalog as the model sees them, with captions."""
 
-    def __init__(self, catalog: Catalog, pixels: Pixels) -> None:
-        self.catalog, self.pixels = catalog, pixels
-        self.row_of = {path: row for row, path in enumerate(catalog.listing.paths)}
+    def __init__(self, pixels: Pixels) -> None:
+        self.catalog, self.pixels = pixels.catalog, pixels
+        self.row_of = {path: row for row, path in enumerate(self.catalog.listing.paths)}
 
     def tile(self, row: int, *lines: str) -> Tile:
         return Tile(

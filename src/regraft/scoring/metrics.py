@@ -105,7 +105,7 @@ class Metrics(BaseModel):
         return -self.loss if name == "loss" else float(getattr(self, name))
 
 
-def measure(
+def compute_metrics(
     scores: Scores,
     classes: Sequence[str],
     split: str = "",
@@ -224,7 +224,7 @@ def _decision_cost(scores: Scores, classes: Sequence[str]) -> DecisionCost | Non
     if task == without:
         return None
 
-    plain = measure(
+    plain = compute_metrics(
         Scores.of(without, scores.role, scores.rows, scores.labels, scores.logits), classes
     )
     sure = np.ones(len(scores.rows), bool) if task.multi_label else scores.decisions != UNSURE

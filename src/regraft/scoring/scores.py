@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -43,6 +44,10 @@ class Scores:
             for name in ("rows", "labels", "logits", "decisions")
         )
         return cls(task, folds[0].role, *columns)
+
+    def take(self, chosen: Rows | NDArray[np.bool_]) -> "Scores":
+        columns: tuple[NDArray[Any], ...] = self.rows, self.labels, self.logits, self.decisions
+        return Scores(self.task, self.role, *(column[chosen] for column in columns))
 
     @cached_property
     def probabilities(self) -> Floats:

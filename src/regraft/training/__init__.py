@@ -1,1 +1,1 @@
-"""Planning a run and carrying out its stages."""
+"""Running the stages of a plan, and gradient descent."""

@@ -13,22 +13,24 @@ from typing import Any
 import torch
 
 from regraft.errors import InputError
+from regraft.flags import usage
 from regraft.inference.spec import ModelSpec
 from regraft.networks.classifier import Classifier
 from regraft.networks.weights import save_tensors
-from regraft.team import team
+from regraft.runtime.group import ProcessGroup
 from regraft.training.learner import Learner
 
 LAST = "last.pt"
+_STORED_BASELINE = "rival_merit"  # its key in the file
 
 
 def no_totals() -> list[float]:
-    """Summed loss, images answered rightly, and images."""
+    """Summed loss, images predicted correctly, and images."""
     return [0.0, 0.0, 0.0]
 
 
 @dataclass
-class Position:
+class TrainerState:
     """How far a run has got, and which model it would keep if it ended now."""
 
     stage: int = 0
@@ -38,37 +40,37 @@ class Position:
     window_totals: list[float] = field(default_factory=no_totals)  # of the running loss
     best: tuple[float, float] | None = None  # this stage's highest (merit, -loss)
     best_epoch: int = 0
-    rival_merit: float | None = None  # of the model that this stage started from
+    baseline: float | None = None  # the merit of the model that this stage started from
     kept_stage: int = -1
     kept_epoch: int = 0
 
-    def entering(self, stage: int, rival_merit: float | None) -> "Position":
-        start = Position(stage, rival_merit=rival_merit)
+    def entering(self, stage: int, baseline: float | None) -> "TrainerState":
+        start = TrainerState(stage, baseline=baseline)
         return replace(start, kept_stage=self.kept_stage, kept_epoch=self.kept_epoch)
 
-
-@dataclass(frozen=True)
-class Checkpoint:
-    position: Position
-    kept: Classifier
-    learner: dict[str, Any]
+    def is_beaten_by(self, merit: float) -> bool:
+        return self.baseline is None or merit > self.baseline
 
 
 class Checkpoints:
-    """The `checkpoints/` folder of a run. Only the leader of a team touches it."""
+    """The `checkpoints/` folder of a run. Only the main process touches it."""
 
-    def __init__(self, folder: Path, each_epoch: bool = True) -> None:
-        self.folder, self.path, self._each_epoch = folder, folder / LAST, each_epoch
+    def __init__(self, folder: Path, group: ProcessGroup, each_epoch: bool = True) -> None:
+        self.folder, self.path = folder, folder / LAST
+        self._group, self._each_epoch = group, each_epoch
         self._saved_at = time.monotonic()
+        self._learner_state: dict[str, Any] | None = None
 
     def is_due(self, epoch_ends: bool, seconds: float) -> bool:
         return (epoch_ends and self._each_epoch) or time.monotonic() - self._saved_at >= seconds
 
-    def save(self, position: Position, kept: Classifier, learner: Learner) -> None:
-        if team().leads:
+    def save(self, state: TrainerState, kept: Classifier, learner: Learner) -> None:
+        if self._group.is_main:
+            position = asdict(state)
+            position[_STORED_BASELINE] = position.pop("baseline")
             content = {
                 "format": 1,
-                "position": asdict(position),
+                "position": position,
                 "spec": kept.spec.model_dump_json(),
                 "kept": kept.state_dict(),
                 "learner": learner.state_dict(),
@@ -76,14 +78,22 @@ class Checkpoints:
             save_tensors(content, self.path)
         self._saved_at = time.monotonic()
 
-    def load(self, like: Classifier) -> Checkpoint | None:
-        """The last checkpoint, if any. Its kept model is built on the backbone of `like`."""
-        content = team().by_leader(self._read)
+    def load(self, start: Classifier) -> tuple[Classifier, TrainerState]:
+        """The kept model and the state at the last checkpoint, or else at the start."""
+        content = self._group.on_main(self._read)
         if content is None:
-            return None
-        kept = Classifier(ModelSpec.model_validate_json(content["spec"]), like.backbone)
+            return start, TrainerState()
+        kept = Classifier(ModelSpec.model_validate_json(content["spec"]), start.backbone)
         kept.load_state_dict(content["kept"])
-        return Checkpoint(Position(**content["position"]), kept, content["learner"])
+        self._learner_state, position = content["learner"], content["position"]
+        position["baseline"] = position.pop(_STORED_BASELINE)
+        return kept, TrainerState(**position)
+
+    def restore(self, learner: Learner) -> None:
+        """Give the loaded checkpoint's weights and optimiser to the first learner that asks."""
+        if self._learner_state:
+            learner.load_state_dict(self._learner_state)
+            self._learner_state = None
 
     def _read(self) -> dict[str, Any] | None:
         if not self.path.is_file():
@@ -95,8 +105,8 @@ class Checkpoints:
             return torch.load(self.path, map_location="cpu", weights_only=True)
         except Exception as error:  # a damaged file raises many types
             raise InputError(
-                f"{self.path} is damaged ({type(error).__name__}). Delete it, and --resume will "
-                "train again from the start."
+                f"{self.path} is damaged ({type(error).__name__}). Delete it, and "
+                f"{usage(resume=True)} will train again from the start."
             ) from error
 
 

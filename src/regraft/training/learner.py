@@ -6,30 +6,31 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from regraft.data.listing import Split
 from regraft.errors import RegraftError
 from regraft.events import Note, emit
+from regraft.flags import option, usage
+from regraft.inference.decisions import balancing_offsets
 from regraft.networks.classifier import Classifier
 from regraft.networks.layers import HEAD, find_layers
+from regraft.networks.losses import is_correct, losses
 from regraft.recipe.schema import Train
-from regraft.team import team
+from regraft.runtime.distributed import replicated
+from regraft.runtime.frozen import frozen_copy, use_fast_attention
+from regraft.runtime.torch_private import BatchNorm
 from regraft.training.augment import augment, partners
-from regraft.training.distributed import replicated, summed
-from regraft.training.feed import Batch, batches
-from regraft.training.freezing import frozen_copy
-from regraft.training.kernels import use_fast_attention
-from regraft.training.losses import answered_rightly, losses
+from regraft.training.context import Context
+from regraft.training.loader import Batch, batches
 from regraft.training.optimizers import build_optimizer
 from regraft.training.trimming import copy_back, trim
-from regraft.training.workspace import Workspace
 
 
 class Learner:
-    def __init__(self, classifier: Classifier, stage: Train, rate: float, space: Workspace) -> None:
-        self.stage, self.device, self._augment = stage, space.device, space.recipe.augment
-        self.model = copy.deepcopy(classifier)
+    def __init__(self, classifier: Classifier, stage: Train, rate: float, context: Context) -> None:
+        self.stage, self.device, self._augment = stage, context.device, context.plan.augment
+        self.model, self._start = copy.deepcopy(classifier), classifier
         self._windows = trim(self.model.backbone)
         self.device.place(self.model).requires_grad_(False)
 
@@ -47,19 +48,34 @@ class Learner:
         self._scaler = torch.GradScaler(
             self.device.where.type, enabled=self.device.precision == "fp16"
         )
-        offsets = space.frequency_offsets(space.catalog.rows(Split.TRAIN), classifier.spec.outputs)
+        rows = context.catalog.rows(Split.TRAIN)
+        offsets = balancing_offsets(context.plan, context.catalog, rows, classifier.spec.outputs)
         self._offsets = self.device.upload(offsets.astype(np.float32))
 
-        self._replica = replicated(self.model, may_skip_layers=not self.model.backbone.default_taps)
+        self._replica = replicated(
+            self.model, self.device.group, may_skip_layers=not self.model.backbone.default_taps
+        )
         self._call = torch.compile(self._replica) if stage.compile else self._replica
-        pairs_each = -(-stage.batch_size // (2 * team().size))
-        self._pass_size = stage.batch_size if team().size == 1 else 2 * pairs_each
-        self._rehearsals = 2 if team().size > 1 else 0  # the optimiser takes memory after one
+        pairs_each = -(-stage.batch_size // (2 * self.device.group.size))
+        self._pass_size = stage.batch_size if self.device.group.size == 1 else 2 * pairs_each
+        self._rehearsals = (
+            2 if self.device.group.size > 1 else 0
+        )  # the optimiser takes memory after one
 
     @property
     def product(self) -> Classifier:
         """The model to score and keep: the moving average, if there is one."""
         return self._average or self.model
+
+    def to_score(self) -> Classifier:
+        """`product`, as `Context.score` takes it: on a backbone that can be copied."""
+        backbone = self.product.backbone if self.tunes_backbone else self._start.backbone
+        spec = self.product.spec
+        if self.tunes_backbone:
+            spec = spec.with_architecture(tuned=True)  # so that its features are not cached
+        scored = Classifier(spec, backbone)
+        scored.head = self.product.head
+        return scored
 
     def begin_training(self) -> None:
         """Frozen layers stay in evaluation mode, so that their batch-norm statistics hold still."""
@@ -67,19 +83,19 @@ class Learner:
         for layer in self._trained:
             layer.train()
         for layer in self.model.modules() if self.stage.batch_norm == "frozen" else ():
-            if isinstance(layer, nn.modules.batchnorm._BatchNorm):
+            if isinstance(layer, BatchNorm):
                 layer.eval()
 
     def step(self, batch: Batch, factor: float) -> Tensor:
         """Learn from a batch at `factor` of the peak rates.
 
-        Returns the whole team's summed loss and the number answered rightly, still on the device:
-        reading them would make an accelerator wait.
+        Returns the whole group's summed loss and the number predicted correctly, still on the
+        device: reading them would make an accelerator wait.
         """
         if self._rehearsals:  # where running out of memory is safe: it is not, in an exchange
             self._rehearsals -= 1
             self._within_memory(batch, exchanges=False)
-        totals = self._within_memory(batch, exchanges=team().size > 1)
+        totals = self._within_memory(batch, exchanges=self.device.group.size > 1)
 
         for group in self.optimizer.param_groups:
             group["lr"] = group["peak"] * factor
@@ -88,7 +104,7 @@ class Learner:
             torch.nn.utils.clip_grad_norm_(self.model.parameters(), self.stage.clip, foreach=True)
         self._scaler.step(self.optimizer)
         self._scaler.update()
-        return summed(totals)
+        return self.device.group.all_reduce(totals)
 
     @torch.no_grad()
     def update_average(self, steps_done: int) -> None:
@@ -128,21 +144,23 @@ class Learner:
             except torch.OutOfMemoryError:
                 if exchanges:
                     raise RegraftError(
-                        f"{self.device} ran out of memory. Free some, and add --resume."
+                        f"{self.device} ran out of memory. Free some, and add {usage(resume=True)}."
                     ) from None
             self._halve_passes()
 
     def _gradients(self, batch: Batch, exchanges: bool) -> Tensor:
-        """Of the mean loss over the whole step. The team exchanges them in the last pass."""
+        """Of the mean loss over the whole step. The group exchanges them in the last pass."""
         self.optimizer.zero_grad()
         self.device.seed(batch.seed)
         totals = torch.zeros(2, device=self.device.where)
         parts = batches(len(batch), self._pass_size)
         for part in parts:
-            holds_back = team().size > 1 and not (exchanges and part == parts[-1])
+            holds_back = self.device.group.size > 1 and not (exchanges and part == parts[-1])
             with self._replica.no_sync() if holds_back else nullcontext():  # type: ignore[operator]
                 figures = self._forward(batch[part]) * batch.counts
-                self._scaler.scale(figures[0] * (team().size / batch.everyones)).backward()
+                self._scaler.scale(
+                    figures[0] * (self.device.group.size / batch.global_size)
+                ).backward()
             totals += figures.detach()
         return totals
 
@@ -158,13 +176,13 @@ class Learner:
         if batch.blend < 1:
             others = losses(adjusted, batch.labels[partners(len(batch))], smoothing)
             loss = torch.lerp(others, loss, batch.blend)
-        return torch.stack([loss.sum(), answered_rightly(logits, batch.labels).sum()])
+        return torch.stack([loss.sum(), is_correct(logits, batch.labels).sum()])
 
     def _halve_passes(self) -> None:
         if self._pass_size <= 2:
             raise RegraftError(
                 f"{self.device} has too little memory to train on even two images at a time. "
-                "Choose a smaller --size or --model, or fewer train.layers."
+                f"Choose a smaller {option('size')} or {option('model')}, or fewer train.layers."
             )
         self._pass_size = 2 * -(-self._pass_size // 4)
         torch.cuda.empty_cache()

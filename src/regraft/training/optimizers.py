@@ -39,7 +39,7 @@ def build_optimizer(classifier: Classifier, stage: Train, rate: float) -> torch.
     return adam(settings, betas=(stage.momentum, 0.999), fused=True)
 
 
-def rate_factor(stage: Train, step: int, steps: int) -> float:
+def lr_factor(stage: Train, step: int, steps: int) -> float:
     """The share of the peak rate at `step`, counted from 0. One-cycle's rates are torch's."""
     if stage.schedule == "one-cycle":
         peak_step = (stage.warmup or 0.3) * steps - 1

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from regraft.networks.backbone import Backbone
-from regraft.networks.hooks import watching
+from regraft.networks.layers import forward_hooks
 
 Window = tuple[slice, ...]
 
@@ -24,7 +24,7 @@ def trim(backbone: Backbone) -> dict[str, Window]:
         input_sizes.setdefault(layer, set()).add(inputs[0].shape[2:] if is_one_place else None)
 
     plain = {n: m for n, m in backbone.named_modules() if type(m) is nn.Conv2d and _is_plain(m)}
-    with watching(plain.values(), record):
+    with forward_hooks(plain.values(), record):
         backbone.widths(())
 
     windows = {}

@@ -16,10 +16,10 @@ from regraft.data.sources.imagenet import TRAIN_TAR, VALIDATION_TAR
 from regraft.data.sources.layouts import read_folder
 from regraft.data.sources.memory import read_memory
 from regraft.data.sources.patterns import grouped_by_pattern
-from regraft.data.sources.sheets import Found, labelled_sheets, no_header, sheets_at
-from regraft.data.sources.tables import read_sheets
+from regraft.data.sources.tables import Found, labelled_sheets, no_header, read_sheets, sheets_at
 from regraft.data.sources.tree import split_named
 from regraft.errors import InputError, did_you_mean
+from regraft.flags import usage
 from regraft.recipe.schema import Data
 from regraft.storage import PathLike
 
@@ -100,7 +100,7 @@ def _read_path(path: Path, settings: Data) -> Listing:
         raise InputError(
             f"{path} has no labelled images.{found} Give each class a folder of its own, as in "
             "photos/cat/1.jpg and photos/dog/2.jpg; or give a table with image and label columns; "
-            "or take labels from names such as cat_1.jpg with --labels '^[^_]+'."
+            f"or take labels from names such as cat_1.jpg with {usage(labels='^[^_]+')}."
         )
     return listing
 

@@ -15,7 +15,7 @@ from typing import IO
 
 from regraft.errors import InputError
 from regraft.events import job
-from regraft.storage import cache_root, file_identity, key_of, whole
+from regraft.storage import atomic_write, cache_root, file_identity, key_of
 
 SUFFIXES = (".zip", ".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")
 MAX_EXPANSION = 200  # times the archive's size, once past _ALWAYS_ALLOWED bytes
@@ -36,7 +36,7 @@ def unpacked(archive: Path) -> Path:
         return folder
 
     try:
-        with whole(folder) as scratch, archive.open("rb") as raw:
+        with atomic_write(folder) as scratch, archive.open("rb") as raw:
             scratch.mkdir()
             if archive.suffix.lower() == ".zip":
                 with zipfile.ZipFile(raw) as zipped:

@@ -10,6 +10,7 @@ from regraft.data.listing import class_key
 from regraft.data.sources.columns import TRUE, Table, simplified
 from regraft.errors import InputError
 from regraft.events import Note, emit
+from regraft.flags import setting
 
 LabelSet = tuple[str, ...] | None  # None for an empty cell; () for a list of no labels
 
@@ -124,6 +125,7 @@ def _separator_of(cells: set[str], table: Table, heading: str) -> str:
         if doubtful or len(cells) > 2 * len(uses):
             raise InputError(
                 f'Is "{(doubtful or lists)[0]}" in {table.name} one label or several? Add '
-                f"--set data.separator=off for one, or --set data.separator={name} for several."
+                f"{setting('data.separator', 'off')} for one, or "
+                f"{setting('data.separator', name)} for several."
             )
     return "off"

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from regraft.data.listing import Listing, Split
-from regraft.data.sources.arrays import listing_of_arrays
+from regraft.data.sources.memory import listing_of_arrays
 from regraft.errors import InputError
 
 CLASSES = ("airplane", "automobile", "bird", "cat", "deer", "dog", "frog", "horse", "ship", "truck")

@@ -9,6 +9,7 @@ from regraft.data.listing import Split
 from regraft.data.sources.grids import Grid
 from regraft.data.sources.tree import has_image_name, split_named
 from regraft.errors import InputError, did_you_mean
+from regraft.flags import usage
 from regraft.recipe.schema import Data
 
 # Usual names without case, spaces or punctuation; the earlier is preferred.
@@ -170,7 +171,7 @@ def _group_column(table: Table, free: list[int], asked: str | None) -> int | Non
     usual = [i for i in free if simplified(table.header[i]) in _GROUP]
     usual = [i for i in usual if not table.is_flag(i) or simplified(table.header[i]).endswith("id")]
     if len(usual) > 1:
-        raise _which_column(table, usual, "the groups to keep together", "--group COLUMN")
+        raise _which_column(table, usual, "the groups to keep together", usage(group="COLUMN"))
     return usual[0] if usual else None
 
 
@@ -203,7 +204,7 @@ def usual_label_columns(table: Table, among: Sequence[int]) -> list[int]:
 
 def _label_columns(table: Table, free: list[int]) -> list[int]:
     if len(usual := usual_label_columns(table, free)) > 1:
-        raise _which_column(table, usual, "the labels", "--labels COLUMN")
+        raise _which_column(table, usual, "the labels", usage(labels="COLUMN"))
     if usual:
         return usual
 
@@ -213,12 +214,11 @@ def _label_columns(table: Table, free: list[int]) -> list[int]:
     if not free:
         raise InputError(f"{table.name} has no column of labels.")
     if len(free) > 1 and not all(map(table.is_flag, free)):
-        raise _which_column(
-            table, free, "the labels", "--labels COLUMN, or --labels A,B,C for one-hot ones"
-        )
+        how = f"{usage(labels='COLUMN')}, or {usage(labels='A,B,C')} for one-hot ones"
+        raise _which_column(table, free, "the labels", how)
     return free
 
 
-def _which_column(table: Table, indices: Sequence[int], what: str, option: str) -> InputError:
+def _which_column(table: Table, indices: Sequence[int], what: str, how: str) -> InputError:
     choices = ", ".join(f'"{table.header[index]}"' for index in indices[:8])
-    return InputError(f"Which column of {table.name} has {what}: {choices}? Say so with {option}.")
+    return InputError(f"Which column of {table.name} has {what}: {choices}? Say so with {how}.")

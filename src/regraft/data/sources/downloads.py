@@ -12,7 +12,7 @@ from pathlib import Path
 from regraft import clock
 from regraft.errors import InputError, missing_extra
 from regraft.events import Note, emit
-from regraft.storage import cache_root, key_of, whole
+from regraft.storage import atomic_write, cache_root, key_of
 
 FASHION_CLASSES = (
     *("T-shirt/top", "Trouser", "Pullover", "Dress", "Coat"),
@@ -86,7 +86,7 @@ def _fetch(url: str, path: Path, md5: str) -> None:
     emit(Note(f"Downloading {url}"))
     advice = "Try again, or download it yourself and give its path."
     try:
-        with whole(path) as scratch, clock.downloading():
+        with atomic_write(path) as scratch, clock.downloading():
             with urllib.request.urlopen(url, timeout=60) as source, scratch.open("wb") as file:
                 shutil.copyfileobj(source, file)
             if _md5(scratch) != md5:

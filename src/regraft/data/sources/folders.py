@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from regraft.data.items import files
 from regraft.data.listing import Listing, Split, index_labels
 from regraft.data.sources.tree import contents, has_image_name, split_named, walk
 from regraft.events import Note, emit
@@ -32,7 +33,14 @@ def read_folders(root: Path) -> Listing:
 
     classes, indices = index_labels(labels)
     return Listing(
-        root.name, classes, paths, paths, indices, np.array(splits, np.int8), None, tuple(skipped)
+        root.name,
+        classes,
+        paths,
+        files(paths),
+        indices,
+        np.array(splits, np.int8),
+        None,
+        tuple(skipped),
     )
 
 

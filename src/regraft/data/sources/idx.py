@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from regraft.data.listing import MOST_IMAGES, Listing, Split
-from regraft.data.sources.arrays import listing_of_arrays
+from regraft.data.sources.memory import listing_of_arrays
 from regraft.data.sources.tree import contents
 from regraft.errors import InputError
 

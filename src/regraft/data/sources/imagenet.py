@@ -14,7 +14,8 @@ from pathlib import Path
 
 import numpy as np
 
-from regraft.data.listing import Item, Listing, Member, Split, index_labels
+from regraft.data.items import File, Item, TarMember
+from regraft.data.listing import Listing, Split, index_labels
 from regraft.data.sources.tree import contents, has_image_name, walk
 from regraft.errors import InputError
 from regraft.events import job
@@ -39,7 +40,7 @@ def read_imagenet_folder(folder: Path) -> Listing | None:
     if inside.folders or not wnids or not all(wnids):
         return None
     named = zip(inside.images, wnids, strict=True)
-    return _listing(folder.name, ((p, p, wnid[0], Split.NONE) for p, wnid in named if wnid))
+    return _listing(folder.name, ((p, File(p), wnid[0], Split.NONE) for p, wnid in named if wnid))
 
 
 def _listing(name: str, examples: Iterable[_Example]) -> Listing:
@@ -67,7 +68,7 @@ def _in_train_tar(archive: str) -> Iterator[_Example]:
                 wnid = Path(class_tar.name).stem
                 with tarfile.open(fileobj=outer.extractfile(class_tar), mode="r:") as inner:
                     for entry in _images(inner):
-                        item = Member(
+                        item = TarMember(
                             archive, class_tar.offset_data + entry.offset_data, entry.size
                         )
                         yield f"train/{wnid}/{entry.name}", item, wnid, Split.TRAIN
@@ -81,7 +82,7 @@ def _in_validation_tar(archive: str, wnids: list[str]) -> Iterator[_Example]:
         raise InputError(f"{archive} has {len(entries)} images, and {DEVKIT} {len(wnids)} labels.")
 
     for entry, wnid in zip(entries, wnids, strict=True):
-        item = Member(archive, entry.offset_data, entry.size)
+        item = TarMember(archive, entry.offset_data, entry.size)
         yield f"val/{entry.name}", item, wnid, Split.VALIDATION
 
 
@@ -112,11 +113,11 @@ def _in_kaggle_layout(folder: Path) -> Iterator[_Example]:
     images, solution = folder / "ILSVRC" / "Data" / "CLS-LOC", folder / "LOC_val_solution.csv"
     for class_folder in contents(images / "train").folders if (images / "train").is_dir() else ():
         for path in filter(has_image_name, walk(class_folder)):
-            yield path, path, class_folder.name, Split.TRAIN
+            yield path, File(path), class_folder.name, Split.TRAIN
 
     rows = csv.reader(io.StringIO(read_text(solution)))
     wnids = {row[0]: wnid[0] for row in rows if len(row) > 1 and (wnid := WNID.match(row[1]))}
     for path in contents(images / "val").images:
         if Path(path).stem not in wnids:
             raise InputError(f"{solution} has no label for {path}.")
-        yield path, path, wnids[Path(path).stem], Split.VALIDATION
+        yield path, File(path), wnids[Path(path).stem], Split.VALIDATION

@@ -10,11 +10,11 @@ from regraft.data.sources.folders import read_folders
 from regraft.data.sources.idx import read_idx_folder
 from regraft.data.sources.imagenet import read_imagenet_folder
 from regraft.data.sources.patterns import read_by_pattern
-from regraft.data.sources.sheets import Found, labelled_sheets, tables_in
-from regraft.data.sources.tables import read_sheets
+from regraft.data.sources.tables import Found, labelled_sheets, read_sheets, tables_in
 from regraft.data.sources.tree import contents, split_named
 from regraft.errors import InputError
 from regraft.events import Note, emit
+from regraft.flags import setting
 from regraft.recipe.schema import Data
 
 _FORMATS = (read_cifar_folder, read_idx_folder, read_imagenet_folder)
@@ -36,6 +36,7 @@ def _by_folders_or_table(folder: Path, settings: Data) -> Listing:
     """Where there are both, they must agree: a table beside class folders may be anything."""
     in_folders = read_folders(folder)
     has_classes = len(in_folders.classes) > 1
+    ignoring = setting("data.ignore_tables", True)
     tables: list[Found] = []
     try:
         tables = [] if settings.ignore_tables else tables_in(folder, settings)
@@ -47,7 +48,7 @@ def _by_folders_or_table(folder: Path, settings: Data) -> Listing:
         if any(has_groups(table, settings) for table, *_ in tables):
             raise InputError(
                 f"{error} The table names groups, which the folders alone would split up. To use "
-                "them anyway, add --set data.ignore_tables=true."
+                f"them anyway, add {ignoring}."
             ) from None
         emit(Note(f"Not using a table: {error}"))
         in_table = None
@@ -58,7 +59,7 @@ def _by_folders_or_table(folder: Path, settings: Data) -> Listing:
         return in_table
     raise InputError(
         f"{folder} has both class folders and {sheets[0].table.name}, and they differ. Give the "
-        "table as DATA to use it, or add --set data.ignore_tables=true to use the folders."
+        f"table as DATA to use it, or add {ignoring} to use the folders."
     )
 
 

@@ -9,6 +9,7 @@ from pathlib import Path
 from regraft.data.listing import Split, class_key
 from regraft.data.sources.tree import contents, has_image_name, split_named, split_of_path, walk
 from regraft.errors import InputError
+from regraft.flags import setting
 
 _ABSOLUTE = re.compile("/|[A-Za-z]:/")
 
@@ -41,7 +42,7 @@ class Locator:
         if len(found) > 1:
             raise InputError(
                 f'{where}: "{cell}" could be {found[0]} or {found[1]}. Write its path in full, or '
-                "name the folder with --set data.images=FOLDER."
+                f"name the folder with {setting('data.images', 'FOLDER')}."
             )
         return found[0] if found else None
 

@@ -1,20 +1,15 @@
-"""Pictures that are already in Python: arrays, lists, or a torch Dataset."""
+"""Images that are in memory: arrays, lists, or a torch Dataset."""
 
 import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from PIL import Image
 
-from regraft.data.listing import (
-    Classes,
-    Item,
-    Listing,
-    Split,
-    identity_of,
-    index_any,
-)
+from regraft.data.items import File, InMemory, Item, LazyItems
+from regraft.data.listing import Classes, Listing, Split, index_any
 from regraft.data.sources.grids import cell_text
 from regraft.data.sources.tree import split_named
 from regraft.errors import InputError, UnreadableImage
@@ -29,23 +24,10 @@ _USAGE = (
 )
 
 
-class _Pictures(Sequence[Item]):
-    """Items in hand, or the Dataset and index to fetch each from."""
-
-    def __init__(self) -> None:
-        self.entries: list[Item | tuple[Any, int]] = []
-
-    def __len__(self) -> int:
-        return len(self.entries)
-
-    def __getitem__(self, index: Any) -> Any:
-        entry = self.entries[index]
-        return _item(entry[0][entry[1]][0]) if isinstance(entry, tuple) else entry
-
-
 def read_memory(data: Any) -> Listing:
     parts = data if isinstance(data, Mapping) else {"train": data}
-    pictures, paths, splits, labels, room = _Pictures(), [], [], [], _KEPT_BYTES
+    entries: list[Item | tuple[Any, int]] = []
+    paths, splits, labels, room = [], [], [], _KEPT_BYTES
     for name, part in parts.items():
         if not (split := split_named(str(name))):
             raise InputError(f'"{name}" is not a split. {_USAGE}')
@@ -54,9 +36,9 @@ def read_memory(data: Any) -> Listing:
         with job("Listing pictures", len(examples)) as advance:
             for index in range(len(examples)):
                 item, label = _example(examples, index, f"{split}/{index}")
-                room -= getattr(item, "nbytes", 0) or 3 * int(np.prod(getattr(item, "size", 0)))
-                pictures.entries.append(item if room > 0 or examples is not part else (part, index))
-                paths.append(item if isinstance(item, str) else f"{split}/{index}")
+                room -= _bytes_in_memory(item)
+                entries.append(item if room > 0 or examples is not part else (part, index))
+                paths.append(item.path if isinstance(item, File) else f"{split}/{index}")
                 splits.append(split if len(parts) > 1 else Split.NONE)
                 labels.append(_label(label, names, paths[-1]))
                 advance(1)
@@ -64,7 +46,20 @@ def read_memory(data: Any) -> Listing:
     if not labels:
         raise InputError("There are no pictures in the data.")
     classes, indices = _indexed(labels)
-    return Listing("data", classes, paths, pictures, indices, np.array(splits, np.int8))
+    items = LazyItems(_fetched, entries)
+    return Listing("data", classes, paths, items, indices, np.array(splits, np.int8))
+
+
+def _fetched(entry: Item | tuple[Any, int]) -> Item:
+    """An item that was kept, or else the one at an index of a Dataset."""
+    return _item(entry[0][entry[1]][0]) if isinstance(entry, tuple) else entry
+
+
+def _bytes_in_memory(item: Item) -> int:
+    if not isinstance(item, InMemory):
+        return 0
+    image = item.image
+    return 3 * image.width * image.height if isinstance(image, Image.Image) else image.nbytes
 
 
 def _class_names(dataset: Any) -> Sequence[str] | None:
@@ -97,11 +92,11 @@ def _example(examples: Any, index: int, path: str) -> tuple[Item, Any]:
         raise InputError(f"{path} is not a (picture, label) pair. {_USAGE}")
     try:
         item = _item(example[0])
-        again = item if index >= 8 or isinstance(item, str) else _item(examples[index][0])
+        again = item if index >= 8 or isinstance(item, File) else _item(examples[index][0])
     except UnreadableImage as error:
         raise InputError(f"{path}: {error}.") from None
 
-    if again is not item and identity_of(item) != identity_of(again):
+    if again is not item and item.identity() != again.identity():
         raise InputError(
             "The Dataset gives another picture each time that it is asked. Take out its random "
             "transforms: Regraft augments by itself, and must not score on augmented pictures."
@@ -111,8 +106,8 @@ def _example(examples: Any, index: int, path: str) -> tuple[Item, Any]:
 
 def _item(picture: Any) -> Item:
     if isinstance(picture, str | os.PathLike):
-        return str(picture)
-    return picture if isinstance(picture, Image.Image) else as_pixels(picture)
+        return File(str(picture))
+    return InMemory(picture if isinstance(picture, Image.Image) else as_pixels(picture))
 
 
 def _label(label: Any, names: Sequence[str] | None, path: str) -> str | list[Any]:
@@ -140,3 +135,23 @@ def _indexed(labels: list[Any]) -> tuple[Classes, Any]:
         rows = [np.flatnonzero(row).tolist() for row in rows]
 
     return index_any([tuple(map(cell_text, row)) for row in rows])
+
+
+def listing_of_arrays(
+    name: str, classes: Sequence[str], parts: Mapping[Split, tuple[NDArray[Any], NDArray[Any]]]
+) -> Listing:
+    """`parts` has the images and the class indices of each split."""
+    for split, (images, labels) in parts.items():
+        if len(images) != len(labels):
+            raise InputError(f"{name} has {len(images)} {split} images but {len(labels)} labels.")
+        if len(labels) and not 0 <= labels.min() <= labels.max() < len(classes):
+            raise InputError(f"{name} has {split} labels outside its {len(classes)} classes.")
+
+    return Listing(
+        name=name,
+        classes=Classes.of(classes),
+        paths=[f"{split}/{i}" for split, (images, _) in parts.items() for i in range(len(images))],
+        items=LazyItems(InMemory, [image for images, _ in parts.values() for image in images]),
+        labels=np.concatenate([labels for _, labels in parts.values()]).astype(np.intp),
+        splits=np.repeat(np.array(list(parts), np.int8), [len(part[1]) for part in parts.values()]),
+    )

@@ -9,10 +9,12 @@ from pathlib import Path
 
 import numpy as np
 
+from regraft.data.items import files
 from regraft.data.listing import Listing, Split, index_labels
 from regraft.data.sources.tree import has_image_name, split_of_path, walk
 from regraft.errors import InputError
 from regraft.events import Note, emit
+from regraft.flags import option
 from regraft.scoring.metrics import Skipped
 
 _SHOTS = r"^(.*\d)[ _-]+\(?[A-Za-z]*\d{1,3}\)?\.\w+$"
@@ -22,18 +24,20 @@ _THINGS_A_CLASS = 5
 def read_by_pattern(root: Path, pattern: str) -> Listing:
     """Every image under `root`, in the split of the folder that it is in, if that names one."""
     images = [path for path in walk(root) if has_image_name(path)]
-    found = dict(zip(images, _matches(pattern, images, "--labels"), strict=True))
+    found = dict(zip(images, _matches(pattern, images, option("labels")), strict=True))
     paths = [path for path in images if found[path]]
     splits = np.array([split_of_path(os.path.relpath(path, root)) for path in paths], np.int8)
     skipped = tuple(
-        Skipped(path, "--labels does not match it") for path in images if not found[path]
+        Skipped(path, "the pattern for labels does not match it")
+        for path in images
+        if not found[path]
     )
     classes, labels = index_labels([found[path] for path in paths])
-    return Listing(root.name, classes, paths, paths, labels, splits, None, skipped)
+    return Listing(root.name, classes, paths, files(paths), labels, splits, None, skipped)
 
 
 def grouped_by_pattern(listing: Listing, pattern: str) -> Listing:
-    groups = _matches(pattern, listing.paths, "--group")
+    groups = _matches(pattern, listing.paths, option("group"))
     alone = f" {groups.count(''):,} images do not match, and stand alone." if "" in groups else ""
     emit(
         Note(f'{len(set(groups) - {""}):,} groups, such as "{next(filter(None, groups))}".{alone}')
@@ -56,7 +60,7 @@ def evident_groups(listing: Listing) -> str | None:
     return _SHOTS if covers_most and len(things) >= _THINGS_A_CLASS * len(listing.classes) else None
 
 
-def _matches(pattern: str, paths: Sequence[str], option: str) -> list[str]:
+def _matches(pattern: str, paths: Sequence[str], called: str) -> list[str]:
     """The first bracketed part of each match, or else all of it; empty where there is none.
 
     It is matched on the files' names. If it has a slash or fits none of them, it is matched on
@@ -65,7 +69,7 @@ def _matches(pattern: str, paths: Sequence[str], option: str) -> list[str]:
     try:
         expression = re.compile(pattern)
     except re.error as error:
-        raise InputError(f'{option} "{pattern}" is not a regular expression: {error}.') from None
+        raise InputError(f'{called} "{pattern}" is not a regular expression: {error}.') from None
 
     def search(text: str) -> str:
         match = expression.search(text)
@@ -79,7 +83,7 @@ def _matches(pattern: str, paths: Sequence[str], option: str) -> list[str]:
 
     if paths and not any(results):
         raise InputError(
-            f'{option} "{pattern}" is not the name of a column, and as a regular expression it '
+            f'{called} "{pattern}" is not the name of a column, and as a regular expression it '
             f'matches no file, such as "{os.path.basename(paths[0])}".'
         )
     return results

@@ -1,0 +1,16 @@
+"""`demo`: the main job, on a sample of Fashion-MNIST that ships with the package."""
+
+from pathlib import Path
+
+from regraft import options
+from regraft.api.fit import fit
+from regraft.options import documented
+from regraft.runs.run import Run
+
+SAMPLE = Path(__file__).parents[1] / "samples" / "fashion-demo"
+
+
+@documented
+def demo(*, out: options.Out = None, progress: bool = True) -> Run:
+    """Train on a built-in sample of Fashion-MNIST: 1,500 images, and 500 more to score on."""
+    return fit(SAMPLE, out=out, size=84, class_names=SAMPLE / "class-names.txt", progress=progress)

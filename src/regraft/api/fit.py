@@ -1,0 +1,67 @@
+"""`fit`: labelled images to a trained, scored classifier in a run folder."""
+
+from functools import partial
+from typing import Annotated
+
+from regraft import options
+from regraft.display.progress import showing_progress
+from regraft.options import Option, documented
+from regraft.runs import pipeline
+from regraft.runs.request import Request
+from regraft.runs.run import Run
+from regraft.runtime.launch import launch, torchrun_place
+
+
+@documented
+def fit(
+    data: options.Data,
+    *,
+    out: options.Out = None,
+    budget: Annotated[
+        float | str | None,
+        Option("TIME", "How long to take, such as 30s or 10m.", "Or seconds.", key="budget"),
+    ] = None,
+    max_megabytes: Annotated[
+        float | None,
+        Option("MB", "The largest backbone to choose, as fp32 weights.", key="max_megabytes"),
+    ] = None,
+    max_milliseconds: Annotated[
+        float | None,
+        Option("MS", "The longest that one image may take on this CPU.", key="max_milliseconds"),
+    ] = None,
+    recipe: options.Recipe = None,
+    model: options.Backbone = None,
+    size: options.Size = None,
+    epochs: options.Epochs = None,
+    seed: options.Seed = None,
+    metric: options.Metric = None,
+    labels: options.Labels = None,
+    group: options.Group = None,
+    class_names: options.ClassNames = None,
+    min_recall: options.MinRecall = None,
+    min_accuracy: options.MinAccuracy = None,
+    unsure_below: options.UnsureBelow = None,
+    start_from: options.StartFrom = None,
+    target: options.Target = None,
+    settings: options.Settings = None,
+    device: options.Device = None,
+    devices: Annotated[
+        int | None, Option("N", "Share the work among so many GPUs, or processes on the CPU.")
+    ] = None,
+    resume: options.Resume = False,
+    progress: bool = True,
+) -> Run:
+    """Train a classifier, score it on images that it has not seen, and save it.
+
+    The run folder is `out`, or else the next free `runs/NAME-N`. Without a recipe the run is a
+    probe, and `epochs` adds fine-tuning after it. Progress is shown on stderr, unless `progress`
+    is False.
+
+    >>> run = regraft.fit("photos/")  # doctest: +SKIP
+    >>> run.metrics.accuracy, run.predict("new.jpg")[0].label  # doctest: +SKIP
+    (0.97, 'cat')
+    """
+    request = Request.of(fit, locals())
+    with showing_progress(progress and torchrun_place().is_main):
+        folder, _ = launch(partial(pipeline.run, request), devices, device)
+    return Run(folder, request.module)

@@ -1,0 +1,111 @@
+"""`predict`: labels for new pictures."""
+
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack
+from dataclasses import replace
+from itertools import islice
+from pathlib import Path
+from typing import Annotated
+
+from regraft import options
+from regraft.display.progress import showing_progress
+from regraft.errors import InputError
+from regraft.events import Note, emit, job
+from regraft.flags import option, usage
+from regraft.images.decoding import Picture
+from regraft.inference.predictor import Prediction, expand
+from regraft.inference.spreadsheet import check_table_path, prediction_table
+from regraft.options import Option, documented
+from regraft.report.predictions import MOST_PICTURES, check_plot_path, plot_predictions
+from regraft.runs.loading import open_predictor
+from regraft.storage import PathLike
+
+
+@documented
+def predict(
+    model: options.Model,
+    pictures: Annotated[
+        Picture | Iterable[Picture],
+        Option(
+            "PATH...",
+            "Images, or folders of them.",
+            "Or Pillow images or RGB arrays.",
+            from_list=list,
+        ),
+    ],
+    *,
+    top: Annotated[int | None, Option("K", "Give the K likeliest classes.")] = None,
+    csv: Annotated[PathLike | None, Option("FILE", "Write the predictions as a table.")] = None,
+    plot: Annotated[
+        PathLike | None, Option("FILE", f"Draw the first {MOST_PICTURES} with their percentages.")
+    ] = None,
+    explain: Annotated[bool, Option("", "Add heat maps to the plot.")] = False,
+    device: options.Device = None,
+    progress: bool = True,
+) -> list[Prediction]:
+    """Label new images.
+
+    There is one Prediction for each image, in order. One that cannot be read has its `error` set.
+    To predict again and again, `load` the model once instead.
+
+    >>> regraft.predict("runs/photos-1", "new/")[0].label  # doctest: +SKIP
+    'cat'
+    """
+    with showing_progress(progress):
+        return list(predictions(model, pictures, top, csv, plot, explain, device))
+
+
+def predictions(
+    model: PathLike,
+    pictures: Picture | Iterable[Picture],
+    top: int | None,
+    csv: PathLike | None,
+    plot: PathLike | None,
+    explain: bool,
+    device: str | None,
+) -> Iterator[Prediction]:
+    """As `predict`, one at a time, so that only the list of paths grows with their number."""
+    _check_options(top, csv, plot, explain)
+    inputs = list(expand(pictures))
+    if not inputs:
+        raise InputError("There are no images to predict on.")
+    predictor = open_predictor(model, device)
+    if explain and not predictor.explain:
+        raise InputError(f"{option('explain')} needs a run folder or a model file.")
+
+    drawn: list[tuple[Picture, Prediction]] = []
+    with ExitStack() as stack, job("Predicting", len(inputs)) as advance:
+        if csv is not None:
+            paths = (picture for picture in inputs if isinstance(picture, str | os.PathLike))
+            add = stack.enter_context(prediction_table(Path(csv), predictor.spec, paths, "error"))
+        for picture, prediction in zip(
+            inputs, predictor.stream(inputs, top=None if csv or plot else top), strict=True
+        ):
+            if csv is not None:
+                add(prediction, prediction.error or "")
+            if prediction.error is None and len(drawn) < MOST_PICTURES:
+                drawn.append((picture, prediction))
+            advance(1)
+            yield replace(
+                prediction, probabilities=dict(islice(prediction.probabilities.items(), top))
+            )
+
+    if plot is not None and drawn:
+        plot_predictions(Path(plot), predictor, drawn, explain)
+        emit(Note(f"Drew {len(drawn)} of {len(inputs):,} in {plot}."))
+
+
+def _check_options(
+    top: int | None, csv: PathLike | None, plot: PathLike | None, explain: bool
+) -> None:
+    if top is not None and top < 1:
+        raise InputError(f"{option('top')} must be at least 1.")
+    if explain and plot is None:
+        raise InputError(
+            f"{option('explain')} draws heat maps, so it needs {usage(plot='FILE.png')}."
+        )
+    if plot is not None:
+        check_plot_path(Path(plot))
+    if csv is not None:
+        check_table_path(Path(csv))

@@ -1,0 +1,220 @@
+"""Results as terminal text."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from rich.console import RenderableType
+from rich.table import Table
+from rich.text import Text
+
+from regraft.display.text import plain, table
+from regraft.flags import quoted
+from regraft.inference.predictor import Prediction
+from regraft.recipe.schema import Decisions
+from regraft.report.checkup import Checkup
+from regraft.report.comparison import Comparison
+from regraft.report.findings import about_accuracy, about_data, unmet_needs
+from regraft.report.wording import (
+    ROLE_MEANINGS,
+    abstention,
+    counted,
+    decision_costs,
+    headline,
+    listed,
+    percent,
+    scored_images,
+    sizes_and_modes,
+)
+from regraft.scoring.metrics import Metrics, Skipped
+from regraft.scoring.scores import Role
+from regraft.scoring.task import UNSURE_NAME
+from regraft.search.study import as_table, ranked
+
+if TYPE_CHECKING:
+    from regraft import Export, Run, Tuning
+
+_MOST_CLASSES, _MOST_LINES = 25, 5
+
+
+def of_run(run: "Run", next_command: str | None = None) -> Iterator[RenderableType]:
+    yield from of_metrics(run.metrics, run.recipe.decisions)
+    yield plain(f"Saved in {run.folder}. The report is {run.folder / 'report.html'}")
+    next_command = next_command or f"regraft predict {quoted(run.folder)} NEW_IMAGES/"
+    yield plain(f"Next: {next_command}", "bold")
+
+
+def of_tuning(tuning: "Tuning") -> Iterator[RenderableType]:
+    yield table(*as_table(ranked(tuning.trials), str(tuning.run.recipe.metric)), text_columns=2)
+    yield plain(f"Trial {tuning.best.number} is the best on validation. Scored once:")
+    yield from of_run(tuning.run)
+
+
+def of_metrics(metrics: Metrics, needs: Decisions | None = None) -> Iterator[RenderableType]:
+    yield Text()
+    yield plain(headline(metrics), "bold")
+    yield plain(f"On {scored_images(metrics)}, {ROLE_MEANINGS[metrics.role]}.")
+    if abstention(metrics):
+        yield plain(abstention(metrics), "bold")
+    yield plain(_other_figures(metrics))
+    yield from map(plain, decision_costs(metrics))
+    serious = (finding for finding in about_accuracy(metrics) if finding.serious)
+    for finding in (*serious, *unmet_needs(metrics, needs or Decisions())):
+        yield plain(f"{finding.problem} {finding.advice}", "red" if finding.serious else "yellow")
+    yield _class_table(metrics)
+
+    unscored = [name for name, figures in metrics.per_class.items() if not figures.support]
+    if unscored:
+        yield plain(f"Cannot be scored, for want of images: {listed(unscored, 5)}.", "yellow")
+    yield from skipped_lines(metrics.skipped)
+
+
+def of_checkup(checkup: Checkup) -> Iterator[RenderableType]:
+    yield Text()
+    yield plain(
+        f"{counted(checkup.images, 'image')} in {counted(len(checkup.classes), 'class')}", "bold"
+    )
+    yield plain(sizes_and_modes(checkup))
+    heading, names = "Class", checkup.classes
+    if len(names) > _MOST_CLASSES:
+        heading = "The 10 smallest classes"
+        names = tuple(sorted(names, key=lambda n: sum(c[n] for c in checkup.counts.values()))[:10])
+    rows = ((name, *(f"{counts[name]:,}" for counts in checkup.counts.values())) for name in names)
+    yield table((heading, *checkup.counts), rows)
+
+    yield from (plain(f"{f.problem} {f.advice}", "red") for f in about_data(checkup) if f.serious)
+    yield from skipped_lines(checkup.skipped)
+    for title, sets in (
+        ("Pictures that occur more than once", checkup.duplicates),
+        ("Of those, under different labels", checkup.conflicts),
+        ("Pictures or groups in more than one split", checkup.leaks),
+    ):
+        yield from _some(title, [", ".join(paths[:3]) for paths in sets])
+    suspects = (
+        f"{s.path}: {s.label or 'lacks'} → {s.suggested or 'remove'} ({s.confidence:.0%})"
+        for s in checkup.suspect_labels
+    )
+    yield from _some(f"Suspect labels ({checkup.strong_suspects:,} strongly)", list(suspects))
+    yield plain(f"See the pictures: {Path(str(checkup.folder), 'report.html')}", "bold")
+
+
+def of_comparison(comparison: Comparison) -> Iterator[RenderableType]:
+    fitted = [candidate for candidate in comparison.models if candidate.role]
+    rows = (
+        (
+            c.name,
+            "×".join(map(str, c.size or ())),
+            percent(c.validation),
+            percent(c.accuracy),
+            "–".join(f"{100 * end:.1f}" for end in c.interval or ()),
+            *("–" if cost is None else f"{cost:.1f}" for cost in (c.megabytes, c.milliseconds)),
+        )
+        for c in fitted
+    )
+    role = fitted[0].role or Role.HELD_OUT
+    yield table(
+        ("Model", "Size", "Validation", role.capitalize(), "95% interval", "MB", "ms"), rows
+    )
+    yield plain(
+        f"{fitted[0].metric}, best first by validation. Choose by that column, and the next stays "
+        "a fair figure. MB and ms are the ONNX file's, for one image on this CPU."
+    )
+    yield from (plain(f"{c.name}: {c.error}", "red") for c in comparison.models if c.error)
+    yield plain(f"The plot and each run are in {comparison.folder}", "bold")
+
+
+def of_export(result: "Export") -> Iterator[RenderableType]:
+    yield plain(f"Wrote {result.path}", "bold")
+    form = "Before quantising, its" if result.int8 else "Its"
+    yield plain(
+        f"{form} probabilities are within {max(result.difference, 1e-7):.0e} of the run's on "
+        f"{result.checked_images} real images."
+    )
+    if int8 := result.int8:
+        rows = [
+            (
+                name,
+                f"{figures.bytes / 1e6:.1f}",
+                f"{figures.milliseconds:.1f}",
+                f"{figures.score:.1%}",
+            )
+            for name, figures in (("fp32", int8.fp32), ("int8", int8.int8))
+        ]
+        yield table(("", "MB", "ms an image", f"On {int8.images:,} {int8.split} images"), rows)
+        if int8.split == "out-of-fold":
+            yield plain(
+                "The int8 score is an estimate, from the images that also chose its layers."
+            )
+
+    if result.target == "state-dict":
+        yield plain(
+            f"It loads into {result.constructor}. Its classes and preprocessing are in "
+            f"{result.path}.json"
+        )
+    elif result.target == "hailo":
+        yield plain(
+            f"Next: compile {Path(result.path, 'model.onnx')} with Hailo's Dataflow Compiler.",
+            "bold",
+        )
+    else:
+        yield plain(f"Next: regraft predict {quoted(result.path)} NEW_IMAGES/", "bold")
+
+
+def skipped_lines(skipped: Sequence[Skipped]) -> Iterator[Text]:
+    return _some("Left out", [f"{entry.path}: {entry.reason}" for entry in skipped])
+
+
+def _some(title: str, lines: Sequence[str]) -> Iterator[Text]:
+    if lines:
+        yield plain(f"{title}: {len(lines):,}", "yellow")
+    yield from (plain(f"  {line}") for line in lines[:_MOST_LINES])
+    if len(lines) > _MOST_LINES:
+        yield plain(f"  and {len(lines) - _MOST_LINES:,} more, all named in the JSON results")
+
+
+def prediction_line(prediction: Prediction, top: int | None) -> Text:
+    line = plain(f"{prediction.path}  ")
+    if prediction.error is not None:
+        return line + plain(f"cannot be read: {prediction.error}", "red")
+
+    answers = (
+        prediction.labels if prediction.labels is not None else [prediction.label or UNSURE_NAME]
+    )
+    for name in answers:
+        line += plain(name, "bold") + plain(
+            f" {percent(prediction.probabilities.get(name, prediction.confidence))}  "
+        )
+    others = [
+        f"{n} {percent(p)}" for n, p in prediction.probabilities.items() if top and n not in answers
+    ]
+    line += plain("  ".join(others) if answers or others else "no label", "dim")
+    line.rstrip()
+    return line
+
+
+def _other_figures(metrics: Metrics) -> str:
+    if metrics.multi_label:
+        baseline, f1 = percent(metrics.baseline), percent(metrics.macro.f1)
+        return f"Label frequencies alone give {baseline}. Macro F1 {f1}."
+    top5 = "" if metrics.top5_accuracy is None else f" Top-5 {percent(metrics.top5_accuracy)}."
+    return (
+        f"Balanced accuracy {percent(metrics.balanced_accuracy)}.{top5} "
+        f"Always answering the commonest class gives {percent(metrics.baseline)}."
+    )
+
+
+def _class_table(metrics: Metrics) -> Table:
+    scored = [(name, c) for name, c in metrics.per_class.items() if c.support]
+    heading = "Class"
+    if len(scored) > _MOST_CLASSES:
+        heading = f"The 10 weakest of {len(scored):,} classes"
+        scored = sorted(scored, key=lambda pair: pair[1].f1 or 0)[:10]
+
+    rows = [
+        (name, *map(percent, (c.precision, c.recall, c.f1, c.mean_confidence)), f"{c.support:,}")
+        for name, c in scored
+    ]
+    result = table((heading, "Precision", "Recall", "F1", "Confidence", "Images"), rows)
+    for name, means in (("macro mean", metrics.macro), ("weighted mean", metrics.weighted)):
+        result.add_row(name, *map(percent, (means.precision, means.recall, means.f1)), style="dim")
+    return result

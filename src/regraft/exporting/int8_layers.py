@@ -1,0 +1,150 @@
+"""Turning a graph's heavy layers to int8, with ONNX Runtime's static quantiser."""
+
+import copy
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import onnx
+from numpy.typing import NDArray
+from onnx import NodeProto, numpy_helper
+from onnxruntime import quantization
+
+from regraft.errors import InputError
+from regraft.events import job
+from regraft.exporting.onnx import quiet
+from regraft.inference.onnx_runtime import PIXELS, channels_first, open_session
+from regraft.scoring.task import Floats
+
+_BETWEEN_CONVOLUTIONS = ("Relu", "Clip", "MaxPool", "Add")  # in float they would break up the chain
+
+
+@dataclass(frozen=True)
+class _Channels:
+    """For each channel of a tensor, its largest magnitude and its mean square."""
+
+    largest: Floats
+    power: Floats
+
+    @property
+    def noise(self) -> float:
+        """How coarse one scale for the whole tensor is for its typical channel."""
+        alive = self.power[self.power > 0]
+        return float(self.largest.max() ** 2 / np.quantile(alive, 0.25)) if len(alive) else 0.0
+
+
+class Quantiser:
+    """Calibrates once; then writes the graph with any number of its noisiest layers in float."""
+
+    def __init__(self, model: onnx.ModelProto, pixels: NDArray[np.uint8], scratch: Path) -> None:
+        self._model, self._pixels, self._scratch = copy.deepcopy(model), pixels, scratch
+        self._weights = {tensor.name: tensor for tensor in self._model.graph.initializer}
+        nodes = self._candidates()
+        tensors = {name for node in nodes for name in self._tensors(node)}
+        channels = self._observe(tensors, nodes[0].op_type == "MatMul")
+        for node in nodes:
+            if node.op_type == "MatMul":
+                self._smooth(node, channels)
+        used = {name for node in self._model.graph.node for name in node.input}
+        for name in self._weights.keys() - used:
+            self._model.graph.initializer.remove(self._weights.pop(name))
+
+        self._noise = {
+            node.name: max(channels[t].noise for t in self._tensors(node)) for node in nodes
+        }
+        weighted = (node.name for node in nodes if node.op_type not in _BETWEEN_CONVOLUTIONS)
+        self.layers = sorted(weighted, key=lambda name: -self._noise[name])
+
+    def quantised(self, in_float: int) -> bytes:
+        """The graph with the first `in_float` of `layers` left as they are."""
+        # Whatever else touches a tensor as noisy as theirs must stay in float too.
+        limit = self._noise[self.layers[in_float - 1]] if in_float else np.inf
+        chosen = {
+            *self.layers[in_float:],
+            *(n for n, noise in self._noise.items() if noise < limit),
+        }
+        batches = self._batches()
+        target = self._scratch / "int8.onnx"
+        with quiet():
+            quantization.quantize_static(
+                copy.deepcopy(self._model),
+                target,
+                SimpleNamespace(get_next=lambda: next(batches, None)),
+                op_types_to_quantize=["Conv", "MatMul", "Gemm", *_BETWEEN_CONVOLUTIONS],
+                nodes_to_quantize=sorted(chosen),
+                per_channel=True,
+                reduce_range=True,  # 8-bit weights overflow on x86 processors without VNNI
+                activation_type=quantization.QuantType.QUInt8,
+                extra_options={"OpTypesToExcludeOutputQuantization": ["MatMul"]},
+                calibration_cache_path=self._scratch / "ranges.json",
+            )
+        return target.read_bytes()
+
+    def _candidates(self) -> list[NodeProto]:
+        """A transformer's products with weights; or else the convolutions. Never the head."""
+        nodes = [
+            n for n in self._model.graph.node if not any(i.startswith("head.") for i in n.input)
+        ]
+        if products := [n for n in nodes if n.op_type == "MatMul" and n.input[1] in self._weights]:
+            return products
+
+        chosen = []
+        produced: set[str] = set()
+        for node in nodes:
+            inputs = [name for name in node.input if name and name not in self._weights]
+            follows = node.op_type in _BETWEEN_CONVOLUTIONS and produced.issuperset(inputs)
+            if follows or node.op_type in ("Conv", "Gemm"):
+                chosen.append(node)
+                produced.update(node.output)
+        if not chosen:
+            raise InputError("This network has no convolutions or linear layers to turn to int8.")
+        return chosen
+
+    def _tensors(self, node: NodeProto) -> list[str]:
+        """Those that quantising this node would round."""
+        inputs = [name for name in node.input if name and name not in self._weights]
+        return inputs if node.op_type == "MatMul" else [*inputs, node.output[0]]
+
+    def _batches(self) -> Iterator[dict[str, NDArray[np.float32]]]:
+        return ({PIXELS: channels_first(image[None])} for image in self._pixels)
+
+    def _observe(self, wanted: set[str], channels_last: bool) -> dict[str, _Channels]:
+        names, watched = sorted(wanted), copy.deepcopy(self._model)
+        watched.graph.output.extend(onnx.ValueInfoProto(name=name) for name in names)
+        session = open_session(watched.SerializeToString())
+
+        found = dict.fromkeys(names, _Channels(np.zeros(1), np.zeros(1)))
+        with job("Calibrating", len(self._pixels)) as advance:
+            for batch in self._batches():
+                for name, value in zip(names, session.run(names, batch), strict=True):
+                    rows = (
+                        value.reshape(-1, value.shape[-1])
+                        if channels_last
+                        else value.reshape(value.shape[1], -1).T
+                    )
+                    found[name] = _Channels(
+                        np.maximum(found[name].largest, np.abs(rows).max(axis=0)),
+                        found[name].power + np.square(rows).mean(axis=0) / len(self._pixels),
+                    )
+                advance(1)
+        return found
+
+    def _smooth(self, node: NodeProto, channels: dict[str, _Channels]) -> None:
+        """Move half of each channel's range into the weights (SmoothQuant, arXiv 2211.10438)."""
+        graph, seen = self._model.graph, channels[node.input[0]]
+        weight = numpy_helper.to_array(self._weights[node.input[1]])
+        ratio = np.maximum(seen.largest, 1e-5) / np.maximum(np.abs(weight).max(axis=1), 1e-5)
+        scale = np.sqrt(ratio).astype(np.float32)
+
+        factor, smoothed, scaled = (f"{node.name}_{part}" for part in ("factor", "input", "weight"))
+        for name, values in ((factor, 1 / scale), (scaled, weight * scale[:, None])):
+            graph.initializer.append(numpy_helper.from_array(values, name))
+            self._weights[name] = graph.initializer[-1]
+        position = next(index for index, other in enumerate(graph.node) if other.name == node.name)
+        graph.node.insert(
+            position, onnx.helper.make_node("Mul", [node.input[0], factor], [smoothed], smoothed)
+        )
+        node.input[:] = smoothed, scaled
+        channels[smoothed] = _Channels(seen.largest / scale, seen.power / scale**2)

@@ -1,0 +1,159 @@
+"""The `onnx` target, and a Classifier as an ONNX graph."""
+
+import contextlib
+import io
+import logging
+import warnings
+from collections.abc import Iterator
+
+import onnx
+import torch
+from torch import Tensor, nn
+
+from regraft.errors import InputError
+from regraft.exporting.exporter import Export, ExportJob
+from regraft.exporting.parity import check_parity
+from regraft.flags import usage
+from regraft.inference.onnx_runtime import LOGITS, NORMALISED, PIXELS, PROBABILITIES, onnx_predictor
+from regraft.inference.spec import METADATA_KEY
+from regraft.networks.classifier import Classifier
+from regraft.storage import atomic_write
+
+EXPORTER_OPSET = 18  # the lowest that torch's exporter really writes, whatever it is asked for
+
+
+class _Whole(nn.Module):
+    def __init__(self, classifier: Classifier) -> None:
+        super().__init__()
+        self.model, self.head = classifier, classifier.head.folded()
+
+    def forward(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
+        logits = self.head(self.model.features(pixels))
+        if self.model.spec.task.multi_label:
+            return logits.sigmoid(), logits
+        if logits.shape[1] == 1:
+            return torch.cat([-logits, logits], dim=1).sigmoid(), logits
+        return logits.softmax(1), logits
+
+
+class _Bare(nn.Module):
+    def __init__(self, classifier: Classifier) -> None:
+        super().__init__()
+        self.backbone, self.head = classifier.backbone, classifier.head.folded()
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self.head(self.backbone(images)[0])
+
+
+def write(job: ExportJob) -> Export:
+    model = whole_graph(job.classifier, job.opset or EXPORTER_OPSET)
+    content, measured = model.SerializeToString(), None
+    difference = check_parity(job.classifier, onnx_predictor(content).compute, job.samples)
+    if job.int8 and job.images:
+        from regraft.exporting.int8 import quantise
+
+        content, measured = quantise(model, job.images, job.samples)
+
+    with atomic_write(job.path) as scratch:
+        scratch.write_bytes(content)
+    return Export(str(job.path), "onnx", difference, len(job.samples), measured)
+
+
+def whole_graph(classifier: Classifier, opset: int = EXPORTER_OPSET) -> onnx.ModelProto:
+    """From any number of images of 0–255 pixels to probabilities and logits."""
+    batch = ({0: torch.export.Dim("batch")},)
+    return _traced(_Whole(classifier), classifier, opset, PIXELS, [PROBABILITIES, LOGITS], batch)
+
+
+def bare_graph(classifier: Classifier) -> onnx.ModelProto:
+    """From one normalised image to logits."""
+    return _traced(_Bare(classifier), classifier, EXPORTER_OPSET, NORMALISED, [LOGITS], None)
+
+
+def set_opset(model: onnx.ModelProto, opset: int) -> None:
+    """Declare the opset, and the oldest file format that has it: older runtimes refuse newer."""
+    del model.opset_import[:]
+    model.opset_import.append(onnx.helper.make_opsetid("", opset))
+    model.ir_version = onnx.helper.find_min_ir_version_for(model.opset_import)
+
+
+def _traced(
+    module: nn.Module,
+    classifier: Classifier,
+    opset: int,
+    input_name: str,
+    output_names: list[str],
+    dynamic_shapes: tuple[object, ...] | None,
+) -> onnx.ModelProto:
+    if sum(p.nbytes for p in classifier.parameters()) >= onnx.checker.MAXIMUM_PROTOBUF:
+        raise InputError(
+            f"{classifier.backbone.name} is over 2 GB, the most that one ONNX file holds."
+        )
+
+    height, width, channels = classifier.spec.framing.shape
+    example = torch.zeros(2 if dynamic_shapes else 1, channels, height, width)
+    try:
+        with quiet():
+            program = torch.onnx.export(
+                module.eval(),
+                (example,),
+                input_names=[input_name],
+                output_names=output_names,
+                dynamic_shapes=dynamic_shapes,
+                opset_version=opset,
+                dynamo=True,
+                verbose=False,
+            )
+    except torch.onnx.OnnxExporterError as error:
+        cause = str(error.__cause__ or error).strip().splitlines()[0]
+        raise InputError(
+            f"torch cannot write {classifier.backbone.name} as ONNX: {cause}"
+        ) from error
+
+    assert program is not None
+    model: onnx.ModelProto = program.model_proto
+    written = {entry.domain: entry.version for entry in model.opset_import}[""]
+    if written != opset:
+        raise InputError(
+            f"The installed torch cannot write opset {opset}. Use {usage(opset=written)}."
+        )
+
+    _tidy(model)
+    set_opset(model, opset)
+    onnx.helper.set_model_props(model, {METADATA_KEY: classifier.spec.model_dump_json()})
+    return model
+
+
+def _tidy(model: onnx.ModelProto) -> None:
+    """Drop the exporter's notes, which hold paths of this machine, and complete each `Conv`."""
+    graph = model.graph
+    for part in (
+        graph,
+        *graph.node,
+        *graph.input,
+        *graph.output,
+        *graph.value_info,
+        *graph.initializer,
+    ):
+        part.ClearField("metadata_props")
+        part.ClearField("doc_string")
+
+    shapes = {tensor.name: list(tensor.dims) for tensor in graph.initializer}
+    for node in graph.node:
+        has_kernel = any(attribute.name == "kernel_shape" for attribute in node.attribute)
+        if node.op_type == "Conv" and not has_kernel and node.input[1] in shapes:
+            node.attribute.append(
+                onnx.helper.make_attribute("kernel_shape", shapes[node.input[1]][2:])
+            )
+
+
+@contextlib.contextmanager
+def quiet() -> Iterator[None]:
+    """The exporter and the quantiser talk of their own internals, some of it on stdout."""
+    level = logging.root.manager.disable
+    logging.disable(logging.WARNING)
+    try:
+        with warnings.catch_warnings(action="ignore"), contextlib.redirect_stdout(io.StringIO()):
+            yield
+    finally:
+        logging.disable(level)

@@ -1,0 +1,82 @@
+"""Using this process's share of the machine: threads, worker processes and prefetching."""
+
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from functools import cache
+from itertools import islice
+from typing import TypeVar
+
+import joblib
+
+In = TypeVar("In")
+Out = TypeVar("Out")
+
+# Pillow frees the interpreter while it decodes, so threads serve until the Python around many
+# small pictures costs more than starting processes does.
+_PROCESSES_FROM = 4000
+_CHUNK = 64
+
+_local_processes = [1]
+
+
+@contextmanager
+def sharing_machine(processes: int) -> Iterator[None]:
+    """Inside the block, so many processes divide the cores and the cache's room between them."""
+    _local_processes.append(processes)
+    try:
+        yield
+    finally:
+        _local_processes.pop()
+
+
+def local_processes() -> int:
+    return _local_processes[-1]
+
+
+def cores() -> int:
+    """This process's share of the processors, which in a container are fewer than it sees."""
+    return max(_processors() // local_processes(), 1)
+
+
+@cache
+def _processors() -> int:
+    return int(joblib.cpu_count())
+
+
+def thread_map(work: Callable[[In], Out], inputs: Iterable[In]) -> Iterator[Out]:
+    """Map in order, with a bounded number of results waiting."""
+    remaining = iter(inputs)
+    with ThreadPoolExecutor(cores()) as pool:
+        while chunk := list(islice(remaining, _CHUNK * cores())):
+            yield from pool.map(work, chunk)
+
+
+def parallel_map(work: Callable[[In], Out], inputs: Iterable[In], count: int) -> Iterator[Out]:
+    """Map `count` inputs in order, in threads or in processes, whichever is sooner."""
+    if count < _PROCESSES_FROM:
+        yield from thread_map(work, inputs)
+        return
+
+    remaining = iter(inputs)
+    chunks = iter(lambda: list(islice(remaining, _CHUNK)), [])
+    # joblib's workers neither import the user's script again nor, told so, use /dev/shm.
+    pool = joblib.Parallel(cores(), return_as="generator", max_nbytes=None)
+    for results in pool(joblib.delayed(_each)(work, chunk) for chunk in chunks):
+        yield from results
+
+
+def _each(work: Callable[[In], Out], chunk: list[In]) -> list[Out]:
+    return [work(one) for one in chunk]
+
+
+def prefetch(load: Callable[[In], Out], inputs: Iterable[In]) -> Iterator[Out]:
+    """Map `load` over the inputs, preparing the next result while the caller uses this one."""
+    with ThreadPoolExecutor(1) as loader:
+        waiting = None
+        for one in inputs:
+            ready, waiting = waiting, loader.submit(load, one)
+            if ready:
+                yield ready.result()
+        if waiting:
+            yield waiting.result()

@@ -1,0 +1,1 @@
+"""Choosing whatever a recipe leaves open, within the time and limits given."""

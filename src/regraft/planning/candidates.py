@@ -1,0 +1,172 @@
+"""Candidates: a backbone, size and share of the data each, and which is best in the time."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from regraft.errors import InputError
+from regraft.flags import option
+from regraft.networks.registry import ModelEntry, find_model, patch_size
+from regraft.planning.costs import Workload
+from regraft.planning.speeds import speed_of
+from regraft.recipe.schema import Probe, Recipe
+from regraft.runtime.devices import Device, choose_device
+from regraft.training.stage import Pace
+
+DEFAULT_MODEL = "vit_small_patch14_dinov2.lvd142m"
+FAST_MODEL, LARGE_MODEL = "mobilenetv3_large_100.ra_in1k", "vit_base_patch14_dinov2.lvd142m"
+
+# A probe's loss at a side of s pixels is about floor + (sharp / s)², against 1 for the default
+# model at 112. These are fitted to cross-validation on four sets; see docs/budgets.md.
+_CURVES = {  # floor, sharp
+    DEFAULT_MODEL: (0.42, 85),
+    FAST_MODEL: (1.6, 105),
+    LARGE_MODEL: (0.38, 60),
+}
+_SIDES = (56, 70, 84, 98, 112, 126, 140, 154, 168, 196, 224)
+_SIDE_FOR_SMALL_PICTURES = 168  # even 32-pixel ones gain from being enlarged this far
+_SHARES = tuple(0.8**step for step in range(40))
+_LOSS_PER_SHARE = -0.45  # half the training images cost about a third more loss
+_LOSS_WITH_MIRRORS, _MOST_MIRRORED = 0.95, 10_000
+_FEWEST_A_CLASS, _PLENTY_A_CLASS, _WIDEST_ASPECT = 10, 300, 4
+
+
+@dataclass(frozen=True)
+class Candidate:
+    entry: ModelEntry
+    size: tuple[int, int]
+    training: int  # images
+    views: int
+    seconds: float
+    loss: float
+    can_improve: bool = True  # with more time
+
+    def applied_to(self, recipe: Recipe) -> Recipe:
+        return _with_views(recipe, self.views).changed(
+            model=recipe.model.changed(name=self.entry.name),
+            input=recipe.input.changed(size=self.size),
+        )
+
+
+def choose(
+    recipe: Recipe,
+    name: str | None,
+    work: Workload,
+    device: Device,
+    seconds: float,
+    least_side: float = 0,
+) -> Candidate:
+    """The best candidate that takes at most `seconds`, or else the quickest.
+
+    Training images are left out only for a budget that the user gave. A network is measured
+    only if it could win, since measuring takes time too.
+    """
+
+    def best_of(*names: str) -> Candidate | None:
+        candidates = [
+            o
+            for name in names
+            for o in _candidates(recipe, find_model(name), work, device, least_side)
+        ]
+        best = min(candidates, key=lambda o: (max(o.seconds, seconds), o.loss), default=None)
+        return best and replace(best, can_improve=any(o.loss < best.loss for o in candidates))
+
+    if name:
+        best = best_of(name)
+    else:
+        names, best = [DEFAULT_MODEL], best_of(DEFAULT_MODEL)
+        if not best or best.seconds > seconds or best.loss > _loss(FAST_MODEL, _SIDES[-1]):
+            names.append(FAST_MODEL)
+        elif recipe.budget and best.loss < _loss(DEFAULT_MODEL, 190):
+            names.append(LARGE_MODEL)  # four times the size to deploy, so only when asked for time
+        best = best_of(*names)
+
+    if best is None:
+        raise InputError(
+            f"{name or 'Even ' + FAST_MODEL} is over the limit on the model's size or latency. "
+            f"Raise the limit, or choose a smaller {option('model')} or {option('size')}."
+        )
+    return best
+
+
+def _candidates(
+    recipe: Recipe, entry: ModelEntry, work: Workload, device: Device, least_side: float
+) -> Iterator[Candidate]:
+    speed = speed_of(entry, device)
+    if speed.megabytes > (recipe.max_megabytes or math.inf):
+        return
+
+    learning = speed_of(entry, device, "training") if recipe.trains else speed
+    pace = Pace(speed.seconds_per_pixel, learning.seconds_per_pixel, speed.megabytes)
+
+    most = min(recipe.data.limit or work.training, work.training)
+    fewest = min(most, _FEWEST_A_CLASS * work.classes)
+    shares = _SHARES if recipe.budget and not recipe.data.limit else [1]
+    ways = [(count, 1) for count in {max(round(most * share), fewest) for share in shares}]
+    mirrored = [(most, 2)] if recipe.plan_stages and most <= _MOST_MIRRORED else []
+    sizes = sorted(_sizes(recipe, entry, work), key=math.prod)
+    if limit := recipe.max_milliseconds:
+        sizes = [size for size in sizes if _milliseconds(entry, math.prod(size)) <= limit]
+    sizes = [size for size in sizes[:-1] if math.prod(size) >= 0.8 * least_side**2] + sizes[-1:]
+
+    plans = {1: recipe, 2: _with_views(recipe, 2)}
+    for size in sizes:
+        pixels = math.prod(size)
+        for count, views in ways + mirrored * (size == sizes[-1]):  # pixels gain more than views
+            share = _worth(count, work.classes) / _worth(most, work.classes)
+            loss = _loss(entry.name, math.sqrt(pixels)) * share**_LOSS_PER_SHARE
+            loss *= _LOSS_WITH_MIRRORS ** (views - 1)
+            seconds = work.seconds(plans[views], pixels, pace, count)
+            yield Candidate(entry, size, count, views, seconds, loss)
+
+
+def _with_views(recipe: Recipe, views: int) -> Recipe:
+    """If they are the planner's to choose."""
+    if not recipe.plan_stages:
+        return recipe
+    stages = [s.changed(views=views) if isinstance(s, Probe) else s for s in recipe.stages]
+    return recipe.changed(stages=stages)
+
+
+def _milliseconds(entry: ModelEntry, pixels: int) -> float:
+    """Between two measured sizes, since much of one image's time is the same at any."""
+    sides = _SIDES[0], _SIDES[-1]
+    device, areas = choose_device("cpu", "fp32"), [side**2 for side in sides]
+    rates = [speed_of(entry, device, "alone", side).seconds_per_pixel for side in sides]
+    if pixels > areas[1] or not entry.takes_any_size:
+        return 1000 * pixels * rates[1]
+    return 1000 * float(np.interp(pixels, areas, np.multiply(rates, areas)))
+
+
+def _loss(name: str, side: float) -> float:
+    floor, sharp = _CURVES.get(name, _CURVES[FAST_MODEL])
+    return floor + (sharp / side) ** 2
+
+
+def _worth(images: int, classes: int) -> float:
+    """Images a class, of which those past a few hundred teach a linear head little."""
+    each = max(images, 1) / classes
+    return min(each, _PLENTY_A_CLASS * (each / _PLENTY_A_CLASS) ** (1 / 3))
+
+
+def _sizes(recipe: Recipe, entry: ModelEntry, work: Workload) -> set[tuple[int, int]]:
+    if recipe.input.size or not entry.takes_any_size:
+        return {recipe.input.size or entry.size}
+    native = math.sqrt(math.prod(_used_part(recipe, work)))
+    largest = max(native * 1.1, _SIDE_FOR_SMALL_PICTURES if recipe.model.pretrained else _SIDES[0])
+    return {size_for(side, recipe, entry, work) for side in _SIDES if side <= largest}
+
+
+def size_for(side: int, recipe: Recipe, entry: ModelEntry, work: Workload) -> tuple[int, int]:
+    """The area of this side's square at the pictures' own shape, in whole patches or strides."""
+    height, width = (1, 1) if recipe.input.fit == "crop" else _used_part(recipe, work)
+    stretch = math.sqrt(min(max(width / height, 1 / _WIDEST_ASPECT), _WIDEST_ASPECT))
+    step = patch_size(entry.architecture) or 32
+    return max(round(side / stretch / step), 1) * step, max(round(side * stretch / step), 1) * step
+
+
+def _used_part(recipe: Recipe, work: Workload) -> tuple[float, float]:
+    left, top, right, bottom = recipe.input.region
+    return work.typical.height * (bottom - top), work.typical.width * (right - left)

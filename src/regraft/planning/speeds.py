@@ -1,0 +1,87 @@
+"""How fast this device runs a backbone. It is measured once, and then remembered."""
+
+import platform
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import asdict, dataclass
+from functools import partial
+from typing import Literal
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from pydantic import TypeAdapter
+
+from regraft.images.framing import Framing
+from regraft.inference.batches import batch_size
+from regraft.inference.spec import Architecture
+from regraft.networks.backbone import Backbone, SkipInit, build_backbone
+from regraft.networks.registry import ModelEntry
+from regraft.runtime.devices import Device
+from regraft.runtime.frozen import frozen_copy, scoring_device, use_fast_attention
+from regraft.storage import cache_root, key_of, write_json
+from regraft.training.trimming import trim
+
+Use = Literal["frozen", "alone", "training"]  # in batches; one image at a time; with gradients
+
+_TIMINGS = 3
+_KEPT_SECONDS = 30 * 24 * 3600
+
+
+@dataclass(frozen=True)
+class Speed:
+    seconds_per_pixel: float
+    megabytes: float  # of fp32 weights
+
+
+def speed_of(entry: ModelEntry, device: Device, use: Use = "frozen", side: int = 112) -> Speed:
+    """Remembering it keeps a plan the same each run."""
+    machine = platform.node(), platform.processor(), device.arithmetic, torch.__version__
+    path = cache_root() / "speeds" / key_of(entry.architecture, entry.options, machine, use, side)
+    with suppress(OSError, ValueError):
+        if time.time() - path.stat().st_mtime < _KEPT_SECONDS:
+            return TypeAdapter(Speed).validate_json(path.read_bytes())
+
+    speed = _measure(entry, device, use, side)
+    with suppress(OSError):
+        write_json(path, asdict(speed))
+    return speed
+
+
+def _measure(entry: ModelEntry, device: Device, use: Use, side: int) -> Speed:
+    """Zeros take as long as real weights, so nothing is downloaded for a network not chosen."""
+    framing = Framing(side, side) if entry.takes_any_size else Framing(*entry.size)
+    architecture = Architecture(name=entry.architecture, options=entry.options)
+    with torch.random.fork_rng(devices=[]), SkipInit():
+        backbone = build_backbone(architecture, framing)
+    megabytes = 4 * sum(parameter.numel() for parameter in backbone.parameters()) / 1e6
+
+    full = batch_size(framing, device.accelerated)
+    count = {"alone": 1, "frozen": max(full // 4, 1), "training": min(max(full // 2, 2), 64)}[use]
+    run = _training_pass(backbone, device) if use == "training" else _frozen_pass(backbone, device)
+    pixels, seconds = np.full((count, *framing.shape), 128, np.uint8), []
+    for _ in range(_TIMINGS):
+        start = time.perf_counter()
+        run(pixels)
+        seconds.append(time.perf_counter() - start)
+    return Speed(min(seconds) / pixels[..., 0].size, megabytes)
+
+
+def _frozen_pass(backbone: Backbone, device: Device) -> Callable[[NDArray[np.uint8]], object]:
+    device = scoring_device(backbone, device)
+    frozen = partial(frozen_copy(backbone, device), taps=backbone.default_taps)
+    return device.computing(lambda images: frozen(images / 255)[0])
+
+
+def _training_pass(backbone: Backbone, device: Device) -> Callable[[NDArray[np.uint8]], object]:
+    trim(backbone)
+    use_fast_attention(device.place(backbone).train(), device)
+
+    def run(pixels: NDArray[np.uint8]) -> float:
+        with torch.enable_grad(), device.autocast():
+            total = backbone(device.images(pixels) / 255)[0].sum()
+        total.backward()
+        return total.item()  # which waits for an accelerator
+
+    return run

@@ -1,0 +1,220 @@
+"""The best linear head for given features: depths, penalty and temperature by cross-validation."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from regraft.data.folds import stratified_group_split
+from regraft.probing.solver import Solution, Solver
+from regraft.recipe.schema import Probe
+from regraft.scoring.calibration import calibrated_loss, fit_temperature
+from regraft.scoring.task import Floats, Labels, Rows, Task, class_counts
+
+NEVER_HELD = -1
+
+SEARCH_ROWS, SEARCH_CLASSES = 2000, 100  # settings are compared on at most about so many
+_ONE_FOLD_ROWS, _ONE_FOLD_LOGITS = 10_000, 2_000_000
+_VARIANCE_FLOOR = 0.05  # of the median channel's: a nearly dead channel must not be magnified
+
+
+@dataclass(frozen=True)
+class Problem:
+    """Features whose parts have `widths` (the final ones first), with labels and folds.
+
+    `folds` numbers the rows that are held out in turn. With `refit` the head is then solved on
+    all rows; without, on those that are `NEVER_HELD`.
+    """
+
+    features: Floats
+    widths: list[int]
+    labels: Labels
+    task: Task
+    classes: int
+    folds: NDArray[np.intp]
+    refit: bool = True
+
+    def take(self, rows: Rows) -> "Problem":
+        return replace(
+            self, features=self.features[rows], labels=self.labels[rows], folds=self.folds[rows]
+        )
+
+    def of_commonest(self, most: int) -> "Problem":
+        """The same problem for at most so many classes."""
+        if self.classes <= most:
+            return self
+        chosen = np.sort(np.argsort(-class_counts(self.labels, self.classes), kind="stable")[:most])
+        if self.task.multi_label:
+            return replace(self, labels=self.labels[:, chosen], classes=most)
+        part = self.take(np.flatnonzero(np.isin(self.labels, chosen)))
+        return replace(part, labels=chosen.searchsorted(part.labels), classes=most)
+
+
+@dataclass(frozen=True)
+class LinearHead:
+    """Logits are `((features - centre) * scale) @ weight.T + bias`, on the leading features."""
+
+    centre: Tensor
+    scale: Tensor
+    weight: Tensor
+    bias: Tensor
+    depth_weight: float
+    penalty: float
+    held_rows: Rows
+    held_logits: Floats  # each from a head that never saw its row
+
+    def logits(self, features: Floats) -> Floats:
+        leading = torch.from_numpy(features[:, : len(self.centre)])
+        return (((leading - self.centre) * self.scale) @ self.weight.T + self.bias).numpy()
+
+
+def best_head(
+    problem: Problem, stage: Probe, offsets: Floats, seed: int, mirrored: Floats | None = None
+) -> LinearHead:
+    """Try each setting of `stage`, and give the winner calibrated and less `offsets`.
+
+    `mirrored` are the features of each row's other view. They are learned from if that helps: it
+    does not where left and right tell classes apart.
+    """
+    if len(problem.labels) > 1.25 * SEARCH_ROWS or problem.classes > 1.25 * SEARCH_CLASSES:
+        depth_weight, penalty = best_settings(problem, stage, seed)
+        stage = stage.changed(depth_weights=depth_weight, penalties=penalty)
+    head = _winner(problem, stage)
+    if mirrored is not None:
+        stage = stage.changed(depth_weights=head.depth_weight, penalties=head.penalty)
+        head = min(head, _on_both_views(problem, stage, mirrored), key=partial(_loss, problem))
+    return calibrated(head, problem.task, problem.labels[head.held_rows], offsets)
+
+
+def best_settings(problem: Problem, stage: Probe, seed: int) -> tuple[float, float]:
+    """The depth weight and penalty that win on a part of the classes and rows."""
+    if len(problem.widths) == 1:
+        stage = stage.changed(depth_weights=0)
+    if len(stage.depth_weights) == len(stage.penalties) == 1:
+        return stage.depth_weights[0], stage.penalties[0]
+
+    problem = problem.of_commonest(SEARCH_CLASSES)
+    share = SEARCH_ROWS / len(problem.labels)
+    if share < 1:
+        parts = stratified_group_split(
+            problem.labels, np.arange(len(problem.labels)), [share, 1 - share], seed
+        )
+        problem = problem.take(np.flatnonzero(parts == 0))
+    winner = _winner(problem, stage)
+    return winner.depth_weight, winner.penalty
+
+
+def calibrated(head: LinearHead, task: Task, labels: Labels, offsets: Floats) -> LinearHead:
+    """At the temperature that suits its held rows, which have `labels`, and less `offsets`."""
+    temperature = fit_temperature(task, head.held_logits, labels) if len(labels) else 1.0
+    return replace(
+        head,
+        weight=head.weight / temperature,
+        bias=head.bias / temperature - torch.from_numpy(offsets).float(),
+        held_logits=head.held_logits / temperature - offsets,
+    )
+
+
+def standardising(problem: Problem, depth_weight: float) -> tuple[Tensor, Tensor, Tensor]:
+    """The centre, scale and emphasis of the features that a head of this depth weight reads."""
+    widths = problem.widths if depth_weight else problem.widths[:1]
+    features = torch.from_numpy(problem.features[:, : sum(widths)])
+    emphasis = torch.full((sum(widths),), float(depth_weight))
+    emphasis[: widths[0]] = 1
+    return features.mean(0), _scales(features, widths), emphasis / emphasis.norm()
+
+
+def needs_every_fold(rows: int, classes: int) -> bool:
+    """With enough rows, holding out one fold serves as well as holding out each in turn."""
+    return rows < min(_ONE_FOLD_ROWS, _ONE_FOLD_LOGITS / classes)
+
+
+def scorable(labels: Labels, folds: NDArray[np.intp], classes: int) -> NDArray[np.bool_]:
+    """The held-out rows whose class also has a row outside their fold."""
+    held = folds != NEVER_HELD
+    if labels.ndim == 1:
+        totals = class_counts(labels, classes)
+        for fold in np.unique(folds[held]):
+            inside = folds == fold
+            held[inside] = (totals > class_counts(labels[inside], classes))[labels[inside]]
+    return held
+
+
+def _winner(problem: Problem, stage: Probe) -> LinearHead:
+    """The depths are compared at a middling penalty, and then the penalties at the best depth."""
+    loss, penalties = partial(_loss, problem), sorted(stage.penalties)
+    middling = penalties.pop(len(penalties) // 2)
+    depths = stage.depth_weights if len(problem.widths) > 1 else (0,)
+    paths = (_HeadsAtDepth(problem, depth_weight) for depth_weight in depths)
+    first, path = min(((path.at(middling), path) for path in paths), key=lambda pair: loss(pair[0]))
+    return min([first, *map(path.at, penalties)], key=loss)
+
+
+def _loss(problem: Problem, head: LinearHead) -> float:
+    labels = problem.labels[head.held_rows]
+    return calibrated_loss(problem.task, head.held_logits, labels) if len(labels) else 0.0
+
+
+def _on_both_views(problem: Problem, stage: Probe, mirrored: Floats) -> LinearHead:
+    """A row's two views are in the same fold, and only the true one is scored."""
+    both = replace(
+        problem,
+        features=np.concatenate([problem.features, mirrored]),
+        labels=np.concatenate([problem.labels] * 2),
+        folds=np.tile(problem.folds, 2),
+    )
+    head = _winner(both, stage)
+    is_true = head.held_rows < len(problem.labels)
+    return replace(head, held_rows=head.held_rows[is_true], held_logits=head.held_logits[is_true])
+
+
+class _HeadsAtDepth:
+    """The heads of one depth weight. Each starts from the first that was solved."""
+
+    def __init__(self, problem: Problem, depth_weight: float) -> None:
+        self._problem, self._depth_weight = problem, depth_weight
+        self._centre, self._scale, self._emphasis = standardising(problem, depth_weight)
+        features = torch.from_numpy(problem.features[:, : len(self._centre)])
+        weighted = (features - self._centre).mul_(self._scale * self._emphasis)
+        self._solver = Solver(weighted, torch.from_numpy(problem.labels), problem.classes)
+        self._first: Solution | None = None
+
+    def at(self, penalty: float) -> LinearHead:
+        problem, folds = self._problem, self._problem.folds
+        final = np.ones(len(folds), bool) if problem.refit else folds == NEVER_HELD
+        subsets = np.column_stack([*(folds != fold for fold in range(folds.max() + 1)), final])
+        solution = self._solver.solve(torch.from_numpy(subsets).float(), penalty, self._first)
+        self._first = self._first or solution
+
+        held_rows = np.flatnonzero(scorable(problem.labels, folds, problem.classes))
+        return LinearHead(
+            self._centre,
+            self._scale,
+            self._solver.weights_on_features(solution, -1) * self._emphasis,
+            solution.biases[-1],
+            self._depth_weight,
+            penalty,
+            held_rows,
+            _held_logits(self._solver, solution, held_rows, folds),
+        )
+
+
+def _held_logits(solver: Solver, solution: Solution, rows: Rows, folds: NDArray[np.intp]) -> Floats:
+    logits = np.empty((len(rows), solver.classes), np.float32)
+    for fold in np.unique(folds[rows]).tolist():
+        inside = folds[rows] == fold
+        own = Solution(solution.weights[:, fold], solution.biases[fold])
+        logits[inside] = solver.logits(own, torch.from_numpy(rows[inside])).numpy()
+    return logits
+
+
+def _scales(features: Tensor, widths: list[int]) -> Tensor:
+    scales = []
+    for variances in features.var(0, correction=0).split(widths):
+        alive = variances[variances > 1e-12]
+        floor = _VARIANCE_FLOOR * alive.median() if len(alive) else 1.0
+        scales.append((variances + floor).rsqrt())
+    return torch.cat(scales)

@@ -1,0 +1,157 @@
+"""Prober: solving a head for the rows of a Catalog, with folds that keep each group whole."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+
+from regraft.data.catalog import Catalog
+from regraft.data.folds import stratified_group_split
+from regraft.events import job
+from regraft.inference.decisions import balancing_offsets, calibrate
+from regraft.probing.linear import (
+    NEVER_HELD,
+    LinearHead,
+    Problem,
+    best_head,
+    best_settings,
+    calibrated,
+    needs_every_fold,
+    scorable,
+)
+from regraft.probing.streaming import MOST_VALUES, passes_for, streamed_head
+from regraft.recipe.plan import Plan
+from regraft.recipe.schema import Probe
+from regraft.runtime.features import Features
+from regraft.scoring.scores import Role, Scores
+from regraft.scoring.task import Floats, Labels, Rows, Task
+
+QUICK_PROBE = Probe(depth_weights=(0, 1), penalties=(0.01,))  # depths matter most, penalties least
+
+_HELD_SHARE, _MOST_HELD = 0.05, 5000  # of streamed rows, kept back for calibration
+_EXTRACTING, _SOLVING = "Extracting features", "Solving the head"
+
+
+@dataclass(frozen=True)
+class Prober:
+    features: Features
+    catalog: Catalog
+    plan: Plan
+    settings: Probe
+
+    def solve(
+        self, rows: Rows, check_on: Rows | None, where: torch.device
+    ) -> tuple[LinearHead, Scores]:
+        """The best head for `rows`, and its scores on what it learned from.
+
+        Its settings are chosen by cross-validation, or else on the rows `check_on`.
+        """
+        if self.settings.views * len(rows) * sum(self.features.widths) > MOST_VALUES:
+            return self._streamed(rows, check_on, where)
+
+        problem, used = self._checked_problem(rows, check_on)
+        mirrored = self._mirrored(used)
+        with job(_SOLVING, 1) as advance:
+            head = self._best_head(problem, rows, mirrored)
+            advance(1)
+        logits = head.logits(problem.features[: len(rows)])
+        fitted = self.catalog.scores(rows, logits, Role.TRAINED_ON)
+        return replace(head, held_rows=used[head.held_rows]), fitted
+
+    def cross_validated(self, rows: Rows) -> Iterator[Scores]:
+        """Out-of-fold scores to check labels by, for as many rows at a time as memory holds."""
+        count = math.ceil(len(rows) * sum(self.features.widths) / MOST_VALUES)
+        parts = self._split(rows, [1 / count] * count)
+        for part in (rows[parts == number] for number in range(count)):
+            problem = self._problem(self.features.of(part, _EXTRACTING), part)
+            with job("Checking labels", 1) as advance:
+                head = self._best_head(replace(problem, folds=self._folds(part)), part)
+                advance(1)
+            yield self.catalog.scores(part[head.held_rows], head.held_logits)
+
+    def out_of_fold(self, rows: Rows, saved: Task) -> Scores:
+        """Score each row with a head whose every choice was made without that row's fold."""
+        catalog, folds, scores = self.catalog, self._folds(rows), []
+        values, mirrored = self.features.of(rows, _EXTRACTING), self._mirrored(rows)
+        counted = scorable(catalog.labels[rows], folds, len(catalog.classes))
+
+        with job("Scoring out of fold", len(np.unique(folds))) as advance:
+            for fold in np.unique(folds):
+                inner, outer = folds != fold, (folds == fold) & counted
+                problem = self._problem(values[inner], rows[inner])
+                others = None if mirrored is None else mirrored[inner]
+                head = self._best_head(problem, rows[inner], others)
+
+                held = catalog.scores(rows[inner][head.held_rows], head.held_logits)
+                temperature, task = calibrate(held, self.plan, catalog)
+                logits = head.logits(values[outer]) / temperature
+                scores.append(catalog.scores(rows[outer], logits, Role.OUT_OF_FOLD, task))
+                advance(1)
+        return Scores.joined(saved, scores)
+
+    def _streamed(
+        self, rows: Rows, check_on: Rows | None, where: torch.device
+    ) -> tuple[LinearHead, Scores]:
+        """The same as `solve` in bounded memory, on one view. Its scores are those of a sample."""
+        features, labels = self.features, self.catalog.labels
+        random, held = np.random.default_rng(self.plan.seed), check_on
+        if held is None:
+            share = min(_HELD_SHARE, _MOST_HELD / len(rows))
+            is_held = self._split(rows, [1 - share, share]) == 1
+            rows, held = rows[~is_held], rows[is_held]
+
+        some = np.sort(random.permutation(rows)[: MOST_VALUES // (2 * sum(features.widths))])
+        sample, _ = self._checked_problem(some, check_on)
+        settings = best_settings(sample, self.settings, self.plan.seed)
+
+        def chunks() -> Iterator[tuple[Floats, Labels]]:
+            with job(_SOLVING, passes_for(len(rows)) * len(rows)) as advance:
+                for _ in range(passes_for(len(rows))):
+                    order = random.permutation(rows)
+                    for place, values in features.chunks(order, _EXTRACTING):
+                        yield values, labels[order[place]]
+                        advance(len(values))
+
+        head = streamed_head(sample, *settings, chunks(), len(rows), where)
+        held_logits = head.logits(features.of(held, "Validating"))
+        head = replace(head, held_rows=held, held_logits=held_logits)
+        offsets = balancing_offsets(self.plan, self.catalog, rows, sample.classes)
+        head = calibrated(head, sample.task, labels[held], offsets)
+        logits = head.logits(sample.features[: len(some)])
+        return head, self.catalog.scores(some, logits, Role.TRAINED_ON)
+
+    def _checked_problem(self, rows: Rows, check_on: Rows | None) -> tuple[Problem, Rows]:
+        """To be cross-validated, or else checked on other rows. Also gives the rows that it has."""
+        used = rows if check_on is None else np.concatenate([rows, check_on])
+        problem = self._problem(self.features.of(used, _EXTRACTING), used)
+        if check_on is not None:
+            folds = np.repeat([NEVER_HELD, 0], [len(rows), len(check_on)])
+            problem = replace(problem, folds=folds, refit=False)
+        return problem, used
+
+    def _problem(self, values: Floats, rows: Rows) -> Problem:
+        catalog, folds, classes = self.catalog, self._folds(rows), len(self.catalog.classes)
+        if not needs_every_fold(len(rows), classes):
+            folds[folds > 0] = NEVER_HELD
+        labels = catalog.labels[rows]
+        return Problem(values, self.features.widths, labels, catalog.task, classes, folds)
+
+    def _best_head(
+        self, problem: Problem, rows: Rows, mirrored: Floats | None = None
+    ) -> LinearHead:
+        offsets = balancing_offsets(self.plan, self.catalog, rows, problem.classes)
+        return best_head(problem, self.settings, offsets, self.plan.seed, mirrored)
+
+    def _folds(self, rows: Rows) -> Rows:
+        return self._split(rows, [1 / self.settings.folds] * self.settings.folds)
+
+    def _split(self, rows: Rows, shares: list[float]) -> Rows:
+        labels, groups = self.catalog.labels[rows], self.catalog.groups[rows]
+        return stratified_group_split(labels, groups, shares, self.plan.seed)
+
+    def _mirrored(self, rows: Rows) -> Floats | None:
+        if self.settings.views == 1:
+            return None
+        return self.features.mirrored().of(rows, "Extracting mirrored features")

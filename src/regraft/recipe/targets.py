@@ -1,0 +1,26 @@
+"""What a model can be exported as. Each target is written by its own module in `exporting/`."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+Target = Literal["onnx", "hailo", "state-dict"]
+
+
+@dataclass(frozen=True)
+class TargetRules:
+    file_name: str  # in the run folder, unless the user gives another
+    suffixes: tuple[str, ...] = ()  # none for a folder
+    also_writes: tuple[str, ...] = ()  # files beside it, by what is added to its name
+    opsets: range = range(0)
+    needs_images: bool = False  # beyond the few that the run folder keeps
+    takes_any_model: bool = False  # else `fit` keeps to the final features, and tries it first
+    backbone: str | None = None  # for when the user names none
+
+
+TARGETS: dict[Target, TargetRules] = {
+    "onnx": TargetRules("model.onnx", (".onnx",), opsets=range(18, 23), takes_any_model=True),
+    "hailo": TargetRules(
+        "hailo", opsets=range(11, 18), needs_images=True, backbone="resnet50.tv_in1k"
+    ),
+    "state-dict": TargetRules("state-dict.pth", (".pth", ".pt"), also_writes=(".json",)),
+}

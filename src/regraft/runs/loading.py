@@ -1,0 +1,47 @@
+"""Opening a model: a run folder, a model file, an ONNX file or a published ImageNet model."""
+
+import os
+from typing import TYPE_CHECKING
+
+from regraft.errors import InputError
+from regraft.inference.onnx_runtime import onnx_predictor
+from regraft.inference.predictor import Predictor
+from regraft.recipe.schema import Precision
+from regraft.runs.run_folder import model_file
+from regraft.storage import PathLike
+
+if TYPE_CHECKING:
+    from torch import nn
+
+    from regraft.networks.classifier import Classifier
+
+
+def open_predictor(
+    model: PathLike,
+    device: str | None = None,
+    precision: Precision | None = "fp32",
+    module: "nn.Module | None" = None,
+) -> Predictor:
+    if (path := model_file(model)) and path.suffix.lower() == ".onnx":
+        if device not in (None, "auto", "cpu") or precision not in (None, "fp32"):
+            raise InputError(
+                "An ONNX file runs on the CPU, as it was written. Use the run folder for another "
+                "device or precision."
+            )
+        return onnx_predictor(path)
+
+    from regraft.runtime.devices import choose_device
+    from regraft.runtime.torch_predictor import torch_predictor
+
+    return torch_predictor(open_classifier(model, module), choose_device(device, precision))
+
+
+def open_classifier(model: PathLike, module: "nn.Module | None" = None) -> "Classifier":
+    if path := model_file(model):
+        from regraft.networks.modelfile import load_classifier
+
+        return load_classifier(path, module)
+
+    from regraft.networks.imagenet import imagenet_classifier
+
+    return imagenet_classifier(os.fspath(model))

@@ -1,0 +1,63 @@
+"""Parent: the earlier run or weights that `start_from` names, and what a run inherits from it."""
+
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from regraft.data.lineage import Lineage, Seen
+from regraft.errors import InputError
+from regraft.events import Note, emit
+from regraft.flags import option
+from regraft.inference.spec import ModelSpec
+from regraft.recipe.files import read_recipe
+from regraft.recipe.policy import SavedNetwork
+from regraft.recipe.schema import Input, Model, Recipe
+from regraft.runs.run_folder import RECIPE, SEEN, model_file, run_of
+from regraft.storage import PathLike
+
+
+@dataclass(frozen=True)
+class Parent:
+    """A user's state dict has only `weights`, and a lone model file has no `run`."""
+
+    weights: Path
+    spec: ModelSpec | None = None
+    run: Path | None = None
+
+    @classmethod
+    def at(cls, path: PathLike) -> "Parent":
+        weights = model_file(path)
+        if weights is None:
+            raise InputError(
+                f"{option('start_from')} takes a run folder, a model file or a state dict, and "
+                f'"{path}" is none.'
+            )
+
+        from regraft.networks.modelfile import is_model_file, read_model_spec
+
+        if not is_model_file(weights):
+            return cls(weights)
+        return cls(weights, read_model_spec(weights), run_of(weights))
+
+    @property
+    def network(self) -> SavedNetwork | None:
+        if self.spec is None:
+            return None
+        architecture, framing = self.spec.architecture, asdict(self.spec.framing)
+        size = framing.pop("height"), framing.pop("width")
+        return SavedNetwork(
+            Model(name=architecture.name, vgg=architecture.vgg, pretrained=False),
+            architecture.head,
+            Input(size=size, mean=self.spec.mean, std=self.spec.std, **framing),
+            architecture.tuned,
+            read_recipe(self.run / RECIPE) if self.run else None,
+        )
+
+    def lineage(self, recipe: Recipe) -> Lineage:
+        """A probe on an untouched backbone starts afresh, so it inherits nothing learned."""
+        learned = self.spec is None or self.spec.architecture.tuned or recipe.stages[0].trains
+        seen = Seen.load(self.run / SEEN) if self.run else None
+        if learned and not seen:
+            unknown = f"{self.weights.name} does not say which images it was trained on"
+            emit(Note(f'{unknown}, so the figures will be marked "unchecked".'))
+        classes = self.spec.class_list if self.spec else Lineage().classes
+        return Lineage(classes, seen, learned, self.weights)

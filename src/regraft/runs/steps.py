@@ -1,0 +1,252 @@
+"""The steps of `pipeline.run`, in its order. `inspect` and `tune` take theirs from here too.
+
+A step imports torch only when it is reached, so that a mistake in the data is refused at once.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from regraft.data.catalog import Catalog
+from regraft.data.duplicates import Duplicates, find_duplicates
+from regraft.data.lineage import Lineage, Seen
+from regraft.data.listing import Listing
+from regraft.data.names import named, read_class_names
+from regraft.data.sampling import limited, pilot_rows
+from regraft.data.scan import Scan, scan_rows
+from regraft.data.sources import Source, read_source
+from regraft.data.sources.imagenet import WNID
+from regraft.data.sources.patterns import evident_groups, grouped_by_pattern
+from regraft.data.splits import make_catalog, with_trainable_classes
+from regraft.errors import InputError
+from regraft.events import Note, emit, listening
+from regraft.exporting.exporter import exporter_for
+from regraft.inference.decisions import check_decisions
+from regraft.recipe.files import as_toml
+from regraft.recipe.plan import Plan
+from regraft.recipe.policy import suited_to
+from regraft.recipe.schema import Recipe
+from regraft.recipe.targets import TARGETS
+from regraft.runs import run_folder
+from regraft.runs.parent import Parent
+from regraft.runtime.group import ALONE, ProcessGroup
+from regraft.scoring.scores import Role, Scores
+from regraft.search.study import Study
+from regraft.storage import digest, remove, write_text
+
+if TYPE_CHECKING:
+    from torch import nn
+
+    from regraft.networks.backbone import Backbone
+    from regraft.networks.classifier import Classifier
+    from regraft.runtime.devices import Device
+    from regraft.training.context import Context
+    from regraft.training.stages import Outcome
+
+
+def has_finished(folder: Path, data: Source, stored: Recipe, group: ProcessGroup = ALONE) -> bool:
+    """Whether there is nothing left to resume. If so, refuses data that has changed since."""
+    if not group.on_main(run_folder.is_finished, folder):
+        return False
+    plan = Plan.of(stored)
+    group.on_main(_stored_catalog, folder, scan(read_source(data, plan.data), plan, group))
+    emit(Note(f"{folder} has finished already."))
+    return True
+
+
+def list_images(data: Source | Listing, recipe: Recipe) -> Listing:
+    """List the data, with readable class names from a file or, for wnids, from timm."""
+    if isinstance(data, Listing):
+        return data
+    listing = read_source(data, recipe.data)
+    if recipe.data.class_names:
+        names = read_class_names(Path(recipe.data.class_names), listing.classes)
+    elif all(WNID.fullmatch(key) for key in listing.classes.keys):
+        from regraft.networks.imagenet import imagenet_names
+
+        names = imagenet_names()
+    else:
+        return listing
+    return replace(listing, classes=named(listing.classes, names))
+
+
+def inherit(recipe: Recipe, listing: Listing) -> tuple[Recipe, Lineage]:
+    """Take over from `start_from`, if there is one. Refuses classes that cannot be trained."""
+    lineage = Lineage()
+    if recipe.start_from:
+        parent = Parent.at(recipe.start_from)
+        if parent.spec and (network := parent.network):
+            has_new_classes = None in listing.classes.positions_in(parent.spec.class_list)
+            recipe = suited_to(network, recipe, has_new_classes)
+        lineage = parent.lineage(recipe)
+    with_trainable_classes(listing, lineage.classes)
+    return recipe, lineage
+
+
+def group_by_name(recipe: Recipe, listing: Listing) -> tuple[Recipe, Listing]:
+    if not (recipe.data.guess_groups and (pattern := evident_groups(listing))):
+        return recipe, listing
+    emit(Note("The file names look like several shots of each thing, so those stay together."))
+    recipe = recipe.changed(data=recipe.data.changed(group=pattern))
+    return recipe, grouped_by_pattern(listing, pattern)
+
+
+def open_device(name: str | None, recipe: Recipe, group: ProcessGroup = ALONE) -> Device:
+    from regraft.runtime.devices import claim_device
+
+    return claim_device(name, recipe.precision, group)
+
+
+def plan(
+    recipe: Recipe, listing: Listing, device: Device, module: nn.Module | None, began: float
+) -> tuple[Plan, Backbone]:
+    """Make the recipe's open choices, and build the backbone. A budget counts from `began`."""
+    from regraft.networks.build import starting_backbone
+    from regraft.planning.planner import make_plan
+
+    planned = device.group.on_main(make_plan, recipe, listing, device, began)
+    backbone = starting_backbone(planned, module)
+
+    stages = ", then ".join(stage.describe() for stage in planned.stages)
+    (height, width), device = planned.input.size, replace(device, precision=planned.precision)
+    emit(Note(f"Plan: {stages} on {backbone.name} at {height} × {width} ({device})."))
+    return planned, backbone
+
+
+def scan(listing: Listing, plan: Plan, group: ProcessGroup = ALONE) -> Scan:
+    """Read each image once, and cache it in the frame that will be read most often."""
+    listing = limited(listing, plan.data.limit, plan.seed)
+    if len(set(group.all_gather((len(listing), digest(listing.labels.tobytes()))))) > 1:
+        raise InputError(f"The machines of this run see different images in {listing.name}.")
+
+    rows = range(len(listing))[group.share_of(len(listing))]
+    own = scan_rows(listing, rows, plan.training_framing if plan.trains else plan.framing)
+    return Scan.of(listing, group.all_gather(own))
+
+
+def relate(scan: Scan, plan: Plan, group: ProcessGroup = ALONE) -> Duplicates:
+    """Find the images that must stay on one side of every split."""
+    return group.on_main(find_duplicates, scan, plan.data.near_duplicates)
+
+
+def split(
+    listing: Listing,
+    scan: Scan,
+    related: Duplicates,
+    plan: Plan,
+    lineage: Lineage,
+    group: ProcessGroup = ALONE,
+) -> Catalog:
+    """The images of `listing` that the planner tried backbones on are never held out."""
+    pilot = {listing.paths[row] for row in pilot_rows(listing, plan.data.pilot or 0, plan.seed)}
+    catalog = group.on_main(
+        lambda: make_catalog(scan, related.groups, plan, lineage, pilot).with_items(())
+    )
+    emit(Note(catalog.describe()))
+    return catalog.with_items(scan.listing.items)  # each process has its own
+
+
+def split_as_in(folder: Path, scan: Scan, group: ProcessGroup = ALONE) -> Catalog:
+    """The splits that a run has made of these same images."""
+    catalog = group.on_main(_stored_catalog, folder, scan)
+    emit(Note(catalog.describe()))
+    return catalog.with_items(scan.listing.items)
+
+
+def build_model(
+    plan: Plan, backbone: Backbone, catalog: Catalog, device: Device, weights: Path | None
+) -> tuple[Classifier, Context]:
+    """The model to start from, and what its stages are run with. Refuses what would fail later."""
+    from regraft.networks.build import starting_model
+    from regraft.training.context import Context
+    from regraft.training.stages import stage_for
+
+    check_decisions(plan.decisions, catalog, plan.trains)
+    model = starting_model(plan, backbone, catalog.classes, catalog.task, weights)
+    for settings in plan.stages:
+        stage_for(settings).check(model)
+    if not TARGETS[plan.target].takes_any_model:
+        exporter_for(plan.target).check(model)
+    return model, Context.of(plan, catalog, device)
+
+
+@contextmanager
+def open_run(
+    out: Path | None,
+    resumed: Path | None,
+    asked: Recipe,
+    context: Context,
+    scan: Scan,
+    lineage: Lineage,
+    study: Study | None = None,
+) -> Iterator[Path]:
+    """Hold the run folder, with the request, the plan and the splits written into it."""
+    catalog = context.catalog
+
+    def begin() -> Path:
+        if resumed and not run_folder.is_finished(stack.enter_context(run_folder.locked(resumed))):
+            write_text(resumed / run_folder.RECIPE, as_toml(context.plan))
+            return resumed
+
+        stack.close()  # a run that has finished meanwhile is refused below
+        name = catalog.listing.name + ("-tune" if study else "")
+        folder = stack.enter_context(run_folder.new_folder(out, name))
+        write_text(folder / run_folder.RECIPE, as_toml(context.plan))
+        write_text(folder / run_folder.REQUEST, as_toml(asked))
+        Seen.of(scan, catalog, lineage).save(folder / run_folder.SEEN)
+        study.save(folder / run_folder.SEARCH) if study else remove(folder / run_folder.SEARCH)
+        catalog.save(folder / run_folder.CATALOG)  # last: a folder that has it has begun
+        return folder
+
+    with ExitStack() as stack:
+        yield context.device.group.on_main(begin)
+
+
+def train(model: Classifier, context: Context, folder: Path, each_epoch: bool = True) -> Outcome:
+    """Run the plan's stages, from the folder's checkpoint if it has one."""
+    from regraft.training.checkpoints import Checkpoints
+    from regraft.training.stages import run_stages
+
+    group = context.device.group
+    checkpoints = Checkpoints(folder / run_folder.CHECKPOINTS, group, each_epoch)
+    with listening(partial(run_folder.record, folder) if group.is_main else lambda event: None):
+        return run_stages(model, context, checkpoints)
+
+
+def calibrate(outcome: Outcome, context: Context) -> Outcome:
+    """Choose the temperature and the thresholds."""
+    from regraft.training.stages import calibrated
+
+    return calibrated(outcome, context)
+
+
+def save(outcome: Outcome, context: Context, folder: Path) -> None:
+    from regraft.networks.modelfile import save_classifier
+
+    context.device.group.on_main(save_classifier, outcome.classifier, folder / run_folder.MODEL)
+
+
+def reload(outcome: Outcome, context: Context, folder: Path, module: nn.Module | None) -> Outcome:
+    """Take the model from its file, so that what is scored is what was saved."""
+    from regraft.networks.modelfile import load_classifier
+
+    if not context.device.group.is_main:  # another machine may not see the folder
+        return outcome
+    return replace(outcome, classifier=load_classifier(folder / run_folder.MODEL, module))
+
+
+def score(outcome: Outcome, context: Context, lineage: Lineage) -> Scores:
+    """Score the most held-out split once, or else every image out of fold."""
+    from regraft.training.stages import stage_for
+
+    scores = stage_for(context.plan.stages[-1]).score(outcome.classifier, context)
+    return replace(scores, role=Role.UNCHECKED) if lineage.unchecked else scores
+
+
+def _stored_catalog(folder: Path, scan: Scan) -> Catalog:
+    return Catalog.load(folder / run_folder.CATALOG).for_same_images(scan, folder)

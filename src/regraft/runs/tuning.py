@@ -1,0 +1,229 @@
+"""A search: the steps of a run, with trials in the place of training, calibrating and saving."""
+
+import math
+import os
+import shutil
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from regraft import clock
+from regraft.data.catalog import Catalog
+from regraft.data.listing import Listing
+from regraft.data.splits import with_choice_fraction, with_test_fraction
+from regraft.errors import InputError, RegraftError
+from regraft.events import LiveTable, Note, emit, listening
+from regraft.flags import names_flags, naming_flags, usage
+from regraft.parallel import cores
+from regraft.recipe.files import as_toml, read_recipe
+from regraft.recipe.overrides import setting_of, with_overrides
+from regraft.recipe.plan import Plan
+from regraft.recipe.schema import Recipe
+from regraft.runs import run_folder, steps
+from regraft.runs.reporting import Stopwatch, report_run
+from regraft.runs.request import Request
+from regraft.runs.run import Run
+from regraft.scoring.scores import Role
+from regraft.search.ray_cluster import Cluster, ray_at
+from regraft.search.study import MOST_AT_ONCE, Study, Trial, as_table, shown_merit
+from regraft.storage import atomic_write, remove, write_text
+
+if TYPE_CHECKING:
+    from torch import nn
+
+    from regraft.runtime.devices import Device
+    from regraft.training.context import Context
+    from regraft.training.stages import Outcome
+
+_TRIALS_IN_A_BUDGET = 5  # whole ones; as most are stopped early, more than twice as many begin
+_FINISHING_SHARE = 0.1  # of a budget, for scoring the best and its report
+
+
+@dataclass(frozen=True)
+class Tuning:
+    """What `regraft.tune` returns. `run` is the best trial's, scored once on held-out images."""
+
+    run: Run
+    best: Trial
+    trials: list[Trial]
+
+
+def run_search(
+    request: Request,
+    asked: Recipe,
+    resumed: Path | None,
+    study: Study,
+    cluster: Cluster,
+    seconds: float | None,
+) -> Path:
+    """`asked` and `resumed` are what the request resolved to; `seconds` is the whole budget."""
+    began, stopwatch = clock.now(), Stopwatch()
+    deadline = began + (1 - _FINISHING_SHARE) * seconds if seconds else math.inf
+    if resumed and steps.has_finished(resumed, request.data, asked):
+        return resumed
+
+    with listening(stopwatch):
+        listing = steps.list_images(request.data, asked)
+        recipe, lineage = steps.inherit(asked, listing)
+        recipe, listing = steps.group_by_name(recipe, listing)
+
+        device = steps.open_device(request.device, recipe)
+        if not resumed:
+            recipe = _for_trials(recipe, listing, device, None if request.module else seconds)
+        plan, backbone = steps.plan(recipe, listing, device, request.module, clock.now())
+        if not resumed:
+            plan = plan.changed(data=plan.data.changed(limit=asked.data.limit))
+
+        scan = steps.scan(listing, plan)
+        if resumed:
+            related, catalog = None, steps.split_as_in(resumed, scan)
+        else:
+            related = steps.relate(scan, plan)
+            catalog = steps.split(listing, scan, related, plan, lineage)
+        if not len(catalog.choice_rows):
+            raise InputError(
+                f"{listing.name} has too few images or groups to set some aside to rank trials on."
+            )
+        _, context = steps.build_model(plan, backbone, catalog, device, lineage.weights)
+
+        with steps.open_run(request.out, resumed, asked, context, scan, lineage, study) as folder:
+            _run_trials(study, cluster, deadline, context, folder, request.module, lineage.weights)
+            outcome, context = _adopt_best(study, context, folder, request.module)
+            scores = steps.score(outcome, context, lineage)
+            report_run(folder, outcome, scores, context, scan, related, stopwatch, study.trials)
+            remove(folder / run_folder.TRIALS)
+    return folder
+
+
+@dataclass(frozen=True)
+class TrialRunner:
+    """One trial, as a Ray worker runs it. It never reads a held-out image."""
+
+    recipe: Recipe
+    catalog: Catalog
+    device: str
+    module: "nn.Module | None"
+    weights: Path | None
+    search_folder: Path
+    working_folder: Path  # that relative paths start from; Ray gives a worker another
+    on_command_line: bool
+
+    def __call__(self, trial: Trial) -> None:
+        os.chdir(self.working_folder)
+        folder, catalog = _trial_folder(self.search_folder, trial), self.catalog
+        with naming_flags(self.on_command_line):
+            recipe = with_overrides(self.recipe, trial.settings)
+            device = steps.open_device(self.device, recipe)
+            plan, backbone = steps.plan(recipe, catalog.listing, device, self.module, clock.now())
+            model, context = steps.build_model(plan, backbone, catalog, device, self.weights)
+            write_text(folder / run_folder.RECIPE, as_toml(plan))
+
+            outcome = steps.train(model, context, folder, each_epoch=False)
+            outcome = steps.calibrate(outcome, context)
+            steps.save(outcome, context, folder)
+
+        assert outcome.validation
+        if outcome.unseen:
+            run_folder.write_scores(folder / run_folder.UNSEEN, outcome.unseen)
+        trial.merit, trial.loss = context.merit(outcome.validation), outcome.validation.loss
+        trial.kept = outcome.kept
+
+
+def _for_trials(
+    recipe: Recipe, listing: Listing, device: "Device", seconds: float | None
+) -> Recipe:
+    """With images to rank trials on, others to score the winner on, and one trial's budget."""
+    recipe = with_choice_fraction(with_test_fraction(recipe, listing), listing)
+    recipe = recipe.changed(search={}, plan_stages=False, budget=None)
+    if not seconds or recipe.input.size:
+        return recipe
+
+    sharing = 1 if device.accelerated else min(cores(), MOST_AT_ONCE)
+    every_image = recipe.data.changed(limit=recipe.data.limit or len(listing))  # while planning
+    return recipe.changed(budget=seconds / _TRIALS_IN_A_BUDGET / sharing, data=every_image)
+
+
+def _run_trials(
+    study: Study,
+    cluster: Cluster,
+    deadline: float,
+    context: "Context",
+    folder: Path,
+    module: "nn.Module | None",
+    weights: Path | None,
+) -> None:
+    recipe: Recipe = context.plan
+    if study.space.keys() & {"model.name", "input.channels"}:  # which these follow from
+        asked = read_recipe(folder / run_folder.REQUEST)
+        derived = "input.mean", "input.std", "input.interpolation"
+        recipe = with_overrides(recipe, {key: setting_of(asked, key) for key in derived})
+    own = {key: setting_of(recipe, key) for key in study.space}
+    first = own if all(study.space[key].holds(value) for key, value in own.items()) else None
+
+    with ray_at(cluster.address) as machines:
+        from regraft.search.ray_tuner import Resources, StudySearcher, run_trials
+
+        each = Resources.of(machines, study.count, cluster.cpus, cluster.gpus)
+        keys = ", ".join(study.space)
+        emit(Note(f"Searching {keys}: {study.count} trials, {each.at_once} at a time."))
+        device = "cuda" if each.gpus else context.device.where.type.replace("cuda", "cpu")
+        runner = TrialRunner(
+            recipe, context.catalog, device, module, weights, folder, Path.cwd(), names_flags()
+        )
+        record = partial(_record, study, folder, context.plan.metric)
+        searcher = StudySearcher(study, first, recipe.seed, record)
+        try:
+            run_trials(study, searcher, runner, each, deadline)
+        except KeyboardInterrupt:
+            raise KeyboardInterrupt(
+                f"Stopped. To go on, run it again with {usage(out=folder, resume=True)}."
+            ) from None
+
+    cut_short = [trial for trial in study.trials if trial.status == "running"]
+    for trial in cut_short:
+        trial.status = "stopped"
+    study.save(folder / run_folder.SEARCH)
+    if clock.now() > deadline and (cut_short or len(study.trials) < study.count):
+        emit(Note(f"The budget is spent, after {len(study.trials)} of {study.count} trials."))
+
+
+def _record(study: Study, folder: Path, metric: str, trial: Trial) -> None:
+    """Save and show the study. Of the trials that have ended, only the best keeps its files."""
+    study.save(folder / run_folder.SEARCH)
+    emit(LiveTable(*as_table(study.trials, metric)))
+    if trial.status == "running":
+        return
+
+    settings = ", ".join(map("=".join, zip(trial.settings, trial.shown_settings, strict=True)))
+    outcome = trial.error or f"{metric.replace('_', ' ')} {shown_merit(trial.merit, metric)}"
+    emit(Note(f"Trial {trial.number} {trial.status} ({settings}): {outcome}"))
+    for ended in study.trials:
+        if ended.status != "running" and ended is not study.best:
+            shutil.rmtree(_trial_folder(folder, ended), ignore_errors=True)
+
+
+def _adopt_best(
+    study: Study, context: "Context", folder: Path, module: "nn.Module | None"
+) -> tuple["Outcome", "Context"]:
+    """Make the best trial's model, history and plan those of the run."""
+    from regraft.networks.modelfile import load_classifier
+    from regraft.training.context import Context
+    from regraft.training.stages import Outcome
+
+    if (best := study.best) is None:
+        errors = [trial.error for trial in study.trials if trial.error]
+        raise RegraftError(f"No trial finished. {errors[0] if errors else ''}".strip())
+    source, catalog, unseen = _trial_folder(folder, best), context.catalog, None
+    for name in (run_folder.MODEL, run_folder.HISTORY, run_folder.RECIPE):
+        with atomic_write(folder / name) as scratch:
+            shutil.copyfile(source / name, scratch)
+    if (path := source / run_folder.UNSEEN).is_file():
+        unseen = run_folder.read_scores(path, catalog.task, Role.USED_FOR_CHOICES)
+
+    outcome = Outcome(load_classifier(folder / run_folder.MODEL, module), best.kept, unseen, None)
+    return outcome, Context.of(Plan.of(read_recipe(folder)), catalog, context.device)
+
+
+def _trial_folder(search_folder: Path, trial: Trial) -> Path:
+    return search_folder / run_folder.TRIALS / str(trial.number)

@@ -1,0 +1,1 @@
+"""Where work runs: devices, processes, and the frozen pass that gives features."""

@@ -1,0 +1,34 @@
+"""A Predictor that runs on torch, and its heat maps."""
+
+from functools import partial
+
+import numpy as np
+from numpy.typing import NDArray
+
+from regraft.errors import InputError
+from regraft.inference.predictor import Predictor
+from regraft.networks.classifier import Classifier
+from regraft.networks.heatmaps import heat_maps
+from regraft.runtime.devices import Device
+from regraft.runtime.frozen import frozen_copy
+from regraft.scoring.task import Floats, Rows
+
+
+def torch_predictor(classifier: Classifier, device: Device) -> Predictor:
+    frozen = frozen_copy(device.place(classifier).backbone, device)
+    compute = device.computing(
+        lambda pixels: classifier.head(classifier.features(pixels, through=frozen))
+    )
+    return Predictor(classifier.spec, compute, partial(explain, classifier, device))
+
+
+def explain(
+    classifier: Classifier, device: Device, pixels: NDArray[np.uint8], classes: Rows
+) -> Floats:
+    """Heat maps from a classifier that is on `device`."""
+    try:
+        with device.autocast():
+            maps = heat_maps(classifier, device.images(pixels), device.upload(classes))
+        return maps.cpu().numpy()
+    except (RuntimeError, AttributeError, TypeError, ValueError) as error:
+        raise InputError(f"{classifier.backbone.name} has no heat maps: {error}") from error

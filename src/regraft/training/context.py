@@ -1,0 +1,54 @@
+"""Context: what a stage is run with, and the one way that it scores a model."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from regraft.data.catalog import Catalog
+from regraft.data.pixels import Pixels
+from regraft.errors import NotFinite
+from regraft.networks.classifier import Classifier
+from regraft.recipe.plan import Plan
+from regraft.runtime.devices import Device
+from regraft.runtime.features import Features
+from regraft.runtime.torch_extractor import TorchExtractor
+from regraft.scoring.metrics import compute_metrics
+from regraft.scoring.scores import Role, Scores
+from regraft.scoring.task import Rows
+
+
+@dataclass(frozen=True)
+class Context:
+    plan: Plan
+    pixels: Pixels
+    device: Device
+
+    @classmethod
+    def of(cls, plan: Plan, catalog: Catalog, device: Device) -> "Context":
+        return cls(plan, Pixels(catalog, plan.framing), replace(device, precision=plan.precision))
+
+    @property
+    def catalog(self) -> Catalog:
+        return self.pixels.catalog
+
+    def features(self, classifier: Classifier) -> Features:
+        """Where the runtime of the frozen pass is chosen."""
+        return Features(TorchExtractor(classifier, self.device), self.pixels, self.device.group)
+
+    def score(self, classifier: Classifier, rows: Rows, role: Role, job: str) -> Scores:
+        logits = np.empty((len(rows), classifier.spec.outputs), np.float32)
+        for place, features in self.features(classifier).chunks(rows, job):
+            read = self.device.upload(features[:, : len(classifier.head.centre)])
+            logits[place] = classifier.head(read).detach().cpu().numpy()
+        if not np.isfinite(logits).all():
+            raise NotFinite("The model's outputs are not numbers. Train with a lower train.lr.")
+        return self.catalog.scores(rows, logits, role, classifier.spec.task)
+
+    def validate(self, classifier: Classifier) -> Scores | None:
+        """Scores on the images that are set aside for choices, if there are any."""
+        rows, role = self.catalog.choice_rows, Role.USED_FOR_CHOICES
+        return self.score(classifier, rows, role, "Validating") if len(rows) else None
+
+    def merit(self, scores: Scores) -> float:
+        """The plan's metric, signed so that more is better."""
+        return compute_metrics(scores, self.catalog.classes.names).merit(self.plan.metric)

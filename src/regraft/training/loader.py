@@ -1,0 +1,125 @@
+"""Loader: the images of each training step, a pure function of the seed and the step's number."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from regraft.data.listing import Split
+from regraft.data.pixels import Pixels
+from regraft.parallel import prefetch
+from regraft.recipe.schema import Train
+from regraft.runtime.group import ProcessGroup
+from regraft.scoring.task import Rows
+from regraft.training.augment import Draws, augment, draws_for
+from regraft.training.context import Context
+
+_UPLOAD_ROWS = 1024
+
+
+@dataclass(frozen=True)
+class Batch:
+    """This process's share of a step's images, on its device."""
+
+    images: Tensor
+    labels: Tensor
+    draws: Draws
+    blend: float  # how much of each image is its own, under mixup
+    seed: int  # for dropout
+    global_size: int  # images in the whole step
+    counts: bool  # False for stand-ins, where a short batch left this process none
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def __getitem__(self, part: slice) -> "Batch":
+        return replace(
+            self, images=self.images[part], labels=self.labels[part], draws=self.draws[part]
+        )
+
+
+class Loader:
+    """Having no state, it resumes from the step's number alone, on any number of devices."""
+
+    def __init__(self, stage: Train, index: int, context: Context) -> None:
+        self._context, self._seed = context, (context.plan.seed, index)
+        self._rows = context.catalog.rows(Split.TRAIN)
+        self._places = batches(len(self._rows), stage.batch_size * stage.accumulate)
+
+        framing = context.plan.training_framing
+        same = framing == context.pixels.framing
+        self._pixels = context.pixels if same else Pixels(context.catalog, framing)
+        cache_pixels(self._pixels, self._rows, context.device.group)
+        fits = context.device.has_room_for(len(self._rows) * int(np.prod(framing.shape)))
+        self._resident = self._upload_all() if fits else None
+
+    def __len__(self) -> int:
+        """Steps in an epoch."""
+        return len(self._places)
+
+    def epoch(self, number: int, start: int = 0) -> Iterator[Batch]:
+        """The batches of an epoch, from its step `start` on."""
+        order = np.random.default_rng([*self._seed, number]).permutation(len(self._rows))
+        device, mixup = self._context.device, self._context.plan.augment.mixup
+
+        def load(step: int) -> Batch:
+            random = np.random.default_rng([*self._seed, number, step + 1])
+            chosen = order[self._places[step]]
+            own = _own_pairs(len(chosen), device.group)
+            part = own if own.stop > own.start else slice(2)
+            return Batch(
+                images=self._images(chosen[part]),
+                labels=device.upload(self._context.catalog.labels[self._rows[chosen[part]]]),
+                draws=draws_for(len(chosen), random)[part],
+                blend=0.5 + abs(random.beta(mixup, mixup) - 0.5) if mixup else 1.0,
+                seed=int(random.integers(2**32)) + device.group.rank,
+                global_size=len(chosen),
+                counts=part == own,
+            )
+
+        return prefetch(load, range(start, len(self)))
+
+    def _images(self, chosen: Rows) -> Tensor:
+        device = self._context.device
+        if self._resident is None:
+            return device.images(self._pixels[self._rows[chosen]])
+        return self._resident[device.upload(chosen)].permute(0, 3, 1, 2)
+
+    def _upload_all(self) -> Tensor:
+        device, shape = self._context.device, (len(self._rows), *self._pixels.framing.shape)
+        resident = torch.empty(shape, dtype=torch.uint8, device=device.where)
+        for part in batches(len(self._rows), _UPLOAD_ROWS):
+            resident[part] = device.upload(self._pixels[self._rows[part]])
+        return resident
+
+
+def cache_pixels(pixels: Pixels, rows: Rows, group: ProcessGroup) -> None:
+    """Ahead of several passes. The processes of each machine divide the decoding."""
+    if group.any(pixels.cache(rows[group.local_rank :: group.local_size])):
+        pixels.refresh()
+
+
+def augmented_batch(context: Context, size: int = 32) -> tuple[Rows, NDArray[np.uint8]]:
+    """To show to the user: random training rows, and their pixels after augmentation."""
+    plan, catalog, random = context.plan, context.catalog, np.random.default_rng(context.plan.seed)
+    rows = np.resize(random.permutation(catalog.rows(Split.TRAIN)), size)
+    pixels = torch.from_numpy(Pixels(catalog, plan.training_framing)[rows]).permute(0, 3, 1, 2)
+    images = augment(pixels, plan.augment, plan.framing, draws_for(size, random))
+    return rows, images.permute(0, 2, 3, 1).float().round().byte().numpy()
+
+
+def batches(count: int, size: int) -> list[slice]:
+    """Consecutive slices. A lone last image joins the one before: batch norm needs two."""
+    starts = list(range(0, count, size))
+    if size > 1 and len(starts) > 1 and count - starts[-1] == 1:
+        starts.pop()
+    return [slice(start, end) for start, end in zip(starts, [*starts[1:], count], strict=True)]
+
+
+def _own_pairs(count: int, group: ProcessGroup) -> slice:
+    """Processes share a batch in pairs, for batch norm and mixup. The last takes an odd one."""
+    pairs, is_last = group.share_of(count // 2), group.rank == group.size - 1
+    return slice(2 * pairs.start, count if is_last else 2 * pairs.stop)

@@ -1,0 +1,102 @@
+"""The probe stage: one frozen pass, and a solved head."""
+
+import torch
+
+from regraft.data.listing import Split
+from regraft.errors import InputError
+from regraft.events import Epoch, Note, emit
+from regraft.flags import setting, usage
+from regraft.networks.classifier import Classifier
+from regraft.probing.linear import LinearHead
+from regraft.probing.probe import Prober
+from regraft.probing.timing import solving_seconds
+from regraft.recipe.schema import Probe
+from regraft.recipe.targets import TARGETS, Target
+from regraft.scoring.scores import Role, Scores
+from regraft.scoring.task import Rows
+from regraft.training.checkpoints import Checkpoints, TrainerState
+from regraft.training.context import Context
+from regraft.training.stage import Cost, Stage, Work
+
+
+class ProbeStage(Stage[Probe]):
+    def for_target(self, target: Target) -> Probe:
+        depths = self.settings.depth_weights
+        if TARGETS[target].takes_any_model:
+            return self.settings
+        if depths != Probe().depth_weights and any(depths):
+            raise InputError(
+                f"{usage(target=target)} takes a head on the final features only. Use "
+                f"{setting('probe.depth_weights', 0)}."
+            )
+        return self.settings.changed(depth_weights=0)
+
+    def cost(self, work: Work) -> Cost:
+        extracting = self.settings.views * work.images * work.pixels * work.pace.frozen
+        solving = solving_seconds(self.settings, work.images, work.classes, work.on_cpu)
+        return Cost(extracting, solving * work.repeats)
+
+    def run(
+        self, kept: Classifier, state: TrainerState, context: Context, checkpoints: Checkpoints
+    ) -> tuple[Classifier, Scores | None]:
+        probed, fitted, held = self._solve(kept, context.catalog.rows(Split.TRAIN), context)
+        # On the rows that later epochs are judged on, if there are any, so that curves compare.
+        shown = held if kept.spec.architecture.tuned else context.validate(probed) or held
+        checked = (shown.loss, shown.accuracy) if shown else ()
+        emit(Epoch(state.stage, 0, fitted.loss, fitted.accuracy, *checked))
+
+        if state.baseline is not None:
+            validation = context.validate(probed)
+            if not (validation and state.is_beaten_by(context.merit(validation))):
+                return kept, None
+        state.kept_stage = state.stage
+        return probed, held
+
+    def finish(
+        self, kept: Classifier, unseen: Scores | None, context: Context
+    ) -> tuple[Classifier, Scores | None]:
+        """The rows that were set aside have done their job, so the head learns from them too."""
+        catalog = context.catalog
+        if kept.spec.architecture.tuned or catalog.chooses_on != Split.CHOICE:
+            return kept, unseen
+        kept, _, held = self._solve(kept, catalog.rows(Split.TRAIN, Split.CHOICE), context)
+        return kept, held
+
+    def score(self, saved: Classifier, context: Context) -> Scores:
+        if context.catalog.role != Role.OUT_OF_FOLD:
+            return super().score(saved, context)
+        rows = context.catalog.rows(Split.TRAIN)
+        return self.prober(saved, context).out_of_fold(rows, saved.spec.task)
+
+    def prober(self, classifier: Classifier, context: Context) -> Prober:
+        return Prober(context.features(classifier), context.catalog, context.plan, self.settings)
+
+    def _solve(
+        self, classifier: Classifier, rows: Rows, context: Context
+    ) -> tuple[Classifier, Scores, Scores | None]:
+        """The classifier with a new head; its scores on `rows`; and scores to make choices on.
+
+        Those are out of fold, unless the backbone has been trained on these rows: its features
+        would flatter every head, so the choice rows serve instead.
+        """
+        catalog, device = context.catalog, context.device
+        check_on = catalog.choice_rows if classifier.spec.architecture.tuned else None
+        head, fitted = self.prober(classifier, context).solve(rows, check_on, device.where)
+        head = device.group.broadcast(head)
+
+        earlier = f"earlier depths at weight {head.depth_weight:g}"
+        depths = earlier if head.depth_weight else "final features"
+        emit(Note(f"Probe on {len(rows):,} images: {depths}, penalty {head.penalty:g}."))
+        held = catalog.scores(head.held_rows, head.held_logits)
+        return _with_head(classifier, head), fitted, held if len(held.rows) else None
+
+
+def _with_head(classifier: Classifier, head: LinearHead) -> Classifier:
+    taps = classifier.readable_taps if head.depth_weight else ()
+    result = Classifier(classifier.spec.with_architecture(taps=taps), classifier.backbone)
+    weight, bias = head.weight, head.bias
+    if result.spec.outputs == 1:
+        weight, bias = torch.diff(weight, dim=0), torch.diff(bias)
+    state = {"centre": head.centre, "scale": head.scale, "last.weight": weight, "last.bias": bias}
+    result.head.load_state_dict(state)
+    return result

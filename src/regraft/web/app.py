@@ -1,0 +1,110 @@
+"""The routes."""
+
+import asyncio
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
+from importlib.metadata import version
+from importlib.resources import files
+from typing import Annotated, Any
+
+import numpy as np
+from fastapi import FastAPI, File, HTTPException, Query, UploadFile
+from fastapi.responses import HTMLResponse, JSONResponse
+from numpy.typing import NDArray
+from PIL.Image import DecompressionBombError
+from pydantic import BaseModel
+from starlette.middleware.trustedhost import TrustedHostMiddleware
+
+from regraft.errors import UnreadableImage
+from regraft.images.decoding import opened
+from regraft.images.framing import Framing
+from regraft.inference.batches import batch_size
+from regraft.inference.predictor import Predictor, describe
+from regraft.inference.spec import ModelSpec
+from regraft.parallel import cores
+from regraft.web import limits
+from regraft.web.batching import Batcher
+
+_REFUSALS: dict[int | str, dict[str, Any]] = {
+    400: {"description": "The form is malformed."},
+    413: {"description": "The request, the number of files or a picture is too large."},
+    422: {"description": "A file is missing, or is not a picture."},
+    503: {"description": "Too many requests are in progress."},
+}
+
+
+_ONE_LARGE_PICTURE = threading.Lock()
+
+
+class Answer(BaseModel):
+    """A single-label model gives `label`, null when unsure; a multi-label one gives `labels`."""
+
+    path: str
+    label: str | None = None
+    labels: list[str] | None = None
+    confidence: float
+    probabilities: dict[str, float]
+
+
+def create_app(predictor: Predictor, hosts: list[str] | None = None) -> FastAPI:
+    """With `hosts`, a request for any other name is refused, as a rebound domain would send."""
+    spec = predictor.spec
+    batcher = Batcher(predictor.compute, batch_size(spec.framing))
+    decoders = ThreadPoolExecutor(cores())
+    page = files("regraft.web").joinpath("page.html").read_text(encoding="utf-8")
+
+    # FastAPI's own documentation pages load their scripts from the internet.
+    app = FastAPI(title="Regraft", version=version("regraft"), docs_url=None, redoc_url=None)
+    app.add_middleware(limits.Limits)
+    app.add_middleware(TrustedHostMiddleware, allowed_hosts=hosts)
+
+    @app.post("/predict", response_model=list[Answer], responses=_REFUSALS)
+    async def predict(
+        file: Annotated[list[UploadFile], File(description="One or more pictures.")],
+        top: Annotated[
+            int | None, Query(ge=1, description="Give only so many probabilities.")
+        ] = None,
+    ) -> JSONResponse:
+        """One answer for each uploaded file, in order."""
+        if len(file) > limits.MAX_FILES:
+            raise HTTPException(413, f"Send at most {limits.MAX_FILES} files in one request.")
+
+        loop = asyncio.get_running_loop()
+        framed = [await loop.run_in_executor(decoders, _framed, one, spec.framing) for one in file]
+        logits = await asyncio.gather(*map(batcher.logits, framed))
+        answers = zip(file, predictor.answers(np.stack(logits)), strict=True)
+        return JSONResponse(
+            [describe(spec, one.filename, *answer, top).as_json() for one, answer in answers]
+        )
+
+    @app.get("/health")
+    async def health() -> dict[str, str]:
+        return {"status": "ok"}
+
+    @app.get("/model")
+    async def model() -> ModelSpec:
+        """The classes, task, framing and architecture."""
+        return spec
+
+    @app.get("/", include_in_schema=False)
+    async def home() -> HTMLResponse:
+        return HTMLResponse(page)
+
+    return app
+
+
+def _framed(upload: UploadFile, framing: Framing) -> NDArray[np.uint8]:
+    content = upload.file.read()
+    try:
+        with opened(content) as image:
+            pixels, reduces = image.width * image.height, image.format == "JPEG"
+        if pixels > limits.MAX_PIXELS:
+            raise HTTPException(413, f"{upload.filename} has over {limits.MAX_PIXELS:,} pixels.")
+        with _ONE_LARGE_PICTURE if pixels > limits.LARGE_PIXELS and not reduces else nullcontext():
+            return framing(content)
+    except UnreadableImage as error:
+        too_large = isinstance(error.__cause__, DecompressionBombError)
+        raise HTTPException(
+            413 if too_large else 422, f"{upload.filename} cannot be read: {error}."
+        ) from None

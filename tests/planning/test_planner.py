@@ -1,0 +1,189 @@
+"""The planner's rules, on a device of a given speed: no test here reads the clock."""
+
+from dataclasses import replace
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from pictures import picture, write_classes
+from regraft import clock
+from regraft.data.catalog import Catalog
+from regraft.data.listing import Split
+from regraft.data.sampling import Typical, limited, pilot_rows
+from regraft.data.sources import read_source
+from regraft.errors import InputError
+from regraft.events import Note
+from regraft.planning import candidates, finetuning, planner, speeds
+from regraft.planning.candidates import DEFAULT_MODEL, FAST_MODEL, LARGE_MODEL, choose
+from regraft.planning.costs import Workload
+from regraft.planning.pilot import pilot_loss
+from regraft.planning.planner import make_plan
+from regraft.planning.speeds import Speed
+from regraft.recipe.files import read_recipe
+from regraft.recipe.overrides import with_overrides
+from regraft.recipe.policy import default_recipe
+from regraft.recipe.schema import Input, Probe
+from regraft.runtime.devices import choose_device
+
+SPEEDS = {
+    DEFAULT_MODEL: Speed(5e-7, 88),
+    FAST_MODEL: Speed(4e-8, 17),
+    LARGE_MODEL: Speed(1.7e-6, 345),
+}
+
+
+@pytest.fixture(autouse=True)
+def _known_speeds(monkeypatch):
+    monkeypatch.setattr("regraft.planning.costs.cores", lambda: 2)
+    monkeypatch.setattr(candidates, "speed_of", speed_of)
+    monkeypatch.setattr(finetuning, "speed_of", speed_of)
+
+
+def speed_of(entry, device, use="frozen", side=112):
+    frozen = SPEEDS.get(entry.name, Speed(1e-7, 45))
+    return replace(
+        frozen, seconds_per_pixel=frozen.seconds_per_pixel * (3 if use == "training" else 1)
+    )
+
+
+def chosen(images, seconds, name=None, **settings):
+    work = Workload(images, images // 10, 10, Typical(300, 400, 30_000))
+    recipe = with_overrides(read_recipe("probe"), {"budget": seconds, **settings})
+    return choose(recipe, name, work, choose_device("cpu"), seconds)
+
+
+@given(st.integers(100, 100_000), st.integers(5, 3000), st.floats(1, 3))
+def test_more_time_never_plans_a_worse_model(images, seconds, more):
+    short, long = chosen(images, seconds), chosen(images, seconds * more)
+    assert long.loss <= short.loss
+    assert short.seconds <= seconds or short.training == 100
+
+
+def test_the_backbone_grows_with_the_budget_and_keeps_the_pictures_shape():
+    assert [chosen(2000, seconds).entry.name for seconds in (2.2, 40, 600)] == [
+        FAST_MODEL,
+        DEFAULT_MODEL,
+        LARGE_MODEL,
+    ]
+    assert chosen(2000, 600).size == (196, 252)
+
+
+def test_what_the_user_fixed_is_held():
+    assert chosen(2000, 600, "resnet18.tv_in1k").entry.name == "resnet18.tv_in1k"
+    assert chosen(2000, 15, **{"input.size": 224}).size == (224, 224)
+
+
+def test_limits_on_the_deployed_model_are_respected():
+    quick = chosen(2000, 600, max_milliseconds=8)
+    assert SPEEDS[quick.entry.name].seconds_per_pixel * quick.size[0] * quick.size[1] <= 0.008
+    assert chosen(2000, 600, max_megabytes=20).entry.name == FAST_MODEL
+    with pytest.raises(InputError, match="over the limit"):
+        chosen(2000, 600, max_megabytes=1)
+
+
+def test_only_a_budget_leaves_images_out_and_a_replay_decides_nothing(events, monkeypatch):
+    many = read_source(([np.asarray(picture("red", 0))] * 60_000, np.arange(60_000) % 2))
+    device, probe = choose_device("cpu"), read_recipe("probe")
+
+    assert make_plan(probe, many, device, clock.now()).data.limit is None
+    hurried = make_plan(probe.changed(budget="20s"), many, device, clock.now())
+    assert hurried.data.limit < 30_000
+    assert any("of the 60,000 training images" in e.text for e in events if isinstance(e, Note))
+
+    monkeypatch.setattr(candidates, "speed_of", None)
+    assert make_plan(hurried, many, device, began=-1e9) == hurried
+
+
+def planned(images, budget, **settings):
+    pictures = [np.asarray(picture("red", 0, (28, 28)))] * images
+    listing = read_source((pictures, np.arange(images) % 2))
+    recipe = default_recipe({"budget": budget, **settings})
+    return make_plan(recipe, listing, choose_device("cpu"), clock.now())
+
+
+def test_spare_time_goes_to_mirrored_views_and_then_to_fine_tuning():
+    short, long, longer = (planned(500, budget).stages for budget in ("10s", "80s", "10m"))
+
+    assert [(stage.kind, stage.views) for stage in short + long] == [("probe", 1), ("probe", 2)]
+    assert [stage.kind for stage in longer] == ["probe", "train"]
+    assert planned(500, "10m", **{"probe.folds": 3}).stages == (Probe(folds=3),)
+
+
+@pytest.mark.parametrize(("suits", "kind"), [(True, "probe"), (False, "train")])
+def test_a_pilot_decides_whether_many_images_retrain_a_cheap_network(monkeypatch, suits, kind):
+    monkeypatch.setattr(planner, "default_is_clearly_better", lambda *_: suits)
+    recipe = planned(50_000, "10m")
+
+    assert [stage.kind for stage in recipe.stages] == [kind]
+    assert recipe.model.name.startswith("vit" if suits else "resnet")
+    assert recipe.data.pilot
+    assert not recipe.augment.mirror
+
+
+def test_the_pilots_images_are_never_held_out(fit, tmp_path):
+    data = write_classes(tmp_path, {"blue": 20, "red": 20})
+    run = fit(data, settings={"data.pilot": 25})
+    listing = read_source(data)
+    pilot = {listing.paths[row] for row in pilot_rows(listing, 25, seed=0)}
+
+    catalog = Catalog.load(run.folder / "catalog.json.gz")
+    scored = {catalog.listing.paths[row] for row in catalog.rows(Split.TEST)}
+    assert len(scored) == 8
+    assert not scored & pilot
+
+
+def test_the_pilots_loss_tells_learnable_labels_from_random_ones(tiny_resnet, photos):
+    real = read_source(photos)
+    shuffled = replace(real, labels=np.random.default_rng(0).permutation(real.labels))
+    device = choose_device("cpu")
+
+    losses = [pilot_loss(tiny_resnet, Input(size=32), rows, device) for rows in (real, shuffled)]
+    assert losses[0] < 0.3 < 0.9 < losses[1]
+
+
+def test_a_pilot_leaves_most_groups_free_and_a_limit_keeps_an_unsplit_sets_mix():
+    listing = read_source(([np.zeros((8, 8), np.uint8)] * 3000, np.arange(3000) % 10 == 0))
+    grouped = replace(listing, groups=[str(row % 30) for row in range(3000)])
+
+    assert len({row % 30 for row in pilot_rows(grouped, 600, seed=0)}) == 10
+    assert limited(listing, 1000, seed=0).counts().tolist() == pytest.approx([900, 100], abs=2)
+
+
+def test_epochs_on_a_huge_set_do_not_shrink_its_pictures(monkeypatch):
+    huge = Workload(1_300_000, 50_000, 1000, Typical(375, 500, 110_000))
+    monkeypatch.setattr(Workload, "of", lambda *_, **__: huge)
+    recipe = planner._fitted_to_time(
+        read_recipe("retrain"), "resnet50", None, choose_device("cpu"), 0
+    )
+    assert recipe.input.size == (192, 256)
+
+
+def test_a_download_is_not_charged_to_the_budget(monkeypatch):
+    readings = iter([0, 1, 61, 62])
+    monkeypatch.setattr(clock, "time", SimpleNamespace(monotonic=lambda: next(readings)))
+    monkeypatch.setattr(clock, "_downloads", [])
+    began = clock.now()
+    with clock.downloading():
+        pass
+    assert clock.now() - began == 2
+
+
+def test_a_limit_spares_rare_classes_and_held_out_images(tmp_path):
+    listing = read_source(write_classes(tmp_path, {"blue": 20, "red": 3}))
+    listing = replace(listing, splits=np.int8([Split.TEST] * 5 + [Split.TRAIN] * 18))
+    kept = limited(listing, 8, seed=0)
+
+    assert (kept.counts().tolist(), int((kept.splits == Split.TEST).sum())) == ([10, 3], 5)
+    assert "10 of its 18" in kept.skipped[0].reason
+
+
+def test_a_speed_is_measured_once(tiny_resnet, monkeypatch):
+    entry, device = candidates.find_model(tiny_resnet), choose_device("cpu")
+    first = speeds.speed_of(entry, device)
+    monkeypatch.setattr(speeds, "_measure", None)
+
+    assert speeds.speed_of(entry, device) == first
+    assert 1 < first.megabytes < 2

@@ -1,0 +1,150 @@
+"""A real server process on loopback."""
+
+import asyncio
+import io
+import re
+import socket
+import subprocess
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+
+import httpx
+import numpy as np
+import pytest
+from PIL import Image
+
+import regraft
+from pictures import picture
+from regraft.web import limits
+from regraft.web.batching import Batcher
+
+
+def png(image):
+    content = io.BytesIO()
+    image.save(content, "PNG")
+    return content.getvalue()
+
+
+@pytest.fixture(scope="module")
+def url(finished_run):
+    command = [sys.executable, "-m", "regraft", "serve", finished_run.folder, "--port", "0"]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+        yield re.search(r"http://127\.0\.0\.1:\d+", process.stderr.readline())[0]
+        process.terminate()
+
+
+def post(url, *contents, **options):
+    files = [("file", (f"{index}.png", content)) for index, content in enumerate(contents)]
+    return httpx.post(f"{url}/predict", files=files, trust_env=False, timeout=30, **options)
+
+
+def test_concurrent_requests_each_get_their_own_answer(url, finished_run):
+    images = [picture(colour, seed) for seed in range(8) for colour in ("red", "grey", "blue")]
+    with ThreadPoolExecutor(12) as pool:
+        answers = [response.json()[0] for response in pool.map(lambda i: post(url, png(i)), images)]
+
+    for answer, expected in zip(answers, finished_run.predict(images), strict=True):
+        assert answer["probabilities"] == pytest.approx(expected.probabilities, abs=1e-4)
+
+
+def test_several_files_and_the_other_routes(url):
+    answers = post(url, png(picture("red", 0)), png(picture("blue", 0)), params={"top": 1}).json()
+    with httpx.Client(base_url=url, trust_env=False) as client:
+        assert client.get("/health").json() == {"status": "ok"}
+        assert client.get("/model").json()["classes"] == ["blue", "green", "red"]
+        assert "/predict" in client.get("/openapi.json").json()["paths"]
+        assert client.get("/model", headers={"host": "rebound.example"}).status_code == 400
+    assert [(a["path"], *a["probabilities"]) for a in answers] == [
+        ("0.png", "red"),
+        ("1.png", "blue"),
+    ]
+
+
+def test_bad_uploads_get_a_4xx_with_the_reason(url):
+    good, huge = png(picture("red", 0)), png(Image.new("1", (9000, 9000)))
+    chunks = iter(
+        [
+            b'--x\r\nContent-Disposition: form-data; name="file"; filename="a"\r\n\r\n',
+            *[bytes(10**6)] * 33,
+        ]
+    )
+    unmeasured = httpx.post(
+        f"{url}/predict",
+        content=chunks,
+        headers={"content-type": "multipart/form-data; boundary=x"},
+        trust_env=False,
+    )
+
+    assert "truncated" in post(url, good[:200]).json()["detail"]
+    assert [post(url, *files).status_code for files in ([b"text"], [b""], [])] == [422] * 3
+    assert [
+        post(url, *files).status_code for files in ([huge], [good] * 33, [bytes(33 * 10**6)])
+    ] == [413] * 3
+    assert unmeasured.status_code == 413
+
+
+def test_overload_gets_503_and_passes(url):
+    head = b"POST /predict HTTP/1.1\r\nHost: localhost\r\nContent-Length: 99\r\n"
+    head += b"Content-Type: multipart/form-data; boundary=x\r\n\r\n"
+
+    def status_soon(wanted):
+        statuses = (
+            time.sleep(0.05) or post(url, png(picture("red", 0))).status_code for _ in range(100)
+        )
+        return wanted in statuses
+
+    with ExitStack() as stack:
+        for _ in range(limits.MAX_REQUESTS):
+            stack.enter_context(
+                socket.create_connection(("127.0.0.1", httpx.URL(url).port))
+            ).sendall(head)
+        assert status_soon(503)
+    assert status_soon(200)
+
+
+def test_requests_that_wait_share_a_batch():
+    sizes = []
+
+    async def ask():
+        batcher = Batcher(lambda pixels: sizes.append(len(pixels)) or pixels * 2, size=4)
+        return await asyncio.gather(*(batcher.logits(np.array([n])) for n in range(6)))
+
+    with ThreadPoolExecutor(1) as thread:
+        assert np.ravel(thread.submit(asyncio.run, ask()).result()).tolist() == [0, 2, 4, 6, 8, 10]
+    assert sizes == [4, 2]
+
+
+def test_a_dropped_picture_shows_its_probabilities(url, visit):
+    page = visit(url)
+    dropped = page.evaluate_handle(
+        """bytes => {
+            const transfer = new DataTransfer();
+            transfer.items.add(new File([new Uint8Array(bytes)], "a.png", { type: "image/png" }));
+            return transfer;
+        }""",
+        list(png(picture("green", 5))),
+    )
+    page.dispatch_event("label", "drop", {"dataTransfer": dropped})
+    page.wait_for_selector("li")
+
+    assert page.inner_text("#answer") == "green"
+    assert page.locator("li").count() == 3
+
+
+def test_a_class_name_stays_text_in_the_page(url, visit):
+    page, answer = visit(url), {"label": "<b>x", "confidence": 1, "probabilities": {"<b>x": 1}}
+    page.route("**/predict*", lambda route: route.fulfill(json=[answer]))
+    page.set_input_files(
+        "input", {"name": "a.png", "mimeType": "image/png", "buffer": png(picture("red", 0))}
+    )
+    page.wait_for_selector("li")
+
+    assert page.inner_text("#answer") == "<b>x"
+    assert "<b>x" in page.inner_text("li")
+
+
+def test_a_port_in_use_is_named(finished_run, url):
+    with pytest.raises(regraft.InputError, match="another `port`"):
+        regraft.serve(finished_run, port=httpx.URL(url).port)
