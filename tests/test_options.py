@@ -3,6 +3,7 @@
 import inspect
 from pathlib import Path
 
+import numpy as np
 import pytest
 from typer.main import get_command
 from typer.testing import CliRunner
@@ -80,4 +81,11 @@ def test_evaluate_takes_groups(finished_run, tmp_path):
 
 def test_compare_takes_a_metric(photos, tiny_resnet):
     found = regraft.compare(photos, models=[tiny_resnet], size=32, metric="loss", progress=False)
-    assert regraft.Run(found.models[0].run).recipe.metric == "loss"
+    assert (regraft.Run(found.models[0].run).recipe.metric, found.ranked_by) == ("loss", "loss")
+    assert found.models[0].validation < 0.5 < found.models[0].accuracy
+
+
+@pytest.mark.parametrize("keyword", ["labels", "group", "class_names"])
+def test_an_array_for_a_text_option_is_refused_by_name(fit, photos, keyword):
+    with pytest.raises(InputError, match=f"`{keyword}` takes text, not a ndarray"):
+        fit(photos, **{keyword: np.arange(3)})

@@ -65,8 +65,12 @@ def recipe_settings(verb: Callable[..., object], arguments: Mapping[str, Any]) -
     """The options that were given, by recipe key; and then `settings`, which win."""
     given: dict[str, Any] = {}
     for parameter, found in declared(verb):
-        if not found.key or (value := arguments[parameter.name]) in (None, ""):
+        value = arguments[parameter.name]
+        if not found.key or value is None or (isinstance(value, str) and not value):
             continue
+        if found.key.startswith("data.") and not isinstance(value, str | os.PathLike):
+            kind = type(value).__name__
+            raise InputError(f"{option(parameter.name)} takes text, not a {kind}. {found.help}")
         value = found.to_setting(value) if found.to_setting else value
         settings = {found.key: value}
         if isinstance(value, Mapping) and found.from_list:  # these join any that the recipe has
@@ -78,10 +82,6 @@ def recipe_settings(verb: Callable[..., object], arguments: Mapping[str, Any]) -
 
 def _model_name(model: object) -> str:
     return os.fspath(model) if isinstance(model, str | os.PathLike) else "custom"
-
-
-def _absolute(path: object) -> object:
-    return os.path.abspath(path) if isinstance(path, str | os.PathLike) else path
 
 
 def _recall_needs(texts: list[str]) -> dict[str, float]:
@@ -164,6 +164,7 @@ Labels = Annotated[
         "REGEX_OR_COLUMN",
         "A table's label column, or a pattern that finds the label in a file's name.",
         key="data.labels",
+        to_setting=str,
     ),
 ]
 Group = Annotated[
@@ -176,7 +177,9 @@ Group = Annotated[
 ]
 ClassNames = Annotated[
     PathLike | None,
-    Option("FILE", "Readable names for the labels.", key="data.class_names", to_setting=_absolute),
+    Option(
+        "FILE", "Readable names for the labels.", key="data.class_names", to_setting=os.path.abspath
+    ),
 ]
 StartFrom = Annotated[
     PathLike | None,
@@ -184,7 +187,7 @@ StartFrom = Annotated[
         "RUN_OR_WEIGHTS",
         "A run folder, model file or state dict to build on.",
         key="start_from",
-        to_setting=_absolute,
+        to_setting=os.path.abspath,
     ),
 ]
 MinRecall = Annotated[

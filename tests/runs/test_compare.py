@@ -4,6 +4,7 @@ import pytest
 
 import regraft
 from pictures import write_classes
+from regraft.data.lineage import Seen
 from regraft.errors import InputError
 
 
@@ -35,3 +36,18 @@ def test_a_misspelt_name_is_refused_before_any_is_trained(photos, tiny_resnet):
     with pytest.raises(InputError, match="did you mean"):
         regraft.compare(photos, models=[tiny_resnet, "resnet18x"])
     assert not Path("runs").exists()
+
+
+def test_every_backbone_remembers_the_groups(tiny_resnet, tiny_vit, tmp_path):
+    data = write_classes(tmp_path / "old", {"red": 10, "blue": 10})
+    options = {"size": 32, "group": r"(\D+\d)\d*\.", "progress": False}
+    found = regraft.compare(data, models=[tiny_resnet, tiny_vit], **options)
+
+    for model in found.models:
+        assert set(Seen.load(Path(model.run, "seen.npz")).groups) >= {"red5", "blue9"}
+
+
+def test_data_that_no_backbone_could_take_is_refused_once(tiny_resnet, tmp_path):
+    with pytest.raises(InputError, match=r"^\S+ has only one class"):
+        regraft.compare(write_classes(tmp_path, {"red": 3}), models=[tiny_resnet], out="out")
+    assert not Path("out").exists()

@@ -7,11 +7,11 @@ from pathlib import Path
 from typing import Annotated
 
 from regraft import options
+from regraft.api.export import export
 from regraft.data.splits import with_test_fraction
 from regraft.display.progress import showing_progress
 from regraft.errors import InputError, RegraftError
 from regraft.events import Note, emit
-from regraft.exporting.exporter import ExportJob, exporter_for
 from regraft.flags import option, setting
 from regraft.inference.batches import milliseconds
 from regraft.inference.onnx_runtime import onnx_predictor
@@ -23,7 +23,7 @@ from regraft.runs import pipeline, run_folder, steps
 from regraft.runs.reporting import Stopwatch
 from regraft.runs.request import Request
 from regraft.runs.run import Run
-from regraft.scoring.metrics import compute_metrics
+from regraft.scoring.metrics import MetricName, compute_metrics
 from regraft.storage import PathLike, remove, write_json
 
 USUAL_MODELS = (
@@ -78,6 +78,9 @@ def _compare(request: Request, models: Sequence[PathLike]) -> Comparison:
     if request.out:
         run_folder.check_free(request.out)
     listing = steps.list_images(request.data, recipes[0])
+    steps.inherit(recipes[0], listing)  # these refuse what would fail for every backbone
+    steps.open_device(request.device, recipes[0])
+    metric = recipes[0].metric
 
     candidates, failures, first = [], [], None
     with run_folder.new_folder(request.out, f"{listing.name}-compare") as folder:
@@ -88,7 +91,7 @@ def _compare(request: Request, models: Sequence[PathLike]) -> Comparison:
             named = with_test_fraction(recipe, listing)
             one = replace(request, data=listing, named=named, settings={}, out=out)
             try:
-                _fit_and_time(candidate, replace(one, splits_from=first))
+                _fit_and_time(candidate, replace(one, splits_from=first), metric)
             except RegraftError as error:
                 candidate.error = str(error)
                 failures.append(error)
@@ -97,7 +100,7 @@ def _compare(request: Request, models: Sequence[PathLike]) -> Comparison:
                     out.rmdir()  # if it is empty
             first = first or (out if (out / run_folder.CATALOG).is_file() else None)
 
-        comparison = Comparison.of(candidates, str(folder))
+        comparison = Comparison.of(candidates, str(folder), metric)
         if any(candidate.run for candidate in candidates):
             _write(comparison, folder)
             return comparison
@@ -126,7 +129,7 @@ def _recipes(request: Request, models: Sequence[PathLike]) -> list[Recipe]:
     return recipes
 
 
-def _fit_and_time(candidate: Candidate, request: Request) -> None:
+def _fit_and_time(candidate: Candidate, request: Request, metric: MetricName | None) -> None:
     """Fills in `candidate` as it goes, so that a failed export does not lose the accuracy."""
     stopwatch = Stopwatch()
     folder, validation = pipeline.run(request)
@@ -138,11 +141,13 @@ def _fit_and_time(candidate: Candidate, request: Request) -> None:
     candidate.metric, candidate.role = headline_name(metrics), metrics.role
     candidate.accuracy, candidate.interval = metrics.headline, interval(metrics)
     if validation:
-        candidate.validation = compute_metrics(validation, metrics.classes).headline
+        checked = compute_metrics(validation, metrics.classes)
+        candidate.validation = getattr(checked, metric or "headline")
 
-    path, samples = folder / "model.onnx", run_folder.read_samples(folder)
-    emit(Note(f"Exporting {candidate.name} for onnx."))
-    exporter_for("onnx").write(ExportJob(run.model, samples, path))
+    path, samples = (
+        Path(export(run, target="onnx", progress=False).path),
+        run_folder.read_samples(folder),
+    )
     candidate.megabytes = path.stat().st_size / 1e6
     candidate.milliseconds = milliseconds(onnx_predictor(path).compute, samples)
 

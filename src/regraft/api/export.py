@@ -22,8 +22,7 @@ from regraft.recipe.files import read_recipe
 from regraft.recipe.targets import TARGETS, Target
 from regraft.runs import run_folder
 from regraft.runs.loading import open_classifier
-from regraft.runs.run_folder import CATALOG, SCORES, UNSEEN, read_scores
-from regraft.scoring.scores import Role
+from regraft.runs.run_folder import CATALOG, SCORES, read_scores
 from regraft.scoring.task import Rows
 from regraft.storage import PathLike, sweep
 
@@ -94,10 +93,7 @@ def _target_of(out: PathLike | None) -> Target | None:
 def _check_request(path: Path, target: Target, opset: int | None, int8: bool) -> None:
     rules, out = TARGETS[target], option("out")
     if int8 and target != "onnx":
-        raise InputError(
-            f"{option('int8')} is for {usage(target='onnx')}. Hailo's compiler does its own "
-            "quantising."
-        )
+        raise InputError(f"{option('int8')} is only for {usage(target='onnx')}.")
     if opset is not None and opset not in rules.opsets:
         raise InputError(f"{option('opset')} is {_OPSETS}.")
     if rules.suffixes and path.suffix.lower() not in rules.suffixes:
@@ -115,10 +111,9 @@ def _run_images(run: Path, framing: Framing, data: Source | None) -> RunImages:
         catalog, present = _with_items_found(catalog, run, framing, data)
 
     reported = read_scores(run / SCORES, catalog.task, catalog.role)
-    unseen = None
-    if (run / UNSEEN).is_file():
-        unseen = read_scores(run / UNSEEN, catalog.task, Role.USED_FOR_CHOICES)
-    return RunImages(Pixels(catalog, framing), present, unseen, reported)
+    return RunImages(
+        Pixels(catalog, framing), present, run_folder.read_unseen(run, catalog.task), reported
+    )
 
 
 def _with_items_found(

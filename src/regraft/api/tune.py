@@ -6,20 +6,20 @@ from typing import Annotated, Any, get_args
 
 from pydantic_core import to_json
 
-from regraft import options
+from regraft import clock, options
 from regraft.display.progress import showing_progress
 from regraft.errors import InputError
 from regraft.flags import option
 from regraft.options import Option, documented
 from regraft.recipe.overrides import with_overrides
-from regraft.runs import run_folder
+from regraft.runs import pipeline, run_folder
 from regraft.runs.request import Request
 from regraft.runs.run import Run
-from regraft.runs.tuning import Tuning, run_search
+from regraft.runs.tuning import Search, Tuning
 from regraft.search.ray_cluster import Cluster, check_installed
 from regraft.search.space import read_space, space_for
 from regraft.search.study import Method, Study
-from regraft.storage import PathLike
+from regraft.storage import PathLike, remove
 
 _TRIALS = 12
 
@@ -101,7 +101,8 @@ def tune(
 
     cluster = Cluster(address, cpus_per_trial, 0 if device in ("cpu", "mps") else gpus_per_trial)
     with showing_progress(progress):
-        folder = run_search(request, asked, resumed, study, cluster, seconds)
+        folder, _ = pipeline.run(request, search=Search(study, cluster, seconds, clock.now()))
+    remove(folder / run_folder.TRIALS)
     study = Study.load(folder / run_folder.SEARCH)
     assert study.best
     return Tuning(Run(folder, request.module), study.best, study.trials)

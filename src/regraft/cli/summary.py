@@ -104,7 +104,7 @@ def of_comparison(comparison: Comparison) -> Iterator[RenderableType]:
         (
             c.name,
             "×".join(map(str, c.size or ())),
-            percent(c.validation),
+            f"{c.validation or 0:.3f}" if comparison.ranked_by == "loss" else percent(c.validation),
             percent(c.accuracy),
             "–".join(f"{100 * end:.1f}" for end in c.interval or ()),
             *("–" if cost is None else f"{cost:.1f}" for cost in (c.megabytes, c.milliseconds)),
@@ -115,9 +115,10 @@ def of_comparison(comparison: Comparison) -> Iterator[RenderableType]:
     yield table(
         ("Model", "Size", "Validation", role.capitalize(), "95% interval", "MB", "ms"), rows
     )
+    ranked_by = f" {comparison.ranked_by.replace('_', ' ')}" if comparison.ranked_by else ""
     yield plain(
-        f"{fitted[0].metric}, best first by validation. Choose by that column, and the next stays "
-        "a fair figure. MB and ms are the ONNX file's, for one image on this CPU."
+        f"{fitted[0].metric}, best first by validation{ranked_by}. Choose by that column, and the "
+        "next stays a fair figure. MB and ms are the ONNX file's, for one image on this CPU."
     )
     yield from (plain(f"{c.name}: {c.error}", "red") for c in comparison.models if c.error)
     yield plain(f"The plot and each run are in {comparison.folder}", "bold")
@@ -156,7 +157,7 @@ def of_export(result: "Export") -> Iterator[RenderableType]:
             f"Next: compile {Path(result.path, 'model.onnx')} with Hailo's Dataflow Compiler.",
             "bold",
         )
-    else:
+    elif result.target == "onnx":
         yield plain(f"Next: regraft predict {quoted(result.path)} NEW_IMAGES/", "bold")
 
 

@@ -91,9 +91,13 @@ class Catalog:
         return replace(self, listing=replace(self.listing, items=items))
 
     def for_same_images(self, scan: Scan, run: Path) -> "Catalog":
-        """The stored Catalog of `run`, at the scan's paths. Refuses data that has changed."""
+        """The stored Catalog of `run`, with the scan's paths and group names.
+
+        Refuses data that has changed.
+        """
         if scan.fingerprint == self.fingerprint:
-            return replace(self, listing=replace(self.listing, paths=scan.listing.paths))
+            listing = replace(self.listing, paths=scan.listing.paths, groups=scan.listing.groups)
+            return replace(self, listing=listing)
 
         before, now = set(self.digests.tolist()), set(scan.digests.tolist())
         change = f"{len(now - before)} new or changed images, {len(before - now)} gone"

@@ -40,7 +40,7 @@ def with_overrides(recipe: Recipe, settings: Settings, called: str | None = None
 
 
 def setting_of(recipe: Recipe, key: str) -> Any:
-    """The value at a key as `overridden` takes it, or None if it is unset."""
+    """The value at a key as `with_overrides` takes it, or None if it is unset."""
     table, name = _locate(as_document(recipe), key)
     return table.get(name)
 

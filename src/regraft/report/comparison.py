@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from pydantic import BaseModel
 
+from regraft.scoring.metrics import MetricName
 from regraft.scoring.scores import Role
 
 
@@ -29,7 +30,14 @@ class Comparison(BaseModel):
 
     models: list[Candidate]
     folder: str
+    ranked_by: MetricName | None = None  # what `validation` is, if the user named a metric
 
     @classmethod
-    def of(cls, candidates: Sequence[Candidate], folder: str) -> "Comparison":
-        return cls(models=sorted(candidates, key=lambda c: -(c.validation or 0)), folder=folder)
+    def of(
+        cls, candidates: Sequence[Candidate], folder: str, metric: MetricName | None
+    ) -> "Comparison":
+        sign = 1 if metric == "loss" else -1
+        models = sorted(
+            candidates, key=lambda c: (c.validation is None, sign * (c.validation or 0))
+        )
+        return cls(models=models, folder=folder, ranked_by=metric)

@@ -8,7 +8,7 @@ import numpy as np
 
 from regraft import clock
 from regraft.data.catalog import Catalog
-from regraft.events import listening
+from regraft.events import Note, emit, listening
 from regraft.recipe.files import read_recipe
 from regraft.recipe.schema import Head, Probe, Recipe
 from regraft.report.checkup import Checkup, check_up
@@ -77,6 +77,9 @@ def _cross_validate(backbone: "Backbone", context: "Context") -> Iterable[Scores
 
     catalog, plan = context.catalog, context.plan.changed(head=Head())
     if len(catalog.classes) < 2 or len(np.unique(catalog.groups)) < 3:
+        return ()
+    if not plan.model.pretrained:
+        emit(Note(f"Labels are not checked, as {plan.model.name} has no pretrained weights."))
         return ()
     model = starting_model(plan, backbone, catalog.classes, catalog.task, None)
     prober = ProbeStage(Probe()).prober(model, context)

@@ -7,19 +7,22 @@ from regraft.events import listening
 from regraft.runs import steps
 from regraft.runs.reporting import Stopwatch, report_run
 from regraft.runs.request import Request
+from regraft.runs.tuning import Search
 from regraft.runtime.group import ALONE, ProcessGroup
 from regraft.scoring.scores import Scores
 
 
-def run(request: Request, group: ProcessGroup = ALONE) -> tuple[Path, Scores | None]:
+def run(
+    request: Request, processes: ProcessGroup = ALONE, search: Search | None = None
+) -> tuple[Path, Scores | None]:
     """Every process of the group runs this, and only the main one writes.
 
     Each step refuses what it can before a slower one begins. Returns the run folder, and scores
     on validation images, by which one run can be chosen over another.
     """
     began, stopwatch = clock.now(), Stopwatch()
-    asked, resumed = group.on_main(request.resolve)
-    if resumed and steps.has_finished(resumed, request.data, asked, group):
+    asked, resumed = processes.on_main(request.resolve, search is not None)
+    if resumed and steps.has_finished(resumed, request.data, asked, processes):
         return resumed, None
 
     with listening(stopwatch):
@@ -27,23 +30,30 @@ def run(request: Request, group: ProcessGroup = ALONE) -> tuple[Path, Scores | N
         recipe, lineage = steps.inherit(asked, listing)
         recipe, listing = steps.group_by_name(recipe, listing)
 
-        device = steps.open_device(request.device, recipe, group)
+        device = steps.open_device(request.device, recipe, processes)
+        if search and not resumed:
+            recipe = search.suited(recipe, listing, device)
         plan, backbone = steps.plan(recipe, listing, device, request.module, began)
 
-        scan = steps.scan(listing, plan, group)
+        scan = steps.scan(listing, plan, processes)
         if earlier := resumed or request.splits_from:
-            related, catalog = None, steps.split_as_in(earlier, scan, group)
+            related, catalog = None, steps.split_as_in(earlier, scan, processes)
         else:
-            related = steps.relate(scan, plan, group)
-            catalog = steps.split(listing, scan, related, plan, lineage, group)
+            related = steps.relate(scan, plan, processes)
+            catalog = steps.split(listing, scan, related, plan, lineage, processes)
         model, context = steps.build_model(plan, backbone, catalog, device, lineage.weights)
 
-        with steps.open_run(request.out, resumed, asked, context, scan, lineage) as folder:
-            outcome = steps.train(model, context, folder)
-            outcome = steps.calibrate(outcome, context)
-            steps.save(outcome, context, folder)
+        study = search.study if search else None
+        with steps.open_run(request.out, resumed, asked, context, scan, lineage, study) as folder:
+            if search:
+                outcome, context = search.run(context, folder, request.module, lineage.weights)
+            else:
+                outcome = steps.train(model, context, folder)
+                outcome = steps.calibrate(outcome, context)
+                steps.save(outcome, context, folder)
+                outcome = steps.reload(outcome, context, folder, request.module)
 
-            outcome = steps.reload(outcome, context, folder, request.module)
             scores = steps.score(outcome, context, lineage)
-            group.on_main(report_run, folder, outcome, scores, context, scan, related, stopwatch)
+            results = outcome, scores, context, scan, related, stopwatch, study
+            processes.on_main(report_run, folder, *results)
     return folder, outcome.validation or outcome.unseen

@@ -3,7 +3,6 @@
 import platform
 import time
 from collections import defaultdict
-from collections.abc import Sequence
 from datetime import datetime
 from functools import partial
 from importlib.metadata import version
@@ -21,7 +20,7 @@ from regraft.report.pictures import Gallery, Tile, as_image, named
 from regraft.runs import run_folder, steps
 from regraft.scoring.metrics import compute_metrics
 from regraft.scoring.scores import Scores
-from regraft.search.study import Trial
+from regraft.search.study import Study
 from regraft.storage import write_json, write_text
 
 if TYPE_CHECKING:
@@ -67,7 +66,7 @@ def report_run(
     scan: Scan,
     related: Duplicates | None,
     stopwatch: Stopwatch,
-    trials: Sequence[Trial] = (),
+    study: Study | None,
 ) -> None:
     """The last step of a run. One that took over its splits has no `related` yet."""
     from regraft.runtime.torch_predictor import explain
@@ -86,11 +85,11 @@ def report_run(
         partial(explain, classifier, context.device),
         checkup,
         run_folder.read_history(folder),
-        kept=outcome.kept,
+        kept=outcome.note,
         needs=plan.decisions,
         recipe=recipe_text(folder),
         facts=facts_of(context) | stopwatch.facts(),
-        trials=trials,
+        trials=study.trials if study else (),
         metric=plan.metric,
     )
     write_report(folder, report)

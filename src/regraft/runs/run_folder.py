@@ -185,6 +185,11 @@ def read_scores(path: Path, task: Task, role: Role) -> Scores:
         return Scores(task, role, **columns)
 
 
+def read_unseen(folder: Path, task: Task) -> Scores | None:
+    path = folder / UNSEEN
+    return read_scores(path, task, Role.USED_FOR_CHOICES) if path.is_file() else None
+
+
 def write_scores(path: Path, scores: Scores) -> None:
     with atomic_write(path) as scratch, scratch.open("wb") as file:
         np.savez(

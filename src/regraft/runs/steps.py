@@ -1,4 +1,4 @@
-"""The steps of `pipeline.run`, in its order. `inspect` and `tune` take theirs from here too.
+"""The steps of `pipeline.run`, in its order. `inspect` and each trial take theirs from here too.
 
 A step imports torch only when it is reached, so that a mistake in the data is refused at once.
 """
@@ -49,12 +49,14 @@ if TYPE_CHECKING:
     from regraft.training.stages import Outcome
 
 
-def has_finished(folder: Path, data: Source, stored: Recipe, group: ProcessGroup = ALONE) -> bool:
+def has_finished(
+    folder: Path, data: Source, stored: Recipe, processes: ProcessGroup = ALONE
+) -> bool:
     """Whether there is nothing left to resume. If so, refuses data that has changed since."""
-    if not group.on_main(run_folder.is_finished, folder):
+    if not processes.on_main(run_folder.is_finished, folder):
         return False
     plan = Plan.of(stored)
-    group.on_main(_stored_catalog, folder, scan(read_source(data, plan.data), plan, group))
+    processes.on_main(_stored_catalog, folder, scan(read_source(data, plan.data), plan, processes))
     emit(Note(f"{folder} has finished already."))
     return True
 
@@ -96,10 +98,10 @@ def group_by_name(recipe: Recipe, listing: Listing) -> tuple[Recipe, Listing]:
     return recipe, grouped_by_pattern(listing, pattern)
 
 
-def open_device(name: str | None, recipe: Recipe, group: ProcessGroup = ALONE) -> Device:
+def open_device(name: str | None, recipe: Recipe, processes: ProcessGroup = ALONE) -> Device:
     from regraft.runtime.devices import claim_device
 
-    return claim_device(name, recipe.precision, group)
+    return claim_device(name, recipe.precision, processes)
 
 
 def plan(
@@ -118,20 +120,20 @@ def plan(
     return planned, backbone
 
 
-def scan(listing: Listing, plan: Plan, group: ProcessGroup = ALONE) -> Scan:
+def scan(listing: Listing, plan: Plan, processes: ProcessGroup = ALONE) -> Scan:
     """Read each image once, and cache it in the frame that will be read most often."""
     listing = limited(listing, plan.data.limit, plan.seed)
-    if len(set(group.all_gather((len(listing), digest(listing.labels.tobytes()))))) > 1:
+    if len(set(processes.all_gather((len(listing), digest(listing.labels.tobytes()))))) > 1:
         raise InputError(f"The machines of this run see different images in {listing.name}.")
 
-    rows = range(len(listing))[group.share_of(len(listing))]
+    rows = range(len(listing))[processes.share_of(len(listing))]
     own = scan_rows(listing, rows, plan.training_framing if plan.trains else plan.framing)
-    return Scan.of(listing, group.all_gather(own))
+    return Scan.of(listing, processes.all_gather(own))
 
 
-def relate(scan: Scan, plan: Plan, group: ProcessGroup = ALONE) -> Duplicates:
+def relate(scan: Scan, plan: Plan, processes: ProcessGroup = ALONE) -> Duplicates:
     """Find the images that must stay on one side of every split."""
-    return group.on_main(find_duplicates, scan, plan.data.near_duplicates)
+    return processes.on_main(find_duplicates, scan, plan.data.near_duplicates)
 
 
 def split(
@@ -140,20 +142,20 @@ def split(
     related: Duplicates,
     plan: Plan,
     lineage: Lineage,
-    group: ProcessGroup = ALONE,
+    processes: ProcessGroup = ALONE,
 ) -> Catalog:
     """The images of `listing` that the planner tried backbones on are never held out."""
     pilot = {listing.paths[row] for row in pilot_rows(listing, plan.data.pilot or 0, plan.seed)}
-    catalog = group.on_main(
+    catalog = processes.on_main(
         lambda: make_catalog(scan, related.groups, plan, lineage, pilot).with_items(())
     )
     emit(Note(catalog.describe()))
     return catalog.with_items(scan.listing.items)  # each process has its own
 
 
-def split_as_in(folder: Path, scan: Scan, group: ProcessGroup = ALONE) -> Catalog:
+def split_as_in(folder: Path, scan: Scan, processes: ProcessGroup = ALONE) -> Catalog:
     """The splits that a run has made of these same images."""
-    catalog = group.on_main(_stored_catalog, folder, scan)
+    catalog = processes.on_main(_stored_catalog, folder, scan)
     emit(Note(catalog.describe()))
     return catalog.with_items(scan.listing.items)
 
@@ -187,6 +189,11 @@ def open_run(
 ) -> Iterator[Path]:
     """Hold the run folder, with the request, the plan and the splits written into it."""
     catalog = context.catalog
+    if study and not len(catalog.choice_rows):
+        raise InputError(
+            f"{catalog.listing.name} has too few images or groups to set some aside to rank "
+            "trials on."
+        )
 
     def begin() -> Path:
         if resumed and not run_folder.is_finished(stack.enter_context(run_folder.locked(resumed))):
@@ -212,9 +219,9 @@ def train(model: Classifier, context: Context, folder: Path, each_epoch: bool = 
     from regraft.training.checkpoints import Checkpoints
     from regraft.training.stages import run_stages
 
-    group = context.device.group
-    checkpoints = Checkpoints(folder / run_folder.CHECKPOINTS, group, each_epoch)
-    with listening(partial(run_folder.record, folder) if group.is_main else lambda event: None):
+    processes = context.device.group
+    checkpoints = Checkpoints(folder / run_folder.CHECKPOINTS, processes, each_epoch)
+    with listening(partial(run_folder.record, folder) if processes.is_main else lambda event: None):
         return run_stages(model, context, checkpoints)
 
 

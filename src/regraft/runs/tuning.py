@@ -1,4 +1,4 @@
-"""A search: the steps of a run, with trials in the place of training, calibrating and saving."""
+"""A search: trials in the place of a run's training, calibrating and saving."""
 
 import math
 import os
@@ -12,8 +12,8 @@ from regraft import clock
 from regraft.data.catalog import Catalog
 from regraft.data.listing import Listing
 from regraft.data.splits import with_choice_fraction, with_test_fraction
-from regraft.errors import InputError, RegraftError
-from regraft.events import LiveTable, Note, emit, listening
+from regraft.errors import RegraftError
+from regraft.events import LiveTable, Note, emit
 from regraft.flags import names_flags, naming_flags, usage
 from regraft.parallel import cores
 from regraft.recipe.files import as_toml, read_recipe
@@ -21,13 +21,10 @@ from regraft.recipe.overrides import setting_of, with_overrides
 from regraft.recipe.plan import Plan
 from regraft.recipe.schema import Recipe
 from regraft.runs import run_folder, steps
-from regraft.runs.reporting import Stopwatch, report_run
-from regraft.runs.request import Request
 from regraft.runs.run import Run
-from regraft.scoring.scores import Role
 from regraft.search.ray_cluster import Cluster, ray_at
 from regraft.search.study import MOST_AT_ONCE, Study, Trial, as_table, shown_merit
-from regraft.storage import atomic_write, remove, write_text
+from regraft.storage import atomic_write, write_text
 
 if TYPE_CHECKING:
     from torch import nn
@@ -49,51 +46,39 @@ class Tuning:
     trials: list[Trial]
 
 
-def run_search(
-    request: Request,
-    asked: Recipe,
-    resumed: Path | None,
-    study: Study,
-    cluster: Cluster,
-    seconds: float | None,
-) -> Path:
-    """`asked` and `resumed` are what the request resolved to; `seconds` is the whole budget."""
-    began, stopwatch = clock.now(), Stopwatch()
-    deadline = began + (1 - _FINISHING_SHARE) * seconds if seconds else math.inf
-    if resumed and steps.has_finished(resumed, request.data, asked):
-        return resumed
+@dataclass(frozen=True)
+class Search:
+    """What `pipeline.run` is given to make its run a search."""
 
-    with listening(stopwatch):
-        listing = steps.list_images(request.data, asked)
-        recipe, lineage = steps.inherit(asked, listing)
-        recipe, listing = steps.group_by_name(recipe, listing)
+    study: Study
+    cluster: Cluster
+    seconds: float | None  # the whole budget
+    began: float
 
-        device = steps.open_device(request.device, recipe)
-        if not resumed:
-            recipe = _for_trials(recipe, listing, device, None if request.module else seconds)
-        plan, backbone = steps.plan(recipe, listing, device, request.module, clock.now())
-        if not resumed:
-            plan = plan.changed(data=plan.data.changed(limit=asked.data.limit))
+    def suited(self, recipe: Recipe, listing: Listing, device: "Device") -> Recipe:
+        """With images to rank trials on, others to score the winner on, and a size that fits."""
+        from regraft.planning.planner import make_plan
 
-        scan = steps.scan(listing, plan)
-        if resumed:
-            related, catalog = None, steps.split_as_in(resumed, scan)
-        else:
-            related = steps.relate(scan, plan)
-            catalog = steps.split(listing, scan, related, plan, lineage)
-        if not len(catalog.choice_rows):
-            raise InputError(
-                f"{listing.name} has too few images or groups to set some aside to rank trials on."
-            )
-        _, context = steps.build_model(plan, backbone, catalog, device, lineage.weights)
+        recipe = with_choice_fraction(with_test_fraction(recipe, listing), listing)
+        recipe = recipe.changed(search={}, plan_stages=False, budget=None)
+        if not self.seconds or recipe.input.size or recipe.model.name == "custom":
+            return recipe
 
-        with steps.open_run(request.out, resumed, asked, context, scan, lineage, study) as folder:
-            _run_trials(study, cluster, deadline, context, folder, request.module, lineage.weights)
-            outcome, context = _adopt_best(study, context, folder, request.module)
-            scores = steps.score(outcome, context, lineage)
-            report_run(folder, outcome, scores, context, scan, related, stopwatch, study.trials)
-            remove(folder / run_folder.TRIALS)
-    return folder
+        sharing = 1 if device.accelerated else min(cores(), MOST_AT_ONCE)
+        every_image = recipe.data.changed(limit=recipe.data.limit or len(listing))
+        one = recipe.changed(budget=self.seconds / _TRIALS_IN_A_BUDGET / sharing, data=every_image)
+        sized = make_plan(one, listing, device, clock.now())
+        return with_overrides(
+            recipe, {"model.name": sized.model.name, "input.size": sized.input.size}
+        )
+
+    def run(
+        self, context: "Context", folder: Path, module: "nn.Module | None", weights: Path | None
+    ) -> tuple["Outcome", "Context"]:
+        """Run the trials, and save the best as the run's model. Gives it, and its own Context."""
+        deadline = self.began + (1 - _FINISHING_SHARE) * (self.seconds or math.inf)
+        _run_trials(self.study, self.cluster, deadline, context, folder, module, weights)
+        return _adopt_best(self.study, context, folder, module)
 
 
 @dataclass(frozen=True)
@@ -127,21 +112,7 @@ class TrialRunner:
         if outcome.unseen:
             run_folder.write_scores(folder / run_folder.UNSEEN, outcome.unseen)
         trial.merit, trial.loss = context.merit(outcome.validation), outcome.validation.loss
-        trial.kept = outcome.kept
-
-
-def _for_trials(
-    recipe: Recipe, listing: Listing, device: "Device", seconds: float | None
-) -> Recipe:
-    """With images to rank trials on, others to score the winner on, and one trial's budget."""
-    recipe = with_choice_fraction(with_test_fraction(recipe, listing), listing)
-    recipe = recipe.changed(search={}, plan_stages=False, budget=None)
-    if not seconds or recipe.input.size:
-        return recipe
-
-    sharing = 1 if device.accelerated else min(cores(), MOST_AT_ONCE)
-    every_image = recipe.data.changed(limit=recipe.data.limit or len(listing))  # while planning
-    return recipe.changed(budget=seconds / _TRIALS_IN_A_BUDGET / sharing, data=every_image)
+        trial.kept = outcome.note
 
 
 def _run_trials(
@@ -214,13 +185,12 @@ def _adopt_best(
     if (best := study.best) is None:
         errors = [trial.error for trial in study.trials if trial.error]
         raise RegraftError(f"No trial finished. {errors[0] if errors else ''}".strip())
-    source, catalog, unseen = _trial_folder(folder, best), context.catalog, None
+    source, catalog = _trial_folder(folder, best), context.catalog
     for name in (run_folder.MODEL, run_folder.HISTORY, run_folder.RECIPE):
         with atomic_write(folder / name) as scratch:
             shutil.copyfile(source / name, scratch)
-    if (path := source / run_folder.UNSEEN).is_file():
-        unseen = run_folder.read_scores(path, catalog.task, Role.USED_FOR_CHOICES)
 
+    unseen = run_folder.read_unseen(source, catalog.task)
     outcome = Outcome(load_classifier(folder / run_folder.MODEL, module), best.kept, unseen, None)
     return outcome, Context.of(Plan.of(read_recipe(folder)), catalog, context.device)
 

@@ -90,7 +90,7 @@ class Checkpoints:
         return kept, TrainerState(**position)
 
     def restore(self, learner: Learner) -> None:
-        """Give the loaded checkpoint's weights and optimiser to the first learner that asks."""
+        """Put back the weights and optimiser of the stage that `load` found under way, if any."""
         if self._learner_state:
             learner.load_state_dict(self._learner_state)
             self._learner_state = None

@@ -41,14 +41,13 @@ class ProbeStage(Stage[Probe]):
     ) -> tuple[Classifier, Scores | None]:
         probed, fitted, held = self._solve(kept, context.catalog.rows(Split.TRAIN), context)
         # On the rows that later epochs are judged on, if there are any, so that curves compare.
-        shown = held if kept.spec.architecture.tuned else context.validate(probed) or held
+        validation = context.validate(probed)
+        shown = validation or held
         checked = (shown.loss, shown.accuracy) if shown else ()
         emit(Epoch(state.stage, 0, fitted.loss, fitted.accuracy, *checked))
 
-        if state.baseline is not None:
-            validation = context.validate(probed)
-            if not (validation and state.is_beaten_by(context.merit(validation))):
-                return kept, None
+        if validation and not state.is_beaten_by(context.merit(validation)):
+            return kept, None
         state.kept_stage = state.stage
         return probed, held
 

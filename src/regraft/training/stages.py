@@ -23,7 +23,7 @@ _STAGES: dict[type[StageSettings], type[Stage[Any]]] = {Probe: ProbeStage, Train
 @dataclass(frozen=True)
 class Outcome:
     classifier: Classifier
-    kept: str  # which epoch that is, in a sentence
+    note: str  # which epoch was kept, in a sentence
     unseen: Scores | None  # from images that it was not fitted to; it is calibrated on these
     validation: Scores | None  # on the choice rows, before it learned from them or had thresholds
 
