@@ -43,5 +43,6 @@ ranked = np.argsort(-probabilities)
 thresholds = task["thresholds"] or [0.5 if task["kind"] == "multi-label" else None] * len(ranked)
 answers = [i for i in ranked if thresholds[i] is not None and probabilities[i] >= thresholds[i]]
 if task["kind"] == "single-label":
-    answers = answers[:1] or [i for i in ranked[:1] if probabilities[i] >= task["unsure_below"]]
+    best = np.argmax(probabilities * (task.get("class_weights") or 1))  # rare classes weigh more
+    answers = answers[:1] or [best] * int(probabilities[best] >= task["unsure_below"])
 print(json.dumps({spec["classes"][i]: float(probabilities[i]) for i in answers}))

@@ -66,9 +66,9 @@ def test_held_out_pictures_have_no_part_in_the_plan_or_the_model(fit, tmp_path, 
 
 def test_the_figure_is_from_the_saved_file(fit, photos, monkeypatch):
     def save_negated(classifier, path, save=modelfile.save_classifier):
-        classifier.head.apply_temperature(-1)
+        classifier.head.rescale(-1, np.zeros(3))
         save(classifier, path)
-        classifier.head.apply_temperature(-1)
+        classifier.head.rescale(-1, np.zeros(3))
 
     monkeypatch.setattr(modelfile, "save_classifier", save_negated)
     assert fit(photos).metrics.accuracy == 0

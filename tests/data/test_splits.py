@@ -8,24 +8,28 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from pictures import write_classes, write_splits
-from regraft.data.duplicates import find_duplicates
 from regraft.data.folds import stratified_group_split
 from regraft.data.lineage import Lineage, Seen
 from regraft.data.listing import Split
+from regraft.data.related.relating import find_related
 from regraft.data.scan import scan
 from regraft.data.sources import read_source
 from regraft.data.splits import make_catalog
 from regraft.images.framing import Framing
 from regraft.recipe.files import read_recipe
+from regraft.recipe.schema import Data
+from regraft.runs.run_folder import read_seen
 from regraft.scoring.scores import Role
 
 
 def split(folder, recipe="finetune", lineage=None):
     """The Catalog, and what a run that starts from it would inherit."""
     scanned, lineage = scan(read_source(folder), Framing(16, 16)), lineage or Lineage()
-    catalog = make_catalog(scanned, find_duplicates(scanned).groups, read_recipe(recipe), lineage)
+    catalog = make_catalog(
+        scanned, find_related(scanned, Data(guess_groups=False)), read_recipe(recipe), lineage
+    )
     Seen.of(scanned, catalog, lineage).save(Path("seen.npz"))
-    return catalog, Lineage(catalog.classes, Seen.load(Path("seen.npz")), learned=True)
+    return catalog, Lineage(catalog.classes, read_seen(Path()), learned=True)
 
 
 def catalog_of(folder, recipe="finetune"):

@@ -235,7 +235,7 @@ def test_int8_that_loses_too_much_keeps_more_in_float_and_then_gives_up(
     ("options", "message"),
     [
         ({"opset": 11}, "11 to 17 for hailo"),
-        ({"target": "hailo", "int8": True}, "own quantising"),
+        ({"target": "hailo", "int8": True}, "is only for"),
         ({}, "exists already"),
     ],
 )

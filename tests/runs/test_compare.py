@@ -4,8 +4,8 @@ import pytest
 
 import regraft
 from pictures import write_classes
-from regraft.data.lineage import Seen
 from regraft.errors import InputError
+from regraft.runs.run_folder import read_seen
 
 
 def test_backbones_share_one_catalog_and_a_failure_spares_the_rest(tiny_resnet, tiny_vit, tmp_path):
@@ -44,7 +44,7 @@ def test_every_backbone_remembers_the_groups(tiny_resnet, tiny_vit, tmp_path):
     found = regraft.compare(data, models=[tiny_resnet, tiny_vit], **options)
 
     for model in found.models:
-        assert set(Seen.load(Path(model.run, "seen.npz")).groups) >= {"red5", "blue9"}
+        assert set(read_seen(Path(model.run)).groups) >= {"red5", "blue9"}
 
 
 def test_data_that_no_backbone_could_take_is_refused_once(tiny_resnet, tmp_path):

@@ -93,7 +93,12 @@ def test_a_warm_cache_changes_nothing_and_only_new_images_are_embedded(
     monkeypatch.setenv("REGRAFT_CACHE_GB", "0")
     regraft.cache(clear=True)
 
-    assert worked == {"Reading images": 2, "Extracting features": 2, "Solving the head": 1}
+    assert worked == {
+        "Reading images": 2,
+        "Finding related images": 1,
+        "Extracting features": 2,
+        "Solving the head": 1,
+    }
     for name in ("model.safetensors", "predictions.csv"):
         assert (warm.folder / name).read_bytes() == (fit(data).folder / name).read_bytes()
 

@@ -6,6 +6,7 @@ import sys
 import time
 from pathlib import Path
 
+import numpy as np
 import pytest
 import safetensors.torch
 import torch
@@ -130,7 +131,8 @@ def test_an_exploding_loss_stops_with_the_cause_and_saves_nothing_bad(fit, photo
 
 def test_a_found_rate_is_written_down_and_learns(fit, photos):
     run = fit(photos, recipe=training(lr="find", epochs=4))
-    assert 1e-5 <= run.recipe.stages[0].lr <= 0.1
+    rates, losses = np.loadtxt(run.folder / "rate-test.csv", delimiter=",", skiprows=6).T
+    assert run.recipe.stages[0].lr == pytest.approx(rates[losses.argmin()] / 10, rel=0.4)
     assert run.history[-1].train_loss < run.history[0].train_loss / 2
 
 

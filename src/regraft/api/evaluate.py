@@ -5,19 +5,21 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import numpy as np
+from numpy.typing import NDArray
 
 from regraft import options
 from regraft.data.catalog import Catalog
-from regraft.data.duplicates import find_duplicates
-from regraft.data.lineage import Seen
 from regraft.data.listing import Listing
 from regraft.data.pixels import Pixels
-from regraft.data.scan import scan
+from regraft.data.related.relating import find_related
+from regraft.data.related.sharing import fair_metrics
+from regraft.data.scan import Scan, scan
 from regraft.data.sources import Source, read_source
 from regraft.display.progress import showing_progress
 from regraft.errors import InputError
 from regraft.events import listening
 from regraft.inference.batches import batch_size, forward
+from regraft.inference.decisions import with_needs
 from regraft.options import Option, documented
 from regraft.recipe.files import read_recipe
 from regraft.recipe.overrides import with_overrides
@@ -27,8 +29,9 @@ from regraft.report.pictures import Gallery
 from regraft.runs import run_folder
 from regraft.runs.loading import open_predictor
 from regraft.runs.reporting import Stopwatch, write_report
-from regraft.scoring.metrics import Metrics, Skipped, compute_metrics
+from regraft.scoring.metrics import Metrics, Skipped
 from regraft.scoring.scores import Role
+from regraft.scoring.task import Rows
 
 if TYPE_CHECKING:
     from torch import nn
@@ -73,22 +76,19 @@ def evaluate(
         run = (path := run_folder.model_file(model)) and run_folder.run_of(path)
         listing, split = _read_with_groups(data, reading, run).most_held_out()
         predictor = open_predictor(model, device, precision, module)
-        spec = predictor.spec
+        spec, task = predictor.spec, predictor.spec.task
+        if run and spec.format == 1:  # its needs are only in its recipe
+            task = with_needs(task, read_recipe(run).decisions, spec.class_list)
 
-        scanned = scan(listing.for_model(spec.class_list, spec.task.multi_label), spec.framing)
-        rows, role, seen = np.arange(len(scanned.listing)), Role.UNCHECKED, list[Skipped]()
-        if run:
-            chooses_on = Catalog.load(run / run_folder.CATALOG).chooses_on
-            history = Seen.load(run / run_folder.SEEN)
-            rows, role, seen = history.rows_to_score(scanned, chooses_on, run)
-        groups = find_duplicates(scanned, near=False).groups
-        catalog = Catalog(scanned.listing, scanned.digests, groups)
+        scanned = scan(listing.for_model(spec.class_list, task.multi_label), spec.framing)
+        related = find_related(scanned, reading.changed(near_duplicates=False))
+        rows, role, seen, shared = _unseen(scanned, run, reading.guess_groups)
+        catalog = Catalog(scanned.listing, scanned.digests, related.groups)
         pixels = Pixels(catalog, spec.framing)
         logits = forward(predictor.compute, pixels, rows, batch_size(spec.framing), "Scoring")
 
-    scores = catalog.scores(rows, logits, role, spec.task)
-    skipped = *catalog.listing.skipped, *seen
-    metrics = compute_metrics(scores, spec.classes, split, skipped, groups[rows])
+    scores, relations = catalog.scores(rows, logits, role, task), related.summary(related.groups)
+    scores, metrics = fair_metrics(scores, shared, relations, catalog, split, seen)
     if out is not None:
         with run_folder.new_folder(out, listing.name) as folder:
             title, facts = f"{Path(model).name} on {listing.name}", stopwatch.facts()
@@ -104,3 +104,19 @@ def _read_with_groups(data: Source, reading: Data, run: Path | None) -> Listing:
         with suppress(InputError):
             return read_source(data, reading.changed(group=group))
     return read_source(data, reading)
+
+
+def _unseen(
+    scanned: Scan, run: Path | None, search: bool
+) -> tuple[Rows, Role, list[Skipped], NDArray[np.bool_]]:
+    """The rows to score, their role, those left out, and which have relatives in training."""
+    rows = np.arange(len(scanned.listing))
+    if not run:
+        return rows, Role.UNCHECKED, [], np.zeros(len(rows), bool)
+
+    seen = run_folder.read_seen(run)
+    rows, role, left_out = seen.rows_to_score(scanned, run)
+    if role == Role.TRAINED_ON:
+        return rows, role, left_out, np.zeros(len(rows), bool)
+    shared = seen.shared_with(scanned, Catalog.load(run / run_folder.CATALOG), search)
+    return rows, role, left_out, shared[rows]

@@ -11,13 +11,13 @@ from rich.text import Text
 from regraft.display.text import plain, table
 from regraft.flags import quoted
 from regraft.inference.predictor import Prediction
-from regraft.recipe.schema import Decisions
 from regraft.report.checkup import Checkup
 from regraft.report.comparison import Comparison
-from regraft.report.findings import about_accuracy, about_data, unmet_needs
+from regraft.report.findings import Finding, about_accuracy, about_data, about_groups, unmet_needs
 from regraft.report.wording import (
     ROLE_MEANINGS,
     abstention,
+    checks,
     counted,
     decision_costs,
     headline,
@@ -25,7 +25,10 @@ from regraft.report.wording import (
     percent,
     scored_images,
     sizes_and_modes,
+    span,
+    stated_need,
 )
+from regraft.runs.reporting import read_checkup
 from regraft.scoring.metrics import Metrics, Skipped
 from regraft.scoring.scores import Role
 from regraft.scoring.task import UNSURE_NAME
@@ -38,7 +41,8 @@ _MOST_CLASSES, _MOST_LINES = 25, 5
 
 
 def of_run(run: "Run", next_command: str | None = None) -> Iterator[RenderableType]:
-    yield from of_metrics(run.metrics, run.recipe.decisions)
+    yield from of_metrics(run.metrics)
+    yield from map(_finding_line, about_groups(read_checkup(run.folder)))
     yield plain(f"Saved in {run.folder}. The report is {run.folder / 'report.html'}")
     next_command = next_command or f"regraft predict {quoted(run.folder)} NEW_IMAGES/"
     yield plain(f"Next: {next_command}", "bold")
@@ -50,22 +54,25 @@ def of_tuning(tuning: "Tuning") -> Iterator[RenderableType]:
     yield from of_run(tuning.run)
 
 
-def of_metrics(metrics: Metrics, needs: Decisions | None = None) -> Iterator[RenderableType]:
+def of_metrics(metrics: Metrics) -> Iterator[RenderableType]:
     yield Text()
+    yield from map(_finding_line, unmet_needs(metrics))
     yield plain(headline(metrics), "bold")
     yield plain(f"On {scored_images(metrics)}, {ROLE_MEANINGS[metrics.role]}.")
     if abstention(metrics):
         yield plain(abstention(metrics), "bold")
     yield plain(_other_figures(metrics))
+    yield from map(plain, checks(metrics))
+    yield from (plain(stated_need(need)) for need in metrics.needs if need.reached >= need.wanted)
     yield from map(plain, decision_costs(metrics))
-    serious = (finding for finding in about_accuracy(metrics) if finding.serious)
-    for finding in (*serious, *unmet_needs(metrics, needs or Decisions())):
-        yield plain(f"{finding.problem} {finding.advice}", "red" if finding.serious else "yellow")
+    yield from (_finding_line(finding) for finding in about_accuracy(metrics) if finding.serious)
     yield _class_table(metrics)
 
     unscored = [name for name, figures in metrics.per_class.items() if not figures.support]
     if unscored:
-        yield plain(f"Cannot be scored, for want of images: {listed(unscored, 5)}.", "yellow")
+        yield plain(
+            f"Not scored, as no image of it could be held out: {listed(unscored, 5)}.", "yellow"
+        )
     yield from skipped_lines(metrics.skipped)
 
 
@@ -82,7 +89,8 @@ def of_checkup(checkup: Checkup) -> Iterator[RenderableType]:
     rows = ((name, *(f"{counts[name]:,}" for counts in checkup.counts.values())) for name in names)
     yield table((heading, *checkup.counts), rows)
 
-    yield from (plain(f"{f.problem} {f.advice}", "red") for f in about_data(checkup) if f.serious)
+    yield from (_finding_line(finding) for finding in about_data(checkup) if finding.serious)
+    yield from _some("Groups of related images", [", ".join(paths[:3]) for paths in checkup.groups])
     yield from skipped_lines(checkup.skipped)
     for title, sets in (
         ("Pictures that occur more than once", checkup.duplicates),
@@ -165,6 +173,10 @@ def skipped_lines(skipped: Sequence[Skipped]) -> Iterator[Text]:
     return _some("Left out", [f"{entry.path}: {entry.reason}" for entry in skipped])
 
 
+def _finding_line(finding: Finding) -> Text:
+    return plain(f"{finding.problem} {finding.advice}", "red" if finding.serious else "yellow")
+
+
 def _some(title: str, lines: Sequence[str]) -> Iterator[Text]:
     if lines:
         yield plain(f"{title}: {len(lines):,}", "yellow")
@@ -188,6 +200,9 @@ def prediction_line(prediction: Prediction, top: int | None) -> Text:
     others = [
         f"{n} {percent(p)}" for n, p in prediction.probabilities.items() if top and n not in answers
     ]
+    likeliest, probability = next(iter(prediction.probabilities.items()))
+    if prediction.label not in (None, likeliest) and not top:
+        others = [f"(favoured over {likeliest} {percent(probability)})"]
     line += plain("  ".join(others) if answers or others else "no label", "dim")
     line.rstrip()
     return line
@@ -212,10 +227,17 @@ def _class_table(metrics: Metrics) -> Table:
         scored = sorted(scored, key=lambda pair: pair[1].f1 or 0)[:10]
 
     rows = [
-        (name, *map(percent, (c.precision, c.recall, c.f1, c.mean_confidence)), f"{c.support:,}")
+        (
+            name,
+            *(percent(c.precision), span(c.precision_interval)),
+            *(percent(c.recall), span(c.recall_interval)),
+            *(percent(c.f1), percent(c.mean_confidence), f"{c.support:,}"),
+        )
         for name, c in scored
     ]
-    result = table((heading, "Precision", "Recall", "F1", "Confidence", "Images"), rows)
+    headings = "Precision", "Interval", "Recall", "Interval", "F1", "Confidence", "Images"
+    result = table((heading, *headings), rows)
     for name, means in (("macro mean", metrics.macro), ("weighted mean", metrics.weighted)):
-        result.add_row(name, *map(percent, (means.precision, means.recall, means.f1)), style="dim")
+        precision, recall, f1 = map(percent, (means.precision, means.recall, means.f1))
+        result.add_row(name, precision, "", recall, "", f1, style="dim")
     return result

@@ -77,6 +77,18 @@ class Catalog:
             return Role.OUT_OF_FOLD
         return Role.USED_FOR_CHOICES if self.reports_on == self.chooses_on else Role.HELD_OUT
 
+    @property
+    def training_rows(self) -> Rows:
+        """Those that the saved model may have learned from."""
+        return self.rows(Split.TRAIN, Split.CHOICE)
+
+    @property
+    def shared(self) -> NDArray[np.bool_]:
+        """For each row outside the training rows, whether its group has one of those."""
+        shared = np.isin(self.groups, self.groups[self.training_rows])
+        shared[self.training_rows] = False
+        return shared
+
     def scores(
         self,
         rows: Rows,
@@ -96,12 +108,15 @@ class Catalog:
         Refuses data that has changed.
         """
         if scan.fingerprint == self.fingerprint:
-            listing = replace(self.listing, paths=scan.listing.paths, groups=scan.listing.groups)
+            now = scan.listing
+            listing = replace(
+                self.listing, paths=now.paths, groups=now.groups, thinning=now.thinning
+            )
             return replace(self, listing=listing)
 
-        before, now = set(self.digests.tolist()), set(scan.digests.tolist())
-        change = f"{len(now - before)} new or changed images, {len(before - now)} gone"
-        if before == now:
+        old, new = set(self.digests.tolist()), set(scan.digests.tolist())
+        change = f"{len(new - old)} new or changed images, {len(old - new)} gone"
+        if old == new:
             change = "labels, splits, groups or order"
         raise InputError(
             f"The data has changed since {run} began ({change}), so it cannot be resumed. "

@@ -1,4 +1,4 @@
-"""Which rows show the same picture, or must stay together for another reason."""
+"""Copies of an image, and the groups that are certain: those, and the user's own."""
 
 import zlib
 from collections import defaultdict
@@ -13,8 +13,7 @@ from regraft.data.listing import Listing
 from regraft.data.scan import Scan
 from regraft.data.sketches import Pairs, close_pairs
 from regraft.errors import UnreadableImage
-from regraft.events import Note, emit, job
-from regraft.flags import option
+from regraft.events import job
 from regraft.images.decoding import Size, decode
 from regraft.parallel import parallel_map
 
@@ -56,7 +55,7 @@ def find_duplicates(scan: Scan, near: bool = True) -> Duplicates:
     first_of: dict[str, int] = {}
     named = [(row, first_of.setdefault(g, row)) for row, g in enumerate(listing.groups or ()) if g]
     links = np.concatenate([exact, agreeing, np.array(named, np.intp).reshape(-1, 2)])
-    return Duplicates(_connected(np.concatenate([exact, similar]), count), _connected(links, count))
+    return Duplicates(connected(np.concatenate([exact, similar]), count), connected(links, count))
 
 
 def _near_copies(scan: Scan, rows: NDArray[np.intp]) -> Pairs:
@@ -73,15 +72,6 @@ def _near_copies(scan: Scan, rows: NDArray[np.intp]) -> Pairs:
 
     pairs = pairs[confirmed]
     alike = crowded(pairs, label_codes(scan.listing))
-    if alike.any():
-        example = scan.listing.paths[int(alike.argmax())]
-        emit(
-            Note(
-                f"{alike.sum():,} images look alike in large sets, such as {example}, and are "
-                "treated as different. If they show the same objects, keep them together with "
-                f"{option('group')}."
-            )
-        )
     return pairs[~alike[pairs[:, 0]]]
 
 
@@ -93,7 +83,7 @@ def label_codes(listing: Listing) -> NDArray[np.int64]:
 
 def crowded(pairs: Pairs, labels: NDArray[np.int64]) -> NDArray[np.bool_]:
     """For each row, whether the pairs chain it to too many others for them to be copies."""
-    clusters = _connected(pairs, len(labels))
+    clusters = connected(pairs, len(labels))
     _, classes, sizes = np.unique(labels, return_inverse=True, return_counts=True)
     _, parts, alike = np.unique(
         clusters * len(sizes) + classes, return_inverse=True, return_counts=True
@@ -143,7 +133,7 @@ def _blurred(values: NDArray[np.float32], side: int) -> NDArray[np.float32]:
     return uniform_filter(values, side)
 
 
-def _connected(links: Pairs, count: int) -> NDArray[np.intp]:
+def connected(links: Pairs, count: int) -> NDArray[np.intp]:
     """Number rows so that those joined by any chain of links share a number."""
     from scipy.sparse import coo_array
     from scipy.sparse.csgraph import connected_components

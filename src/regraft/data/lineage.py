@@ -12,8 +12,10 @@ from regraft.data.cache import Digests
 from regraft.data.catalog import Catalog
 from regraft.data.duplicates import crowded, label_codes
 from regraft.data.listing import Classes, Split
+from regraft.data.related.finding import Clues, infer_groups
 from regraft.data.scan import Scan
 from regraft.data.sketches import Sketches, close_pairs, nearly_equal
+from regraft.images.appearance import WIDTH
 from regraft.scoring.metrics import Skipped
 from regraft.scoring.scores import Role
 from regraft.scoring.task import Rows
@@ -21,7 +23,7 @@ from regraft.storage import atomic_write, reading_stored
 
 Splits = NDArray[np.int8]
 
-_COLUMNS = "digests", "sketches", "labels", "splits"
+_COLUMNS = "digests", "sketches", "appearances", "taken", "labels", "splits"
 
 
 @dataclass(frozen=True)
@@ -30,16 +32,20 @@ class Seen:
 
     digests: Digests
     sketches: Sketches
+    appearances: NDArray[np.float16]  # zeros where a run of format 1 kept none
+    taken: NDArray[np.float64]
     labels: NDArray[np.int64]  # see `label_codes`
     splits: Splits
     groups: dict[str, int]
     complete: bool  # False if the weights began as ones that had seen unknown pictures
+    chose_on_validation: bool  # whether it or an ancestor made choices on that split
 
     @classmethod
     def of(cls, scan: Scan, catalog: Catalog, lineage: "Lineage") -> "Seen":
         listing, earlier = catalog.listing, lineage.seen
         rows = np.flatnonzero(listing.splits)
-        every = scan.digests, scan.records["sketch"], label_codes(listing), listing.splits
+        looks = (scan.records[name] for name in ("sketch", "appearance", "taken"))
+        every = scan.digests, *looks, label_codes(listing), listing.splits
         columns: list[NDArray[Any]] = [column[rows] for column in every]
         named = zip(listing.groups or (), listing.splits.tolist(), strict=False)
         groups = {group: split for group, split in named if group and split}
@@ -50,7 +56,10 @@ class Seen:
             columns = [np.concatenate(pair) for pair in zip(columns, old, strict=True)]
             groups = earlier.groups | groups
         by_name = dict(zip(_COLUMNS, columns, strict=True))
-        return cls(**by_name, groups=groups, complete=not lineage.unchecked)
+        chose = catalog.chooses_on == Split.VALIDATION or lineage.chose_on_validation
+        return cls(
+            **by_name, groups=groups, complete=not lineage.unchecked, chose_on_validation=chose
+        )
 
     def splits_of(self, scan: Scan) -> Splits:
         """The split that each scanned picture, or its group, was in; `NONE` for a new one.
@@ -68,12 +77,11 @@ class Seen:
             splits[row] = splits[row] or self.groups.get(group, 0)
         return splits
 
-    def rows_to_score(
-        self, scan: Scan, chooses_on: Split, run: Path
-    ) -> tuple[Rows, Role, list[Skipped]]:
+    def rows_to_score(self, scan: Scan, run: Path) -> tuple[Rows, Role, list[Skipped]]:
         """The rows that `run` knows least of, their role, and the images that are left out."""
-        role_of = {chooses_on: Role.USED_FOR_CHOICES, Split.NONE: Role.HELD_OUT}
-        role_of |= dict.fromkeys((Split.TRAIN, Split.CHOICE), Role.TRAINED_ON)
+        role_of = dict.fromkeys((Split.TRAIN, Split.CHOICE), Role.TRAINED_ON)
+        if self.chose_on_validation:
+            role_of[Split.VALIDATION] = Role.USED_FOR_CHOICES
         roles = [role_of.get(split, Role.HELD_OUT) for split in self.splits_of(scan).tolist()]
 
         best = next(
@@ -90,18 +98,55 @@ class Seen:
         can_tell = self.complete and (scan.listing.groups or not self.groups)
         return rows, best if can_tell or best != Role.HELD_OUT else Role.UNCHECKED, left_out
 
+    def shared_with(self, scan: Scan, catalog: Catalog, search: bool) -> NDArray[np.bool_]:
+        """For each scanned image, whether it seems to show the same thing as a training image.
+
+        The run's `catalog` says so for its own images. With `search`, the others are compared.
+        """
+        shared = np.isin(scan.digests, catalog.digests[catalog.shared])
+        is_new = ~np.isin(scan.digests, catalog.digests)
+        is_training = np.isin(self.splits, (Split.TRAIN, Split.CHOICE))
+        old = np.flatnonzero(is_training & self.appearances.any(axis=1))
+        if not (search and is_new.any() and len(old)):
+            return shared
+
+        new, listing = scan.records[is_new], scan.listing
+        path_of = dict(zip(catalog.digests.tolist(), catalog.listing.paths, strict=True))
+        paths = [path_of.get(digest, "") for digest in self.digests[old].tolist()]
+        labels = np.concatenate([self.labels[old], label_codes(listing)[is_new]])
+        clues = Clues(
+            [*paths, *(listing.paths[row] for row in np.flatnonzero(is_new).tolist())],
+            np.unique(labels, return_inverse=True)[1] * (not listing.multi_label),
+            np.repeat(np.array([Split.TRAIN, Split.TEST], np.int8), [len(old), len(new)]),
+            np.concatenate([self.appearances[old], new["appearance"]]),
+            np.concatenate([self.sketches[old], new["sketch"]]),
+            np.concatenate([self.taken[old], new["taken"]]),
+        )
+        groups = infer_groups(clues, np.arange(len(labels))).groups
+        shared[is_new] = np.isin(groups[len(old) :], groups[: len(old)])
+        return shared
+
     def save(self, path: Path) -> None:
         with atomic_write(path) as scratch, scratch.open("wb") as file:
             groups = np.frombuffer(json.dumps(self.groups).encode(), np.uint8)
             columns = {name: getattr(self, name) for name in _COLUMNS}
-            np.savez(file, **columns, groups=groups, complete=self.complete)
+            columns |= {"complete": self.complete, "chose_on_validation": self.chose_on_validation}
+            np.savez(file, **columns, groups=groups)
 
     @classmethod
-    def load(cls, path: Path) -> "Seen":
+    def load(cls, path: Path, catalog: Path) -> "Seen":
+        """`catalog` is the same run's, for what a run of format 1 did not keep here."""
         with reading_stored(path), np.load(path) as saved:
             groups = json.loads(saved["groups"].tobytes())
-            columns = {name: saved[name] for name in _COLUMNS}
-            return cls(**columns, groups=groups, complete=bool(saved["complete"]))
+            columns = dict(saved)
+            if "appearances" not in columns:
+                columns["appearances"] = np.zeros((len(saved["splits"]), WIDTH), np.float16)
+                columns["taken"] = np.full(len(saved["splits"]), np.nan)
+                columns["chose_on_validation"] = (
+                    Catalog.load(catalog).chooses_on == Split.VALIDATION
+                )
+            columns |= {name: bool(columns[name]) for name in ("complete", "chose_on_validation")}
+            return cls(**columns | {"groups": groups})
 
     def _near_copies(
         self, sketches: Sketches, labels: NDArray[np.int64]
@@ -129,3 +174,15 @@ class Lineage:
     def unchecked(self) -> bool:
         """Whether the starting weights may have learned pictures that nobody kept a list of."""
         return self.learned and not (self.seen and self.seen.complete)
+
+    @property
+    def chose_on_validation(self) -> bool:
+        return bool(self.seen and self.seen.chose_on_validation)
+
+    def role_of(self, catalog: Catalog) -> Role:
+        """That of the images that the run reports on, given what its ancestors did with them."""
+        if self.unchecked:
+            return Role.UNCHECKED
+        if self.chose_on_validation and catalog.reports_on == Split.VALIDATION:
+            return Role.USED_FOR_CHOICES
+        return catalog.role

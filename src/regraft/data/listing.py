@@ -1,8 +1,8 @@
 """Listing: what every source gives, before any picture has been read."""
 
 import unicodedata
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from enum import IntEnum
 
 import numpy as np
@@ -66,6 +66,9 @@ class Listing:
     groups: Sequence[str] | None = None
     skipped: tuple[Skipped, ...] = ()
     source: str | None = None  # the DATA that lists it again; None for pictures in memory
+    columns: Mapping[str, Rows] = field(default_factory=dict)  # a table's others, as `codes_of`
+    # By class key: how many times commoner the class was before `data.limit` left images out.
+    thinning: Mapping[str, float] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.paths)
@@ -87,6 +90,7 @@ class Listing:
             splits=self.splits[rows],
             groups=self.groups and [self.groups[row] for row in rows],
             skipped=(*self.skipped, *skipped),
+            columns={name: codes[rows] for name, codes in self.columns.items()},
         )
 
     def relabelled(self, classes: Classes) -> "Listing":
@@ -145,6 +149,12 @@ def index_any(sets: Sequence[Sequence[str]]) -> tuple[Classes, Labels]:
     matrix = np.zeros((len(sets), len(classes)), dtype=bool)
     matrix[np.repeat(np.arange(len(sets)), [len(labels) for labels in sets]), columns] = True
     return classes, matrix
+
+
+def codes_of(values: Iterable[Hashable]) -> Rows:
+    """A number for each different value, and -1 for an empty one."""
+    known: dict[Hashable, int] = {}
+    return np.fromiter((known.setdefault(v, len(known)) if v else -1 for v in values), np.intp)
 
 
 def class_key(label: str) -> str:

@@ -1,6 +1,6 @@
 """Looking at part of a Listing: to learn what is typical of it, or to fit it into a budget."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -45,8 +45,10 @@ def round_robin_order(labels: Labels, keep_mix: bool = False) -> Rows:
 
     With `keep_mix` that holds only for the first few; the rest come in the classes' proportions.
     """
-    if labels.ndim == 2:
-        return np.arange(len(labels))
+    if labels.ndim == 2:  # a row goes with whichever of its labels is most in need of it
+        rows, columns = np.nonzero(np.column_stack([labels, ~labels.any(axis=1)]))
+        ordered = rows[round_robin_order(columns, keep_mix=True)]
+        return ordered[np.sort(np.unique(ordered, return_index=True)[1])]
     by_class = labels.argsort(kind="stable")
     ranks = np.arange(len(labels)) - labels[by_class].searchsorted(labels[by_class])
     if keep_mix:
@@ -89,4 +91,8 @@ def limited(listing: Listing, limit: int | None, seed: int) -> Listing:
     note = Skipped(
         listing.name, f"{len(dropped):,} of its {len(rows):,} training images, over data.limit"
     )
-    return listing.take(np.setdiff1d(np.arange(len(listing)), dropped), [note])
+    before = listing.counts(rows) / len(rows)
+    after = (listing.counts(rows) - listing.counts(dropped)) / limit
+    thinning = np.divide(before, after, out=np.ones(len(after)), where=after > 0)
+    kept = listing.take(np.setdiff1d(np.arange(len(listing)), dropped), [note])
+    return replace(kept, thinning=dict(zip(listing.classes.keys, thinning.tolist(), strict=True)))

@@ -16,8 +16,10 @@ from regraft.data.shards import DIGEST
 from regraft.data.sketches import SIDE, sketch
 from regraft.errors import InputError, UnreadableImage
 from regraft.events import job
+from regraft.images.appearance import WIDTH, appearance
 from regraft.images.decoding import decode, opened, upright_size
 from regraft.images.framing import Framing
+from regraft.images.times import capture_time
 from regraft.parallel import parallel_map
 from regraft.scoring.metrics import Skipped
 from regraft.storage import digest, key_of
@@ -29,6 +31,8 @@ RECORD = np.dtype(
         ("height", "<u4"),
         ("mode", "S8"),
         ("sketch", "<f2", (SIDE**2,)),
+        ("appearance", "<f2", (WIDTH,)),
+        ("taken", "<f8"),
     ]
 )
 
@@ -109,8 +113,9 @@ def _examine(framing: Framing, item: Item) -> tuple[tuple[Any, ...], NDArray[np.
     try:
         content = item.read()
         with opened(content) as image:
-            size, mode = upright_size(image), image.mode
+            size, mode, taken = upright_size(image), image.mode, capture_time(image)
         decoded = decode(content, framing.scale_needed)
     except UnreadableImage as error:
         return str(error)
-    return (content_digest(content), *size, mode, sketch(decoded)), framing.apply(decoded)
+    record = content_digest(content), *size, mode, sketch(decoded), appearance(decoded), taken
+    return record, framing.apply(decoded)

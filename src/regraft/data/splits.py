@@ -10,6 +10,7 @@ from regraft.data.catalog import Catalog
 from regraft.data.folds import FREE, stratified_group_split
 from regraft.data.lineage import Lineage, Splits
 from regraft.data.listing import Classes, Listing, Split
+from regraft.data.related.relating import Related
 from regraft.data.scan import Scan
 from regraft.errors import InputError, did_you_mean
 from regraft.events import Note, emit
@@ -20,16 +21,22 @@ from regraft.scoring.metrics import Skipped
 OUT_OF_FOLD_UP_TO = 2000
 _TEST_FRACTION, _CHOICE_FRACTION = 0.2, 0.15
 _MOST_TEST, _MOST_CHOICE = 20_000, 10_000  # more images would hardly narrow a figure's interval
+_MOST_TRAINING_LOST, _MOST_SHARED = 0.25, 0.8  # of train, to leaks; of a held-out split
 
 Groups = NDArray[np.intp]
 
 
 def make_catalog(
-    scan: Scan, groups: Groups, recipe: Recipe, lineage: Lineage, planned_on: Set[str] = frozenset()
+    scan: Scan,
+    related: Related,
+    recipe: Recipe,
+    lineage: Lineage,
+    planned_on: Set[str] = frozenset(),
 ) -> Catalog:
     """Split a scan so that no group is on two sides, and each old picture stays where it was.
 
-    The paths that the plan was made on are not held out.
+    The paths that the plan was made on are not held out. The data's own held-out images may still
+    have relatives in `train`: see `data/related/sharing.py` for what is then scored.
     """
     listing = with_trainable_classes(scan.listing, lineage.classes)
     old = np.zeros(len(listing), np.int8)
@@ -40,14 +47,20 @@ def make_catalog(
             emit(Note(f"{lost}, and will not be learned from."))
     learned = (old == Split.TRAIN) & lineage.learned
 
-    splits = np.where(old != Split.NONE, old, listing.splits)
+    groups, splits = related.groups, np.where(old != Split.NONE, old, listing.splits)
     if not _has_held_out(listing.splits):
         splits = _with_test_split(listing, groups, old, recipe, lineage, planned_on)
     splits[splits == Split.NONE] = Split.TRAIN
-    splits, leaks = _without_leaks(listing, groups, splits, learned)
+    splits, leaks = _without_leaks(listing, related.certain, splits, learned)
+
+    splits, unusable = _without_shared_splits(listing, groups, splits)
+    if unusable and not _has_held_out(splits):  # so the training images are split instead
+        rows = np.flatnonzero(splits)
+        rest = listing.take(rows), groups[rows], old[rows]
+        splits[rows] = np.maximum(_with_test_split(*rest, recipe, lineage, planned_on), Split.TRAIN)
     splits, chooses_on = _with_choice_split(listing, groups, splits, learned, recipe, lineage)
 
-    listing = replace(listing, splits=splits, skipped=(*listing.skipped, *leaks))
+    listing = replace(listing, splits=splits, skipped=(*listing.skipped, *leaks, *unusable))
     catalog = Catalog(listing, scan.digests, groups, chooses_on, scan.fingerprint)
     _check_usable(catalog, recipe, lineage)
     return catalog
@@ -150,6 +163,9 @@ def _without_leaks(
     keepers = order[keeper[groups]]
 
     leaking = np.flatnonzero(splits != splits[keepers]).tolist()
+    training = splits <= Split.CHOICE
+    if np.count_nonzero(training[leaking]) > _MOST_TRAINING_LOST * np.count_nonzero(training):
+        leaking = [row for row in leaking if not training[row]]  # their relatives are not scored
     leaks = [
         Skipped(listing.paths[row], _leak_reason(listing, row, keepers[row], splits))
         for row in leaking
@@ -157,6 +173,32 @@ def _without_leaks(
     splits = splits.copy()
     splits[leaking] = Split.NONE
     return splits, leaks
+
+
+def _without_shared_splits(
+    listing: Listing, groups: Groups, splits: Splits
+) -> tuple[Splits, list[Skipped]]:
+    """Leave out a held-out split that is nearly all related to training images.
+
+    Validation images that only serve for choices are left out one by one.
+    """
+    splits, skipped = splits.copy(), []
+    shared = np.isin(groups, groups[np.isin(splits, (Split.TRAIN, Split.CHOICE))])
+    for split in (Split.TEST, Split.VALIDATION):
+        inside = splits == split
+        count, related = np.count_nonzero(inside), np.count_nonzero(inside & shared)
+        reason = "it seems to show the same thing as a training image"
+        if related > _MOST_SHARED * count:
+            found = f"{related:,} of the {count:,} {split} images seem to show the same things"
+            emit(Note(f"{found} as training images, so that split is not used."))
+            reason = f"most of the {split} split seems to show the same things as train"
+        elif split == Split.VALIDATION and (splits == Split.TEST).any():
+            inside &= shared
+        else:
+            continue
+        skipped += [Skipped(listing.paths[row], reason) for row in np.flatnonzero(inside).tolist()]
+        splits[inside] = Split.NONE
+    return splits, skipped
 
 
 def _leak_reason(listing: Listing, row: int, keeper: int, splits: Splits) -> str:
@@ -212,8 +254,8 @@ def _check_usable(catalog: Catalog, recipe: Recipe, lineage: Lineage) -> None:
             f"No image of {listing.name} can be held out to score the model on: the starting "
             "weights have learned them all, or they form one group. Add new images or a test split."
         )
-    if out_of_fold and len(np.unique(catalog.groups)) < 3:
+    if out_of_fold and len(np.unique(catalog.groups[training])) < 3:
         raise InputError(
             f"{listing.name} has fewer than three different pictures or groups, which is too "
-            "few both to train on and to score. Add more images."
+            "few both to train on and to score. Add images of other things."
         )

@@ -90,6 +90,7 @@ def _write_folder(folder: Path, content: bytes, calibration: NDArray[np.uint8]) 
         normalised_pixels=normalised(pixels, spec),
         logits=logits,
         probabilities=spec.task.probabilities(logits),
+        decision=spec.task.decide(spec.task.probabilities(logits)),
     )
     write_text(folder / "model_script.alls", f"normalization1 = normalization({mean}, {std})\n")
     write_text(

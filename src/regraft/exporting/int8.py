@@ -20,7 +20,7 @@ from regraft.inference.predictor import Predictor
 from regraft.inference.spec import ModelSpec
 from regraft.scoring.metrics import compute_metrics
 from regraft.scoring.scores import Role, Scores
-from regraft.scoring.task import Floats, Rows, Task, indicators
+from regraft.scoring.task import Floats, Rows, indicators
 
 _CALIBRATION_IMAGES, _VALIDATION_IMAGES, _SCORED_IMAGES = 64, 500, 2000
 
@@ -108,7 +108,9 @@ def _part_of(scores: Scores, rows: Rows) -> Scores:
 
 def _judged(before: Scores, after: Scores, spec: ModelSpec) -> tuple[bool, str]:
     """Whether int8 is close enough, and what it does. A rare class barely shows in the score."""
-    old, new = (Task(spec.task.kind).decide(scores.probabilities) for scores in (before, after))
+    old, new = (
+        spec.task.without_thresholds.decide(scores.probabilities) for scores in (before, after)
+    )
     changed, errors = (old != new).mean(), (old != before.labels).mean()
     lost = (
         compute_metrics(before, spec.classes).headline
@@ -124,6 +126,6 @@ def _judged(before: Scores, after: Scores, spec: ModelSpec) -> tuple[bool, str]:
         (truth & indicators(s.decisions, len(spec.classes))).sum(0) for s in (before, after)
     )
     harm = found - still - np.maximum(_MOST_RECALL_LOST * found, 1)
-    if harm.max() > 0 and not spec.task.multi_label:
+    if harm.max() > 0:
         return False, f"{effect}, but “{spec.classes[harm.argmax()]}” is found less often"
     return round(lost, 6) <= _MOST_LOST and changed <= _MOST_CHANGED * (1 + 10 * errors), effect

@@ -50,7 +50,7 @@ def write(job: ExportJob) -> Export:
 
 
 def stock_model(classifier: Classifier) -> Stock:
-    """It takes normalised images. The temperature and class balancing are in its last layer."""
+    """It takes normalised images. The calibration is in its last layer."""
     spec, architecture = classifier.spec, classifier.spec.architecture
     if architecture.taps or architecture.head.hidden or architecture.name == CUSTOM:
         raise InputError(

@@ -29,8 +29,9 @@ class Prediction:
     """The answer for one picture, or in `error` the reason why there is none.
 
     A single-label model gives `label`, which is None if it is unsure, and `confidence` is that
-    label's probability. A multi-label model gives `labels`, and `confidence` is that of its least
-    certain yes or no. `probabilities` has the likeliest class first.
+    label's probability. It need not be the likeliest: see `Task`. A multi-label model gives
+    `labels`, and `confidence` is that of its least certain yes or no. `probabilities` has the
+    likeliest class first.
     """
 
     path: str | None

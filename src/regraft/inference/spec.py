@@ -11,7 +11,7 @@ from regraft.images.framing import Framing
 from regraft.recipe.schema import Head, Positive, Vgg
 from regraft.scoring.task import Task
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # format 1 has no class weights: its balancing is inside the logits
 METADATA_KEY = "regraft"  # where a model file and an ONNX file keep their spec
 
 
@@ -33,7 +33,7 @@ class ModelSpec(BaseModel):
 
     model_config = ConfigDict(frozen=True, allow_inf_nan=False)
 
-    format: Literal[1] = 1
+    format: Literal[1, 2] = 2
     classes: tuple[str, ...] = Field(min_length=2)
     class_keys: tuple[str, ...]  # the labels as the training data spelled them
     task: Task
@@ -45,8 +45,9 @@ class ModelSpec(BaseModel):
     @model_validator(mode="after")
     def _parts_agree(self) -> Self:
         count = len(self.classes)
-        if len(self.class_keys) != count or len(self.task.thresholds) not in (0, count):
-            raise ValueError("keys and thresholds must have one entry a class")
+        rule = self.task.thresholds, self.task.class_weights, self.task.min_recall
+        if len(self.class_keys) != count or any(len(part) not in (0, count) for part in rule):
+            raise ValueError("keys, thresholds, weights and needs must have one entry per class")
         if not len(self.mean) == len(self.std) == self.framing.channels:
             raise ValueError("mean and std must have one entry a channel")
         return self
@@ -78,7 +79,7 @@ def read_spec(metadata: dict[str, str] | None, source: object) -> ModelSpec:
     if problem["loc"] == ("format",):
         raise InputError(
             f"{source} has format {json.dumps(problem['input'])}, and this Regraft reads "
-            f"format {FORMAT_VERSION}. Upgrade Regraft to open it."
+            f"formats up to {FORMAT_VERSION}. Upgrade Regraft to open it."
         )
     place = ".".join(map(str, problem["loc"]))
     raise InputError(f"The description inside {source} is damaged: {place}: {problem['msg']}.")

@@ -3,6 +3,7 @@
 from collections import Counter
 from pathlib import Path
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -67,7 +68,10 @@ def starting_model(
     if weights is None:
         return classifier
     if is_model_file(weights):
-        return _inherit(load_classifier(weights, backbone.net), classifier)
+        parent = load_classifier(weights, backbone.net)
+        if plan.balance and (class_weights := parent.spec.task.class_weights):
+            parent.head.rescale(1, np.log(class_weights))  # stages work on balanced logits
+        return _inherit(parent, classifier)
 
     classifier.spec = spec.with_architecture(tuned=True)  # for all we know, on these very images
     trains_all = ALL in getattr(plan.stages[0], "layers", ())
@@ -153,7 +157,7 @@ def _load_matching(
             for parameter, value in zip(head, unused.values(), strict=True):
                 parameter.copy_(value)
         text += f" Unless a probe replaces it, the head is its {_some(list(unused))}"
-        text += ", taken as classes in sorted order."
+        text += ", whose order of classes is checked on the training images."
     elif unused:
         text += f" Not used: {_some(list(unused))}."
     emit(Note(text))

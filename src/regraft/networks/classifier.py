@@ -3,7 +3,8 @@
 import torch
 from torch import Tensor, nn
 
-from regraft.inference.spec import ModelSpec
+from regraft.inference.decisions import Calibration
+from regraft.inference.spec import FORMAT_VERSION, ModelSpec
 from regraft.networks.backbone import Backbone
 from regraft.networks.head import Head
 
@@ -11,8 +12,8 @@ from regraft.networks.head import Head
 class Classifier(nn.Module):
     """From pixels of 0 to 255, of any type and shape (images, channels, height, width), to logits.
 
-    Normalisation, class balancing and the temperature are all inside. `spec.framing` brings a
-    picture to the right size, and `spec.task` turns logits into probabilities.
+    Normalisation and calibration are inside. `spec.framing` brings a
+    picture to the right size, and `spec.task` turns logits into probabilities and predictions.
     """
 
     mean: Tensor
@@ -34,6 +35,12 @@ class Classifier(nn.Module):
     def readable_taps(self) -> tuple[int, ...]:
         """The taps that the head reads or, if it reads none, those that a probe may choose to."""
         return self.spec.architecture.taps or self.backbone.default_taps
+
+    def calibrate(self, calibration: Calibration) -> None:
+        self.head.rescale(calibration.temperature, calibration.shift)
+        self.spec = self.spec.model_copy(
+            update={"task": calibration.task, "format": FORMAT_VERSION}
+        )
 
     def forward(self, pixels: Tensor) -> Tensor:
         logits: Tensor = self.head(self.features(pixels))

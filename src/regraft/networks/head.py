@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from regraft.recipe import schema
+from regraft.scoring.task import Floats, for_outputs
 
 
 class Head(nn.Module):
@@ -46,10 +47,12 @@ class Head(nn.Module):
         return nn.Sequential(first, *(part for layer in others for part in (nn.ReLU(), layer)))
 
     @torch.no_grad()
-    def apply_temperature(self, temperature: float) -> None:
-        """Divide every logit by `temperature`, for good."""
+    def rescale(self, temperature: float, shift: Floats) -> None:
+        """Divide every logit by `temperature`, and add each class's `shift`, for good."""
         for parameter in self.last.parameters():
             parameter.div_(temperature)
+        bias = self.last.bias
+        bias.add_(torch.tensor(for_outputs(shift, len(bias)), dtype=bias.dtype, device=bias.device))
 
 
 def _linear(inputs: int, outputs: int, init: str) -> nn.Linear:

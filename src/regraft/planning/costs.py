@@ -13,8 +13,9 @@ from regraft.runtime.devices import Device
 from regraft.training.stage import SAVE_SECONDS_PER_MEGABYTE, Pace, Work
 from regraft.training.stages import stage_for
 
-# Seconds on one core of a 2025 server, fitted to the timings that a report gives.
-_READ_PER_FILE, _READ_PER_BYTE, _READ_PER_PIXEL = 2.5e-4, 2.5e-8, 1.5e-8
+# Seconds on one core of a 2025 server, fitted to the timings that a report gives. Reading a file
+# includes finding its related images.
+_READ_PER_FILE, _READ_PER_BYTE, _READ_PER_PIXEL = 4.5e-4, 2.5e-8, 1.5e-8
 _FINISH = 1.3  # loading, reloading, the report, exiting
 _NESTED_SOLVES = 4.5  # to score out of fold, against one solve on all rows
 

@@ -23,7 +23,7 @@ from regraft.probing.linear import (
 )
 from regraft.probing.streaming import MOST_VALUES, passes_for, streamed_head
 from regraft.recipe.plan import Plan
-from regraft.recipe.schema import Probe
+from regraft.recipe.schema import Decisions, Probe
 from regraft.runtime.features import Features
 from regraft.scoring.scores import Role, Scores
 from regraft.scoring.task import Floats, Labels, Rows, Task
@@ -72,7 +72,11 @@ class Prober:
             yield self.catalog.scores(part[head.held_rows], head.held_logits)
 
     def out_of_fold(self, rows: Rows, saved: Task) -> Scores:
-        """Score each row with a head whose every choice was made without that row's fold."""
+        """Score each row with a head that was chosen and calibrated without that row's fold.
+
+        The decision rule is the `saved` one, as that is what will be deployed.
+        """
+        unguarded = self.plan.changed(decisions=Decisions())
         catalog, folds, scores = self.catalog, self._folds(rows), []
         values, mirrored = self.features.of(rows, _EXTRACTING), self._mirrored(rows)
         counted = scorable(catalog.labels[rows], folds, len(catalog.classes))
@@ -85,11 +89,23 @@ class Prober:
                 head = self._best_head(problem, rows[inner], others)
 
                 held = catalog.scores(rows[inner][head.held_rows], head.held_logits)
-                temperature, task = calibrate(held, self.plan, catalog)
-                logits = head.logits(values[outer]) / temperature
-                scores.append(catalog.scores(rows[outer], logits, Role.OUT_OF_FOLD, task))
+                logits = calibrate(held, unguarded, catalog).apply(head.logits(values[outer]))
+                scores.append(catalog.scores(rows[outer], logits, Role.OUT_OF_FOLD, saved))
                 advance(1)
-        return Scores.joined(saved, scores)
+        return Scores.joined(scores)
+
+    def at_random(self, rows: Rows) -> Scores | None:
+        """What folds that ignore the groups would give, if the features fit in memory."""
+        if len(rows) * sum(self.features.widths) > MOST_VALUES:
+            return None
+        ungrouped = replace(
+            self, catalog=replace(self.catalog, groups=np.arange(len(self.catalog.groups)))
+        )
+        problem = ungrouped._problem(self.features.of(rows, _EXTRACTING), rows)
+        with job("Trying a random split", 1) as advance:
+            head = self._best_head(problem, rows)
+            advance(1)
+        return self.catalog.scores(rows[head.held_rows], head.held_logits)
 
     def _streamed(
         self, rows: Rows, check_on: Rows | None, where: torch.device

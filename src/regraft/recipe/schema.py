@@ -75,7 +75,8 @@ class Data(Section):
     """A column, or a regular expression on the path. Images with the same value stay on one side
     of every split. Unset: a column with a usual name, if there is one."""
     guess_groups: bool = True
-    """Without groups or a held-out split, take names such as `P17_2.jpg` for shots of one thing."""
+    """Find the images that show one thing, from their looks, names, folders, times and columns,
+    and keep them together. Off: only copies and your own groups are kept together."""
     image_column: str | None = None
     """A table's column of paths or ids. Unset: one with a usual name."""
     split_column: str | None = None
@@ -206,7 +207,7 @@ class Decisions(Section):
     min_accuracy: Share | None = None
     """Answer "unsure" as often as it takes for the other answers to be right this often."""
     unsure_below: Share | None = None
-    """Answer "unsure" when the likeliest class has less than this probability."""
+    """Answer "unsure" when the predicted class has less than this probability."""
 
     @property
     def need_images(self) -> bool:
@@ -329,10 +330,10 @@ class Recipe(Section):
     """What epochs and stages are chosen by. Unset: `mean_average_precision` for multi-label
     data, `balanced_accuracy` with balancing, else `accuracy`."""
     balance: bool | None = None
-    """Judge rare classes as if all were equally common. Unset: on if the metric is
+    """Predict rare classes as if all were equally common. Unset: on if the metric is
     `balanced_accuracy` or `macro_f1`."""
     calibrate: bool = True
-    """Fit a temperature on the images used for choices, if there are any."""
+    """Calibrate the probabilities on the images used for choices, if there are any."""
     budget: Annotated[Positive, BeforeValidator(_seconds)] | None = None
     """The time that the whole run may take, but for downloads: seconds, `"90s"`, `"5m"`, `"1h"`."""
     max_megabytes: Positive | None = None

@@ -2,22 +2,24 @@
 
 from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict
 
 from regraft.data.catalog import Catalog
-from regraft.data.duplicates import Duplicates, row_sets
+from regraft.data.duplicates import row_sets
 from regraft.data.listing import Split
+from regraft.data.related.relating import Related
 from regraft.data.scan import Scan
 from regraft.scoring.label_issues import label_issues
-from regraft.scoring.metrics import Skipped
+from regraft.scoring.metrics import Relations, Skipped
 from regraft.scoring.scores import Scores
 from regraft.scoring.task import class_counts
 
 STRONG_DOUBT = 0.9
+_ALIKE_BY_CHANCE, _FEW = 0.25, 5  # of held-out images; up to here, only certain leaks are listed
 
 
 @dataclass(frozen=True)
@@ -53,6 +55,10 @@ class Checkup(BaseModel):
     leaks: list[list[str]]  # those of them, and the groups, that are in several splits
     conflicts: list[list[str]]  # those of them that have different labels
     suspect_labels: list[Suspect]  # most suspect first
+    groups: list[list[str]] = []  # the paths that are kept together
+    related: Relations | None = None
+    groups_per_class: dict[str, int] = {}  # an image that is alone counts as one
+    collapsing: tuple[str, ...] = ()  # the classes whose images nearly all seem to show one thing
     folder: str | None = None  # where its page and pictures are
 
     @property
@@ -60,15 +66,21 @@ class Checkup(BaseModel):
         return sum(suspect.confidence >= STRONG_DOUBT for suspect in self.suspect_labels)
 
 
-def check_up(
-    scan: Scan, duplicates: Duplicates, catalog: Catalog, unseen: Iterable[Scores]
-) -> Checkup:
+def check_up(scan: Scan, related: Related, catalog: Catalog, unseen: Iterable[Scores]) -> Checkup:
     """`unseen` has scores from a model that was not fitted to their rows."""
     paths, names, labels = catalog.listing.paths, catalog.classes.names, catalog.labels
     given = scan.listing.splits
     splits = np.maximum(given, Split.TRAIN) if given.any() else given
-    copies = row_sets(duplicates.copies)
-    leaks = [rows for rows in row_sets(duplicates.groups) if len(set(splits[rows].tolist())) > 1]
+    copies, groups = row_sets(related.copies), catalog.groups
+    held_out = splits > Split.TRAIN
+    shared = int(np.count_nonzero(held_out & np.isin(groups, groups[~held_out])))
+    by_chance = max(_ALIKE_BY_CHANCE * np.count_nonzero(held_out), _FEW)
+    leaking = groups if shared > by_chance else related.certain
+    leaks = [rows for rows in row_sets(leaking) if len(set(splits[rows].tolist())) > 1]
+    rows, columns = np.nonzero(labels) if labels.ndim == 2 else (np.arange(len(labels)), labels)
+    per_class = np.bincount(
+        np.unique(groups[rows] * len(names) + columns) % len(names), minlength=len(names)
+    )
     conflicts = [rows for rows in copies if len(np.unique(labels[rows], axis=0)) > 1]
 
     def name(index: int | None) -> str | None:
@@ -96,4 +108,8 @@ def check_up(
             Suspect(paths[d.row], name(d.label), name(d.suggested), d.confidence)
             for d in sorted(chain(*map(label_issues, unseen)), key=lambda doubt: -doubt.confidence)
         ],
+        groups=[[paths[row] for row in rows] for rows in row_sets(groups)],
+        related=replace(related.summary(groups), shared=shared),
+        groups_per_class=dict(zip(names, per_class.tolist(), strict=True)),
+        collapsing=related.collapsing,
     )

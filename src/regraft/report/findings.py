@@ -6,10 +6,9 @@ from dataclasses import dataclass
 
 from regraft.events import Epoch
 from regraft.flags import option
-from regraft.recipe.schema import Decisions
 from regraft.report.checkup import Checkup
-from regraft.report.wording import counted, interval, listed, percent
-from regraft.scoring.metrics import Metrics, wilson_interval
+from regraft.report.wording import counted, interval, listed, stated_need
+from regraft.scoring.metrics import Metrics
 from regraft.scoring.scores import Role, Scores
 
 _FEW_IMAGES, _POOR = 20, 0.8
@@ -24,25 +23,26 @@ class Finding:
     section: str = ""  # of the page that shows it
 
 
-def unmet_needs(metrics: Metrics, needs: Decisions) -> Iterator[Finding]:
-    advice = "No threshold chosen on other images could ensure it. Add images, or ask for less."
-    for name, wanted in needs.min_recall.items():
-        figures = metrics.per_class.get(name)
-        cost = metrics.decisions and metrics.decisions.thresholds.get(name)
-        caught = figures.recall if figures else None
-        if cost and cost.flagged is not None:
-            caught = cost.flagged
-        if figures and caught is not None and caught < wanted:
-            is_real = wilson_interval(caught * figures.support, figures.support)[1] < wanted
-            problem = f"{wanted:.1%} of “{name}” were to be caught, and {caught:.1%} were."
-            yield Finding(problem, advice if is_real else "That is within chance.", is_real)
+def unmet_needs(metrics: Metrics) -> Iterator[Finding]:
+    for need in metrics.needs:
+        if need.reached < need.wanted:
+            is_real = need.interval[1] < need.wanted
+            advice = "Add images like the missed ones and train again, or ask for less."
+            yield Finding(
+                stated_need(need), advice if is_real else "That is within chance.", is_real
+            )
 
-    reached = metrics.decisions.accuracy_when_sure if metrics.decisions else metrics.accuracy
-    if needs.min_accuracy and (reached or 0) < needs.min_accuracy:
-        problem = (
-            f"An accuracy of {needs.min_accuracy:.1%} was asked for; it got {percent(reached)}."
+
+def about_sharing(metrics: Metrics) -> Iterator[Finding]:
+    related = metrics.related
+    if related and related.shared_left_out:
+        advice = "Make the split again, with all images of each thing on one side."
+        yield Finding(
+            "The data's own split would give too high a score.", advice, section="related"
         )
-        yield Finding(problem, advice, serious=(reached or 0) < needs.min_accuracy - 0.02)
+    if related and not related.searched:
+        advice = "If several images show one thing, the score is too high."
+        yield Finding("Related images were not looked for.", advice)
 
 
 def about_accuracy(metrics: Metrics) -> Iterator[Finding]:
@@ -68,6 +68,7 @@ def about_accuracy(metrics: Metrics) -> Iterator[Finding]:
 def about_model(metrics: Metrics, scores: Scores, history: Sequence[Epoch]) -> Iterator[Finding]:
     low, high = interval(metrics)
     yield from about_accuracy(metrics)
+    yield from about_sharing(metrics)
     if metrics.role == Role.UNCHECKED:
         advice = "Only a run folder lists what was seen. Score on new images to be sure."
         yield Finding("These images may have been trained on.", advice)
@@ -81,7 +82,11 @@ def about_model(metrics: Metrics, scores: Scores, history: Sequence[Epoch]) -> I
         yield from _weak_classes(metrics, scores)
     if unscored := [name for name, figures in metrics.per_class.items() if not figures.support]:
         problem = f"Nothing is known about {listed(unscored)}."
-        yield Finding(problem, "No such image was scored: add some.", section="classes")
+        yield Finding(
+            problem,
+            "None of its images could be held out. Add images of other things of that class.",
+            section="classes",
+        )
     if high - low > _WIDE_INTERVAL and not metrics.multi_label:
         yield Finding(
             f"With {counted(metrics.images, 'scored image')}, the accuracy could be anywhere from "
@@ -121,8 +126,8 @@ def about_data(checkup: Checkup) -> Iterator[Finding]:
     if checkup.leaks:
         yield Finding(
             f"{counted(len(checkup.leaks), 'leak')}: the same picture or group in two splits.",
-            "Regraft leaves out the training side of each; other tools would score too high.",
-            section="duplicates",
+            "Regraft does not let them raise its score; other tools would score too high.",
+            section="related",
         )
     if checkup.skipped:
         problem = f"Files or folders that could not be used: {len(checkup.skipped):,}."
@@ -134,6 +139,7 @@ def about_data(checkup: Checkup) -> Iterator[Finding]:
     if absent := [n for n in checkup.classes if not training.get(n)]:
         problem = f"No training images of {listed(absent)}."
         yield Finding(problem, "Check the spelling in each split, or add some.", True, "data")
+    yield from about_groups(checkup)
     if few := sorted(
         (n for n in training if 0 < training[n] < _FEW_IMAGES), key=lambda n: training[n]
     ):
@@ -141,6 +147,18 @@ def about_data(checkup: Checkup) -> Iterator[Finding]:
         yield Finding(
             problem, "Add some: the first few dozen of a class help most.", section="data"
         )
+
+
+def about_groups(checkup: Checkup) -> Iterator[Finding]:
+    sizes = {n: sum(counts[n] for counts in checkup.counts.values()) for n in checkup.classes}
+    if alone := [n for n, groups in checkup.groups_per_class.items() if groups == 1 < sizes[n]]:
+        problem = f"All images of {listed(alone)} are in one group, so none can be held out."
+        advice = "Add images of other things of that class, or check how the groups are named."
+        yield Finding(problem, advice, True, "related")
+    if checkup.collapsing:
+        problem = f"Nearly all images of {listed(checkup.collapsing)} seem to show one thing."
+        advice = "They had to be divided to be scored, so that score may be too high. Add others."
+        yield Finding(problem, advice, True, "related")
 
 
 def _weak_classes(metrics: Metrics, scores: Scores) -> Iterator[Finding]:

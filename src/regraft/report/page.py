@@ -12,7 +12,6 @@ import numpy as np
 from regraft.errors import InputError
 from regraft.events import Epoch
 from regraft.inference.predictor import Explain
-from regraft.recipe.schema import Decisions
 from regraft.report import charts, findings, wording
 from regraft.report.checkup import Checkup
 from regraft.report.pictures import Gallery, Tile, data_url, named, with_heat
@@ -23,6 +22,7 @@ from regraft.search.study import Trial, as_table, ranked
 
 # These bound the size of the page, whatever the number of images and classes.
 MOST_SUSPECTS, MOST_COPY_SETS = 24, 12
+_MOST_GROUPS, _MOST_IN_A_GROUP = 6, 6
 _MOST_MISTAKES, _MOST_PAIRS, _MOST_IN_A_CELL, _MOST_CELL_IMAGES = 8, 30, 12, 500
 
 
@@ -39,7 +39,6 @@ class Report:
     history: Sequence[Epoch] = ()
     batch: Sequence[Tile] = ()
     kept: str = ""
-    needs: Decisions = field(default_factory=Decisions)
     recipe: str = ""
     facts: Mapping[str, str] = field(default_factory=dict)
     trials: Sequence[Trial] = ()
@@ -49,7 +48,7 @@ class Report:
         found = list(findings.about_data(self.checkup)) if self.checkup else []
         if self.metrics and self.scores:
             found = [
-                *findings.unmet_needs(self.metrics, self.needs),
+                *findings.unmet_needs(self.metrics),
                 *findings.about_model(self.metrics, self.scores, self.history),
                 *found,
             ]
@@ -72,6 +71,14 @@ class Report:
         return [
             [self.gallery.copy(path) for path in paths[:4]]
             for paths in list(ordered)[:MOST_COPY_SETS]
+        ]
+
+    def groups(self) -> list[tuple[int, list[Tile]]]:
+        """Examples from the largest to the smallest, each with its size."""
+        ordered = sorted(self.checkup.groups if self.checkup else (), key=len, reverse=True)
+        return [
+            (len(paths), [self.gallery.copy(path) for path in _spread(paths, _MOST_IN_A_GROUP)])
+            for paths in _spread(ordered, _MOST_GROUPS)
         ]
 
     def html(self) -> str:
@@ -141,6 +148,11 @@ class Report:
                     (t, Tile(with_heat(t.image, h), ())) for t, h in zip(tiles, heat, strict=True)
                 ]
         return [(tile, None) for tile in tiles]
+
+
+def _spread(values: Sequence[Any], most: int) -> list[Any]:
+    places = np.linspace(0, len(values) - 1, min(most, len(values))).round().astype(int)
+    return [values[place] for place in places]
 
 
 def render(template: str, **parts: Any) -> str:

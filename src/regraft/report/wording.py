@@ -3,8 +3,10 @@
 from collections.abc import Iterator, Sequence
 
 from regraft.report.checkup import Checkup
-from regraft.scoring.metrics import Metrics
+from regraft.scoring.metrics import Interval, Metrics, Need, Relations
 from regraft.scoring.scores import Role
+
+_NOTABLE, _NOTABLE_WEIGHT = 0.02, 2
 
 ROLE_MEANINGS = {
     Role.HELD_OUT: "held out: they had no part in training or in any choice",
@@ -52,6 +54,53 @@ def abstention(metrics: Metrics) -> str:
     return f"{answers}. The figure counts “unsure” as a miss."
 
 
+def stated_need(need: Need) -> str:
+    what = f"Recall of “{need.name}”" if need.name else "Accuracy when sure"
+    verdict = "Need met" if need.reached >= need.wanted else "Need missed"
+    return (
+        f"{verdict}. {what} is {need.reached:.1%} ({span(need.interval)}), and at least "
+        f"{need.wanted:.1%} was asked for."
+    )
+
+
+def span(ends: Interval | None) -> str:
+    return "" if ends is None else f"{100 * ends[0]:.0f}–{ends[1]:.0%}"
+
+
+def grouping(related: Relations) -> str:
+    """What was grouped, and why."""
+    if not related.groups:
+        if related.searched:
+            return "No related images were found, by their looks, names, folders or times."
+        return "No copies were found. Other related images were not looked for."
+    *others, last = related.evidence or ("their groups",)
+    return (
+        f"Related images: {related.images:,} are in {counted(related.groups, 'group')}, by "
+        f"{', '.join(others)}{' and ' * bool(others)}{last}."
+    )
+
+
+def checks(metrics: Metrics) -> Iterator[str]:
+    """What was done so that the score holds on new images, and what it would be otherwise."""
+    if not (related := metrics.related):
+        return
+    yield grouping(related)
+    if related.random_split and related.random_split - metrics.headline > _NOTABLE:
+        claim = f"about {related.random_split:.0%}"
+        yield f"Each group stayed on one side. A random split would have claimed {claim}."
+    if not related.shared:
+        return
+    found = (
+        f"{counted(related.shared, 'held-out image')} may show the same things as training images"
+    )
+    if related.shared_left_out:
+        yield f"{found}, and are not scored. With them it would be {percent(related.with_shared)}."
+    elif related.without_shared is not None:
+        yield f"{found}. Without them it would be {percent(related.without_shared)}."
+    else:
+        yield f"{found}, and there are no others to score."
+
+
 def sizes_and_modes(checkup: Checkup) -> str:
     widths, heights = checkup.sizes.width, checkup.sizes.height
     sizes = f"All {widths[1]} wide and {heights[1]} high"
@@ -71,10 +120,20 @@ def scored_images(metrics: Metrics) -> str:
 
 
 def decision_costs(metrics: Metrics) -> Iterator[str]:
-    """What each threshold bought, and what it cost."""
-    cost = metrics.decisions
+    """What the class weights and each threshold bought, and what it cost."""
+    cost, balancing = metrics.decisions, metrics.balancing
+    if balancing and max((weights := balancing.class_weights).values()) > _NOTABLE_WEIGHT:
+        rarest = max(weights, key=lambda name: weights[name])
+        yield (
+            f"Rare classes are favoured: the probability of “{rarest}” counts "
+            f"{weights[rarest]:,.1f} times. Taking the likeliest class would give an accuracy "
+            f"of {balancing.plain_accuracy:.1%} and a balanced one of "
+            f"{balancing.plain_balanced_accuracy:.1%}."
+        )
     if cost is None:
         return
+    if metrics.role == Role.OUT_OF_FOLD:
+        yield "The thresholds were chosen on these images, and may do a little worse on new ones."
     if metrics.multi_label:
         yield (
             f"Each label has its own threshold. Macro F1 is {metrics.macro.f1:.1%} with them, "
@@ -83,12 +142,12 @@ def decision_costs(metrics: Metrics) -> Iterator[str]:
         return
     for name, before in cost.thresholds.items():
         now = metrics.per_class[name]
-        rule = f"“{name}” is answered from a probability of {before.threshold:.3g}"
+        rule = f"Threshold for “{name}”: {before.threshold:.3g}"
         if now.recall is None:
             yield f"{rule}."
         else:
             yield (
-                f"{rule}: its recall goes from {before.plain_recall:.1%} to {now.recall:.1%}, "
+                f"{rule}. Its recall goes from {before.plain_recall:.1%} to {now.recall:.1%}, "
                 f"and its precision from {before.plain_precision:.1%} to {now.precision:.1%}."
             )
     if len(cost.thresholds) > 1:
@@ -100,8 +159,6 @@ def decision_costs(metrics: Metrics) -> Iterator[str]:
         rule = f"Under {cost.unsure_below:.3g} the answer is “unsure”: {cost.unsure:.1%} of images"
         right = percent(cost.accuracy_when_sure)
         yield f"{rule}; of the rest, {right} are right." if cost.unsure < 1 else f"{rule}."
-    if metrics.role == Role.OUT_OF_FOLD:
-        yield "These costs are of each fold's own thresholds, which vary around the saved ones."
     counting = ", counting “unsure” as a mistake" if cost.unsure_below else ""
     yield (
         f"Accuracy is {cost.plain_accuracy:.1%} without thresholds "

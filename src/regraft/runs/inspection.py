@@ -21,7 +21,7 @@ from regraft.scoring.scores import Scores
 from regraft.storage import write_json
 
 if TYPE_CHECKING:
-    from regraft.data.duplicates import Duplicates
+    from regraft.data.related.relating import Related
     from regraft.data.scan import Scan
     from regraft.networks.backbone import Backbone
     from regraft.training.context import Context
@@ -49,10 +49,9 @@ def preview_batch(request: Request) -> list[Tile]:
     return batch_tiles(_read(request)[-1])
 
 
-def _read(request: Request) -> tuple["Scan", "Duplicates", "Backbone", "Context"]:
+def _read(request: Request) -> tuple["Scan", "Related", "Backbone", "Context"]:
     began, recipe = clock.now(), _recipe(request)
     listing = steps.list_images(request.data, recipe)
-    recipe, listing = steps.group_by_name(recipe, listing)
     device = steps.open_device(request.device, recipe)
     plan, backbone = steps.plan(recipe, listing, device, request.module, began)
     scan = steps.scan(listing, plan)

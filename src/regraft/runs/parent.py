@@ -3,7 +3,7 @@
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from regraft.data.lineage import Lineage, Seen
+from regraft.data.lineage import Lineage
 from regraft.errors import InputError
 from regraft.events import Note, emit
 from regraft.flags import option
@@ -11,7 +11,7 @@ from regraft.inference.spec import ModelSpec
 from regraft.recipe.files import read_recipe
 from regraft.recipe.policy import SavedNetwork
 from regraft.recipe.schema import Input, Model, Recipe
-from regraft.runs.run_folder import RECIPE, SEEN, model_file, run_of
+from regraft.runs.run_folder import RECIPE, model_file, read_seen, run_of
 from regraft.storage import PathLike
 
 
@@ -55,7 +55,7 @@ class Parent:
     def lineage(self, recipe: Recipe) -> Lineage:
         """A probe on an untouched backbone starts afresh, so it inherits nothing learned."""
         learned = self.spec is None or self.spec.architecture.tuned or recipe.stages[0].trains
-        seen = Seen.load(self.run / SEEN) if self.run else None
+        seen = read_seen(self.run) if self.run else None
         if learned and not seen:
             unknown = f"{self.weights.name} does not say which images it was trained on"
             emit(Note(f'{unknown}, so the figures will be marked "unchecked".'))

@@ -28,7 +28,6 @@ def run(
     with listening(stopwatch):
         listing = steps.list_images(request.data, asked)
         recipe, lineage = steps.inherit(asked, listing)
-        recipe, listing = steps.group_by_name(recipe, listing)
 
         device = steps.open_device(request.device, recipe, processes)
         if search and not resumed:
@@ -45,6 +44,7 @@ def run(
 
         study = search.study if search else None
         with steps.open_run(request.out, resumed, asked, context, scan, lineage, study) as folder:
+            at_random = steps.try_random_split(model, context, scan)
             if search:
                 outcome, context = search.run(context, folder, request.module, lineage.weights)
             else:
@@ -54,6 +54,6 @@ def run(
                 outcome = steps.reload(outcome, context, folder, request.module)
 
             scores = steps.score(outcome, context, lineage)
-            results = outcome, scores, context, scan, related, stopwatch, study
+            results = outcome, scores, context, scan, related, at_random, stopwatch, study
             processes.on_main(report_run, folder, *results)
     return folder, outcome.validation or outcome.unseen

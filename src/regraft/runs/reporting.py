@@ -3,25 +3,26 @@
 import platform
 import time
 from collections import defaultdict
+from dataclasses import replace
 from datetime import datetime
 from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from regraft.data.duplicates import Duplicates
+from regraft.data.related.relating import Related, find_related
+from regraft.data.related.sharing import fair_metrics
 from regraft.data.scan import Scan
 from regraft.events import Event, Progress
 from regraft.recipe.files import recipe_text
 from regraft.report.charts import Confusion, training_charts
-from regraft.report.checkup import check_up
+from regraft.report.checkup import Checkup, check_up
 from regraft.report.page import Report
 from regraft.report.pictures import Gallery, Tile, as_image, named
-from regraft.runs import run_folder, steps
-from regraft.scoring.metrics import compute_metrics
+from regraft.runs import run_folder
 from regraft.scoring.scores import Scores
 from regraft.search.study import Study
-from regraft.storage import write_json, write_text
+from regraft.storage import read_text, reading_stored, write_json, write_text
 
 if TYPE_CHECKING:
     from regraft.training.context import Context
@@ -64,7 +65,8 @@ def report_run(
     scores: Scores,
     context: "Context",
     scan: Scan,
-    related: Duplicates | None,
+    related: Related | None,
+    at_random: float | None,
     stopwatch: Stopwatch,
     study: Study | None,
 ) -> None:
@@ -73,9 +75,10 @@ def report_run(
     from regraft.training.checkpoints import LAST
 
     plan, catalog, classifier = context.plan, context.catalog, outcome.classifier
-    split, groups = str(catalog.reports_on), catalog.groups[scores.rows]
-    metrics = compute_metrics(scores, catalog.classes.names, split, catalog.listing.skipped, groups)
-    related = related or steps.relate(scan, plan)
+    related = related or find_related(scan, plan.data)
+    relations = replace(related.summary(catalog.groups), random_split=at_random)
+    shared, split = catalog.shared[scores.rows], str(catalog.reports_on)
+    scores, metrics = fair_metrics(scores, shared, relations, catalog, split)
     checkup = check_up(scan, related, catalog, filter(None, [outcome.unseen]))
     report = Report(
         folder.resolve().name,
@@ -86,7 +89,6 @@ def report_run(
         checkup,
         run_folder.read_history(folder),
         kept=outcome.note,
-        needs=plan.decisions,
         recipe=recipe_text(folder),
         facts=facts_of(context) | stopwatch.facts(),
         trials=study.trials if study else (),
@@ -138,3 +140,8 @@ def write_report(folder: Path, report: Report) -> None:
         ):
             if tiles:
                 tiles_figure(tiles).save(folder / f"{name}.png")
+
+
+def read_checkup(folder: Path) -> Checkup:
+    with reading_stored(folder / run_folder.CHECKUP):
+        return Checkup.model_validate_json(read_text(folder / run_folder.CHECKUP))

@@ -12,6 +12,7 @@ import numpy as np
 from filelock import FileLock, Timeout
 from numpy.typing import NDArray
 
+from regraft.data.lineage import Seen
 from regraft.data.listing import Listing, Split
 from regraft.data.pixels import Pixels
 from regraft.errors import InputError, did_you_mean
@@ -183,6 +184,10 @@ def read_samples(folder: Path) -> NDArray[np.uint8]:
 def read_scores(path: Path, task: Task, role: Role) -> Scores:
     with reading_stored(path), np.load(path) as columns:
         return Scores(task, role, **columns)
+
+
+def read_seen(folder: Path) -> Seen:
+    return Seen.load(folder / SEEN, folder / CATALOG)
 
 
 def read_unseen(folder: Path, task: Task) -> Scores | None:

@@ -13,29 +13,29 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from regraft.data.catalog import Catalog
-from regraft.data.duplicates import Duplicates, find_duplicates
 from regraft.data.lineage import Lineage, Seen
-from regraft.data.listing import Listing
+from regraft.data.listing import Listing, Split
 from regraft.data.names import named, read_class_names
+from regraft.data.related.relating import Related, find_related
 from regraft.data.sampling import limited, pilot_rows
 from regraft.data.scan import Scan, scan_rows
 from regraft.data.sources import Source, read_source
 from regraft.data.sources.imagenet import WNID
-from regraft.data.sources.patterns import evident_groups, grouped_by_pattern
 from regraft.data.splits import make_catalog, with_trainable_classes
 from regraft.errors import InputError
 from regraft.events import Note, emit, listening
 from regraft.exporting.exporter import exporter_for
-from regraft.inference.decisions import check_decisions
+from regraft.inference.decisions import check_decisions, with_needs_for_new_classes
 from regraft.recipe.files import as_toml
 from regraft.recipe.plan import Plan
 from regraft.recipe.policy import suited_to
-from regraft.recipe.schema import Recipe
+from regraft.recipe.schema import Probe, Recipe
 from regraft.recipe.targets import TARGETS
+from regraft.report.wording import grouping
 from regraft.runs import run_folder
 from regraft.runs.parent import Parent
 from regraft.runtime.group import ALONE, ProcessGroup
-from regraft.scoring.scores import Role, Scores
+from regraft.scoring.scores import Scores
 from regraft.search.study import Study
 from regraft.storage import digest, remove, write_text
 
@@ -85,17 +85,10 @@ def inherit(recipe: Recipe, listing: Listing) -> tuple[Recipe, Lineage]:
         if parent.spec and (network := parent.network):
             has_new_classes = None in listing.classes.positions_in(parent.spec.class_list)
             recipe = suited_to(network, recipe, has_new_classes)
+            recipe = with_needs_for_new_classes(recipe, listing.classes, parent.spec)
         lineage = parent.lineage(recipe)
     with_trainable_classes(listing, lineage.classes)
     return recipe, lineage
-
-
-def group_by_name(recipe: Recipe, listing: Listing) -> tuple[Recipe, Listing]:
-    if not (recipe.data.guess_groups and (pattern := evident_groups(listing))):
-        return recipe, listing
-    emit(Note("The file names look like several shots of each thing, so those stay together."))
-    recipe = recipe.changed(data=recipe.data.changed(group=pattern))
-    return recipe, grouped_by_pattern(listing, pattern)
 
 
 def open_device(name: str | None, recipe: Recipe, processes: ProcessGroup = ALONE) -> Device:
@@ -131,15 +124,17 @@ def scan(listing: Listing, plan: Plan, processes: ProcessGroup = ALONE) -> Scan:
     return Scan.of(listing, processes.all_gather(own))
 
 
-def relate(scan: Scan, plan: Plan, processes: ProcessGroup = ALONE) -> Duplicates:
+def relate(scan: Scan, plan: Plan, processes: ProcessGroup = ALONE) -> Related:
     """Find the images that must stay on one side of every split."""
-    return processes.on_main(find_duplicates, scan, plan.data.near_duplicates)
+    related = processes.on_main(find_related, scan, plan.data)
+    emit(Note(grouping(related.summary(related.groups))))
+    return related
 
 
 def split(
     listing: Listing,
     scan: Scan,
-    related: Duplicates,
+    related: Related,
     plan: Plan,
     lineage: Lineage,
     processes: ProcessGroup = ALONE,
@@ -147,7 +142,7 @@ def split(
     """The images of `listing` that the planner tried backbones on are never held out."""
     pilot = {listing.paths[row] for row in pilot_rows(listing, plan.data.pilot or 0, plan.seed)}
     catalog = processes.on_main(
-        lambda: make_catalog(scan, related.groups, plan, lineage, pilot).with_items(())
+        lambda: make_catalog(scan, related, plan, lineage, pilot).with_items(())
     )
     emit(Note(catalog.describe()))
     return catalog.with_items(scan.listing.items)  # each process has its own
@@ -165,7 +160,9 @@ def build_model(
 ) -> tuple[Classifier, Context]:
     """The model to start from, and what its stages are run with. Refuses what would fail later."""
     from regraft.networks.build import starting_model
+    from regraft.networks.modelfile import is_model_file
     from regraft.training.context import Context
+    from regraft.training.head_order import match_head_to_labels
     from regraft.training.stages import stage_for
 
     check_decisions(plan.decisions, catalog, plan.trains)
@@ -174,7 +171,11 @@ def build_model(
         stage_for(settings).check(model)
     if not TARGETS[plan.target].takes_any_model:
         exporter_for(plan.target).check(model)
-    return model, Context.of(plan, catalog, device)
+
+    context = Context.of(plan, catalog, device)
+    if weights and model.inherited_head and plan.stages[0].trains and not is_model_file(weights):
+        match_head_to_labels(model, context)
+    return model, context
 
 
 @contextmanager
@@ -214,6 +215,17 @@ def open_run(
         yield context.device.group.on_main(begin)
 
 
+def try_random_split(model: Classifier, context: Context, scan: Scan) -> float | None:
+    """What a probe would claim on splits that ignore the groups, where Regraft makes the splits."""
+    from regraft.training.probe_stage import ProbeStage
+
+    catalog, first = context.catalog, context.plan.stages[0]
+    is_given = scan.listing.splits[catalog.rows(catalog.reports_on)].max() > Split.TRAIN
+    if is_given or not isinstance(first, Probe):
+        return None
+    return ProbeStage(first).at_random(model, context)
+
+
 def train(model: Classifier, context: Context, folder: Path, each_epoch: bool = True) -> Outcome:
     """Run the plan's stages, from the folder's checkpoint if it has one."""
     from regraft.training.checkpoints import Checkpoints
@@ -226,7 +238,7 @@ def train(model: Classifier, context: Context, folder: Path, each_epoch: bool = 
 
 
 def calibrate(outcome: Outcome, context: Context) -> Outcome:
-    """Choose the temperature and the thresholds."""
+    """Scale the probabilities, and choose the decision rule."""
     from regraft.training.stages import calibrated
 
     return calibrated(outcome, context)
@@ -252,7 +264,7 @@ def score(outcome: Outcome, context: Context, lineage: Lineage) -> Scores:
     from regraft.training.stages import stage_for
 
     scores = stage_for(context.plan.stages[-1]).score(outcome.classifier, context)
-    return replace(scores, role=Role.UNCHECKED) if lineage.unchecked else scores
+    return replace(scores, role=lineage.role_of(context.catalog))
 
 
 def _stored_catalog(folder: Path, scan: Scan) -> Catalog:

@@ -41,6 +41,10 @@ class Features:
             key = extractor.cache_key, pixel_store(pixels.framing).folder.name, mirrored
             self._store = RowStore("features", key, np.float32, (sum(self.widths),))
 
+    @property
+    def is_cached(self) -> bool:
+        return self._store is not None
+
     def mirrored(self) -> "Features":
         """Those of the same images with left and right swapped."""
         return Features(self._extractor, self._pixels, self._group, mirrored=True)

@@ -4,9 +4,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from regraft.scoring.calibration import fit_scaling
 from regraft.scoring.scores import Scores
+from regraft.scoring.task import Floats, Task, log_prior
 
 _MULTI_LABEL_FROM = 0.9
+_NOISE, _SHARPNESS = np.geomspace(0.002, 0.5, 16), (1, 1.2, 1.5, 2, 3)
 _MOST_WRONG = 0.5  # a model that disagrees with more labels than this is itself the suspect
 _LEARNABLE_FROM = 10  # images; a model doubts a rarer label only because it cannot learn it
 
@@ -26,15 +29,36 @@ def label_issues(scores: Scores) -> list[LabelIssue]:
     if scores.task.multi_label:
         return _multi_label_issues(scores)
 
-    probabilities, labels = scores.probabilities, scores.labels
-    if (probabilities.argmax(axis=1) != labels).mean() > _MOST_WRONG:
+    labels, suggested = scores.labels, scores.task.without_thresholds.decide(scores.probabilities)
+    if (suggested != labels).mean() > _MOST_WRONG:
         return []
-    suggested, own = probabilities.argmax(axis=1), probabilities[np.arange(len(labels)), labels]
+    chances = _chances_of_being_wrong(scores)
     return [
-        LabelIssue(int(scores.rows[i]), int(labels[i]), int(suggested[i]), float(1 - own[i]))
-        for i in np.argsort(own, kind="stable")
+        LabelIssue(int(scores.rows[i]), int(labels[i]), int(suggested[i]), float(chances[i]))
+        for i in np.argsort(-chances, kind="stable")
         if suggested[i] != labels[i]
     ]
+
+
+def _chances_of_being_wrong(scores: Scores) -> Floats:
+    """Fit "a label is right, or else drawn at random", and give each label's chance of the latter.
+
+    A weak model's surprises are explained by its own doubt, so it finds little noise and accuses
+    nobody. Of the rates of noise that fit about equally well, the lowest is taken.
+    """
+    task, labels = Task(), scores.labels
+    logs = scores.task.log_probabilities(scores.logits)
+    logs += np.log(scores.task.class_weights or 1)
+    prior = log_prior(labels, logs.shape[1])
+    temperature, strength = fit_scaling(task, logs, prior, labels)
+
+    rows, by_chance = np.arange(len(labels)), (np.bincount(labels) / len(labels))[labels]
+    sharpened = (logs * (factor / temperature) + strength * prior for factor in _SHARPNESS)
+    own = np.array([task.probabilities(logits)[rows, labels] for logits in sharpened])
+    fits = np.array([np.log((1 - rate) * own + rate * by_chance).sum(axis=1) for rate in _NOISE])
+    index = int((fits.max(axis=1) >= fits.max() - 2).argmax())
+    own, noise = own[fits[index].argmax()], _NOISE[index] * by_chance
+    return noise * (1 - own) / ((1 - _NOISE[index]) * own + noise)
 
 
 def _multi_label_issues(scores: Scores) -> list[LabelIssue]:

@@ -1,7 +1,7 @@
 """Figures from Scores. The tests hold each to scikit-learn's, which is slow to import."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -10,9 +10,11 @@ from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict
 
 from regraft.scoring.scores import Role, Scores
-from regraft.scoring.task import UNSURE, Floats, Task, indicators
+from regraft.scoring.task import UNSURE, Floats, indicators
 
 MetricName = Literal["accuracy", "balanced_accuracy", "macro_f1", "mean_average_precision", "loss"]
+
+Interval = tuple[float, float]  # with 95% confidence
 
 CALIBRATION_BINS = 15
 
@@ -35,6 +37,8 @@ class ClassMetrics:
     support: int
     mean_confidence: float | None  # of the class's correct predictions
     average_precision: float | None
+    precision_interval: Interval | None = None
+    recall_interval: Interval | None = None
 
 
 @dataclass(frozen=True)
@@ -66,6 +70,40 @@ class DecisionCost:
     thresholds: dict[str, ThresholdCost]
 
 
+@dataclass(frozen=True)
+class Balancing:
+    """The class weights, and the metrics had the likeliest class been predicted instead."""
+
+    class_weights: dict[str, float]
+    plain_accuracy: float
+    plain_balanced_accuracy: float
+
+
+@dataclass(frozen=True)
+class Need:
+    """A recall that was asked for, or without a class an accuracy; and what was reached."""
+
+    name: str | None
+    wanted: float
+    reached: float
+    interval: Interval
+
+
+@dataclass(frozen=True)
+class Relations:
+    """What was done about images that show one thing. The scores are headline metrics."""
+
+    searched: bool  # for more than copies and the user's groups
+    images: int  # that are in a group with others
+    groups: int
+    evidence: tuple[str, ...]
+    shared: int = 0  # held-out images that are related to training images
+    shared_left_out: bool = False
+    with_shared: float | None = None
+    without_shared: float | None = None
+    random_split: float | None = None  # what a probe gets on folds that ignore the groups
+
+
 class Metrics(BaseModel):
     """The content of `metrics.json`. Fractions run from 0 to 1."""
 
@@ -89,6 +127,9 @@ class Metrics(BaseModel):
     weighted: Means
     per_class: dict[str, ClassMetrics]
     decisions: DecisionCost | None = None
+    balancing: Balancing | None = None
+    needs: tuple[Need, ...] = ()
+    related: Relations | None = None
     skipped: tuple[Skipped, ...] = ()
 
     @property
@@ -111,6 +152,7 @@ def compute_metrics(
     split: str = "",
     skipped: Sequence[Skipped] = (),
     groups: NDArray[Any] | None = None,
+    related: Relations | None = None,
 ) -> Metrics:
     """Every figure of `scores`. Means over classes leave out those with no image.
 
@@ -119,17 +161,21 @@ def compute_metrics(
     """
     truth = indicators(scores.labels, len(classes))
     answered = indicators(scores.decisions, len(classes))
+    interval = _Intervals.of(scores, groups)
     columns = zip(classes, truth.T, answered.T, scores.probabilities.T, strict=True)
-    per_class = {name: _class_metrics(*column) for name, *column in columns}
+    per_class = {name: _class_metrics(interval, *column) for name, *column in columns}
 
     scored = [figures for figures in per_class.values() if figures.support]
     supports = np.array([figures.support for figures in scored])
     table = np.array([(c.precision, c.recall, c.f1, c.average_precision) for c in scored])
     macro, weighted = table.mean(axis=0), np.average(table, axis=0, weights=supports)
     images, multi_label = len(truth), scores.task.multi_label
-    independent = images if groups is None else _independent_images(scores.correct, groups)
     _, recall, _, average_precision = macro
-    resampled = _resampled_interval(scores, average_precision) if multi_label and split else None
+    resampled = (
+        _resampled_interval(scores, average_precision, interval.groups)
+        if multi_label and split
+        else None
+    )
 
     return Metrics(
         classes=tuple(classes),
@@ -138,7 +184,7 @@ def compute_metrics(
         role=scores.role,
         images=images,
         accuracy=scores.accuracy,
-        accuracy_interval=wilson_interval(scores.accuracy * independent, independent),
+        accuracy_interval=interval(scores.correct, slice(None)),
         balanced_accuracy=(recall + _specificity(truth, answered)) / 2 if multi_label else recall,
         top5_accuracy=None if multi_label or len(classes) <= 5 else _top5_accuracy(scores),
         mean_average_precision=average_precision,
@@ -150,23 +196,52 @@ def compute_metrics(
         weighted=Means(*weighted[:3].tolist()),
         per_class=per_class,
         decisions=_decision_cost(scores, classes),
+        balancing=_balancing(scores, classes),
+        needs=tuple(_needs(scores, classes, interval)),
+        related=related,
         skipped=tuple(skipped),
     )
+
+
+@dataclass(frozen=True)
+class _Intervals:
+    """Gives the interval of a share of the scored images, allowing for how they are related."""
+
+    groups: NDArray[Any]
+    widening: float  # of the variance
+
+    @classmethod
+    def of(cls, scores: Scores, groups: NDArray[Any] | None) -> "_Intervals":
+        """Out of fold, each image helps to predict the others, so their luck is shared.
+
+        That doubles the variance for a model that only guesses, and hardly touches a good one.
+        """
+        groups, widening = np.arange(len(scores.rows)) if groups is None else groups, 1.0
+        if scores.role == Role.OUT_OF_FOLD and not scores.task.multi_label:
+            guessing = 1 - np.square(np.bincount(scores.labels) / len(groups)).sum()
+            widening += min((1 - scores.accuracy) / max(guessing, 1e-9), 1)
+        return cls(groups, widening)
+
+    def __call__(self, right: NDArray[np.bool_], among: NDArray[np.bool_] | slice) -> Interval:
+        worth = _independent_images(right[among], self.groups[among]) / self.widening
+        return wilson_interval(float(right[among].mean()) * worth, worth)
 
 
 def _independent_images(correct: NDArray[np.bool_], groups: NDArray[Any]) -> float:
     """How many images these are worth, given that those of a group are right or wrong together."""
     _, numbers, sizes = np.unique(groups, return_inverse=True, return_counts=True)
     errors = correct - correct.mean()
-    if not errors.any():  # nothing shows how alike they are, so a group counts once
+    if not errors.any() or len(sizes) == len(correct):  # nothing shows how alike they are
         return len(sizes)
     inflation = np.square(np.bincount(numbers, errors)).sum() / np.square(errors).sum()
-    return float(len(correct) / max(inflation, 1))
+    count = sizes.sum() ** 2 / np.square(sizes).sum()  # of equal groups that would tell as much
+    inflation *= count / max(count - 2, 0.5)  # few groups also leave that figure uncertain
+    return float(len(correct) / max(inflation, 1)) if len(sizes) > 2 else len(sizes)
 
 
 def wilson_interval(successes: float, trials: float) -> tuple[float, float]:
     """The 95% confidence interval of a proportion."""
-    z = 1.959964
+    z, successes = 1.959964, min(successes, trials)
     centre = (successes + z**2 / 2) / (trials + z**2)
     margin = z * math.sqrt(successes * (trials - successes) / trials + z**2 / 4) / (trials + z**2)
     return max(centre - margin, 0.0), min(centre + margin, 1.0)
@@ -201,7 +276,10 @@ def operating_points(
 
 
 def _class_metrics(
-    truth: NDArray[np.bool_], answered: NDArray[np.bool_], probabilities: Floats
+    interval: _Intervals,
+    truth: NDArray[np.bool_],
+    answered: NDArray[np.bool_],
+    probabilities: Floats,
 ) -> ClassMetrics:
     found = truth & answered
     hits, support, answers = int(found.sum()), int(truth.sum()), int(answered.sum())
@@ -216,12 +294,14 @@ def _class_metrics(
         support=support,
         mean_confidence=float(probabilities[found].mean()) if hits else None,
         average_precision=float(np.diff(true, prepend=0) @ (true / (true + false))) / support,
+        precision_interval=interval(truth, answered) if answers else None,
+        recall_interval=interval(answered, truth),
     )
 
 
 def _decision_cost(scores: Scores, classes: Sequence[str]) -> DecisionCost | None:
-    task, without = scores.task, Task(scores.task.kind)
-    if task == without:
+    task, without = scores.task, scores.task.without_thresholds
+    if not (task.thresholds or task.unsure_below):
         return None
 
     plain = compute_metrics(
@@ -248,9 +328,39 @@ def _decision_cost(scores: Scores, classes: Sequence[str]) -> DecisionCost | Non
     )
 
 
-def _resampled_interval(scores: Scores, figure: float) -> tuple[float, float]:
-    """Two standard errors of mean average precision, from weighting the images at random."""
-    weights = np.random.default_rng(0).standard_exponential((100, len(scores.rows)), np.float32)
+def _balancing(scores: Scores, classes: Sequence[str]) -> Balancing | None:
+    if not scores.task.class_weights:
+        return None
+    right = scores.probabilities.argmax(axis=1) == scores.labels
+    counts = np.bincount(scores.labels)
+    recalls = np.bincount(scores.labels, right)[counts > 0] / counts[counts > 0]
+    weights = dict(zip(classes, scores.task.class_weights, strict=True))
+    return Balancing(weights, float(right.mean()), float(recalls.mean()))
+
+
+def _needs(scores: Scores, classes: Sequence[str], interval: _Intervals) -> Iterator[Need]:
+    """Where several classes have a need, an image is found if it is predicted as any of them."""
+    task, truth = scores.task, indicators(scores.labels, len(classes))
+    guarded = [index for index, wanted in enumerate(task.min_recall) if wanted]
+    for index, wanted in enumerate(task.min_recall):
+        if wanted and (own := truth[:, index]).any():
+            decisions = scores.decisions
+            found = decisions[:, index] if task.multi_label else np.isin(decisions, guarded)
+            yield Need(classes[index], wanted, float(found[own].mean()), interval(found, own))
+
+    if task.min_accuracy:
+        right, sure = scores.correct, scores.decisions != UNSURE
+        if not sure.any():
+            yield Need(None, task.min_accuracy, 0.0, (0.0, 0.0))
+        else:
+            yield Need(None, task.min_accuracy, float(right[sure].mean()), interval(right, sure))
+
+
+def _resampled_interval(scores: Scores, figure: float, groups: NDArray[Any]) -> Interval:
+    """Two standard errors of mean average precision, from weighting the groups at random."""
+    _, numbers = np.unique(groups, return_inverse=True)
+    weights = np.random.default_rng(0).standard_exponential((100, numbers.max() + 1), np.float32)
+    weights = weights[:, numbers]
     precisions = []
     for present, column in zip(scores.labels.T, scores.logits.T, strict=True):
         if present.any():

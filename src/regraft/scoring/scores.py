@@ -36,14 +36,14 @@ class Scores:
         return cls(task, role, rows, labels, logits, task.decide(task.probabilities(logits)))
 
     @classmethod
-    def joined(cls, task: Task, folds: Sequence["Scores"]) -> "Scores":
-        """Several folds as one, in row order. Each keeps the decisions of its own thresholds."""
+    def joined(cls, folds: Sequence["Scores"]) -> "Scores":
+        """Several folds as one, in row order."""
         order = np.concatenate([fold.rows for fold in folds]).argsort()
         columns = (
             np.concatenate([getattr(fold, name) for fold in folds])[order]
             for name in ("rows", "labels", "logits", "decisions")
         )
-        return cls(task, folds[0].role, *columns)
+        return cls(folds[0].task, folds[0].role, *columns)
 
     def take(self, chosen: Rows | NDArray[np.bool_]) -> "Scores":
         columns: tuple[NDArray[Any], ...] = self.rows, self.labels, self.logits, self.decisions

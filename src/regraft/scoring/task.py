@@ -16,17 +16,24 @@ UNSURE, UNSURE_NAME = -1, "(unsure)"
 
 @dataclass(frozen=True)
 class Task:
-    """How a model's outputs are read.
+    """The decision rule: how a model's probabilities become predictions.
 
-    `thresholds` has one entry a class, or none at all. A multi-label task answers every class
-    whose probability reaches its threshold (0.5 without one). A single-label task answers the
-    likeliest class, except that a class which reaches its threshold goes first; failing that,
-    a probability under `unsure_below` gives `UNSURE`.
+    Each tuple has one entry per class, or none at all. A multi-label task predicts every class
+    whose probability reaches its threshold (0.5 without one). A single-label task predicts the
+    class with the largest product of probability and weight, or `UNSURE` if that probability is
+    under `unsure_below`. But the likeliest class that reaches its threshold goes before either.
     """
 
     kind: Literal["single-label", "multi-label"] = "single-label"
     thresholds: tuple[float | None, ...] = ()
     unsure_below: float = 0.0
+    class_weights: tuple[float, ...] = ()  # above 1 for rare classes, if they are balanced
+    min_recall: tuple[float | None, ...] = ()  # the needs that the thresholds were chosen for
+    min_accuracy: float | None = None
+
+    @property
+    def without_thresholds(self) -> "Task":
+        return Task(self.kind, class_weights=self.class_weights)
 
     @property
     def multi_label(self) -> bool:
@@ -67,26 +74,26 @@ class Task:
         if self.multi_label:
             return reached
 
-        likeliest = probabilities.argmax(axis=1)
-        likeliest[probabilities.max(axis=1) < self.unsure_below] = UNSURE
+        best = (probabilities * np.array(self.class_weights or 1)).argmax(axis=1)
+        best[probabilities[np.arange(len(best)), best] < self.unsure_below] = UNSURE
         if not self.thresholds:
-            return likeliest
+            return best
         favoured = np.where(reached, probabilities, -1).argmax(axis=1)
-        return np.where(reached.any(axis=1), favoured, likeliest)
+        return np.where(reached.any(axis=1), favoured, best)
 
-    def frequency_offsets(self, labels: Labels, outputs: int) -> Floats:
-        """What the class frequencies add to each logit. This is all of class balancing.
 
-        A balanced model has these taken out, so that it judges a rare class as it would a common
-        one: a probe subtracts them from its bias, and training adds them back inside the loss
-        (logit adjustment, arXiv 2007.07314). A multi-label task has thresholds for this instead.
-        """
-        if self.multi_label:
-            return np.zeros(outputs)
+def log_prior(labels: Labels, classes: int) -> Floats:
+    """What the class frequencies add to each class's logit."""
+    counts = class_counts(labels, classes)
+    if labels.ndim == 2:
+        return np.log((counts + 0.5) / (len(labels) - counts + 0.5))
+    logs = np.log(np.where(counts > 0, counts, counts.max()))
+    return np.zeros(classes) if np.ptp(logs) == 0 else logs - logs.mean()
 
-        counts = np.bincount(labels, minlength=max(outputs, 2))
-        logs = np.log(np.where(counts > 0, counts, counts.max()))
-        return np.asarray(logs[1:] - logs[0] if outputs == 1 else logs - logs.mean())
+
+def for_outputs(per_class: Floats, outputs: int) -> Floats:
+    """Logits or offsets for a head of this width. A one-logit head has only their difference."""
+    return np.diff(per_class) if per_class.shape[-1] > outputs else per_class
 
 
 def indicators(labels: Labels, classes: int) -> NDArray[np.bool_]:

@@ -1,5 +1,6 @@
 """The probe stage: one frozen pass, and a solved head."""
 
+import numpy as np
 import torch
 
 from regraft.data.listing import Split
@@ -12,11 +13,14 @@ from regraft.probing.probe import Prober
 from regraft.probing.timing import solving_seconds
 from regraft.recipe.schema import Probe
 from regraft.recipe.targets import TARGETS, Target
+from regraft.scoring.metrics import compute_metrics
 from regraft.scoring.scores import Role, Scores
 from regraft.scoring.task import Rows
 from regraft.training.checkpoints import Checkpoints, TrainerState
 from regraft.training.context import Context
 from regraft.training.stage import Cost, Stage, Work
+
+_MOSTLY_ALONE = 0.9  # groups per image
 
 
 class ProbeStage(Stage[Probe]):
@@ -66,6 +70,24 @@ class ProbeStage(Stage[Probe]):
             return super().score(saved, context)
         rows = context.catalog.rows(Split.TRAIN)
         return self.prober(saved, context).out_of_fold(rows, saved.spec.task)
+
+    def at_random(self, classifier: Classifier, context: Context) -> float | None:
+        """The headline metric of one quick solve on folds that ignore the groups.
+
+        None if the groups are too few to matter, or the features would be extracted only for this.
+        """
+        catalog, settings = context.catalog, self.settings
+        rows = np.flatnonzero(catalog.listing.splits)
+        if len(np.unique(catalog.groups[rows])) > _MOSTLY_ALONE * len(rows):
+            return None
+        penalty = sorted(settings.penalties)[len(settings.penalties) // 2]
+        quick = settings.changed(depth_weights=max(settings.depth_weights), penalties=penalty)
+        prober = ProbeStage(quick).prober(classifier, context)
+        if not (
+            prober.features.is_cached and (scores := prober.at_random(rows)) and len(scores.rows)
+        ):
+            return None
+        return compute_metrics(scores, catalog.classes.names).headline
 
     def prober(self, classifier: Classifier, context: Context) -> Prober:
         return Prober(context.features(classifier), context.catalog, context.plan, self.settings)

@@ -3,7 +3,6 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
-import numpy as np
 import torch
 
 from regraft.events import Note, emit
@@ -11,6 +10,7 @@ from regraft.inference.decisions import calibrate
 from regraft.networks.classifier import Classifier
 from regraft.recipe.schema import Probe, StageSettings, Train
 from regraft.scoring.scores import Scores
+from regraft.scoring.task import for_outputs
 from regraft.training.checkpoints import Checkpoints
 from regraft.training.context import Context
 from regraft.training.probe_stage import ProbeStage
@@ -55,15 +55,13 @@ def run_stages(start: Classifier, context: Context, checkpoints: Checkpoints) ->
 
 
 def calibrated(outcome: Outcome, context: Context) -> Outcome:
-    """Build the temperature into the head, and give the model its thresholds."""
+    """Build the calibration into the head, and give the model its decision rule."""
     classifier, unseen = outcome.classifier, outcome.unseen
-    temperature, task = calibrate(unseen, context.plan, context.catalog)
-    classifier.head.apply_temperature(temperature)
-    classifier.spec = classifier.spec.model_copy(update={"task": task})
+    calibration = calibrate(unseen, context.plan, context.catalog)
+    classifier.calibrate(calibration)
     if unseen is None:
         return outcome
-
-    logits = unseen.logits
-    if logits.shape[1] > classifier.spec.outputs:  # a probe solves for two, and one is kept
-        logits = np.diff(logits)
-    return replace(outcome, unseen=replace(unseen, logits=logits / temperature))
+    logits = for_outputs(calibration.apply(unseen.logits), classifier.spec.outputs)
+    return replace(
+        outcome, unseen=context.catalog.scores(unseen.rows, logits, task=calibration.task)
+    )

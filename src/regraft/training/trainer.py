@@ -12,6 +12,7 @@ from torch import Tensor
 from regraft.errors import Interrupted, NotFinite, RegraftError
 from regraft.events import Epoch, Note, RunningLoss, emit, job
 from regraft.flags import setting, usage
+from regraft.inference.decisions import calibrate
 from regraft.networks.classifier import Classifier
 from regraft.networks.modelfile import all_finite, save_classifier
 from regraft.recipe.schema import Train
@@ -131,6 +132,7 @@ class Trainer:
         if stage.keep_every and epoch % stage.keep_every == 0 and self.group.is_main:
             snapshot = copy.deepcopy(self.kept)
             self.learner.copy_into(snapshot)
+            snapshot.calibrate(calibrate(None, self.context.plan, self.context.catalog))
             name = f"stage-{state.stage}-epoch-{epoch}.safetensors"
             save_classifier(snapshot, self.checkpoints.folder / name)
 

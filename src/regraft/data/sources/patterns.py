@@ -2,7 +2,6 @@
 
 import os
 import re
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -10,15 +9,12 @@ from pathlib import Path
 import numpy as np
 
 from regraft.data.items import files
-from regraft.data.listing import Listing, Split, index_labels
+from regraft.data.listing import Listing, index_labels
 from regraft.data.sources.tree import has_image_name, split_of_path, walk
 from regraft.errors import InputError
 from regraft.events import Note, emit
 from regraft.flags import option
 from regraft.scoring.metrics import Skipped
-
-_SHOTS = r"^(.*\d)[ _-]+\(?[A-Za-z]*\d{1,3}\)?\.\w+$"
-_THINGS_A_CLASS = 5
 
 
 def read_by_pattern(root: Path, pattern: str) -> Listing:
@@ -38,26 +34,11 @@ def read_by_pattern(root: Path, pattern: str) -> Listing:
 
 def grouped_by_pattern(listing: Listing, pattern: str) -> Listing:
     groups = _matches(pattern, listing.paths, option("group"))
-    alone = f" {groups.count(''):,} images do not match, and stand alone." if "" in groups else ""
+    alone = f" {groups.count(''):,} images do not match." if "" in groups else ""
     emit(
         Note(f'{len(set(groups) - {""}):,} groups, such as "{next(filter(None, groups))}".{alone}')
     )
     return replace(listing, groups=groups)
-
-
-def evident_groups(listing: Listing) -> str | None:
-    """The pattern, if files are named as several shots of each of many things: `P17_2.jpg`."""
-    if listing.groups or listing.multi_label or listing.splits.max() > Split.TRAIN:
-        return None
-    shots = re.compile(_SHOTS)
-    labels_of = defaultdict(list)
-    for path, label in zip(listing.paths, listing.labels.tolist(), strict=True):
-        if match := shots.search(os.path.basename(path)):
-            labels_of[match[1]].append(label)
-
-    things = [labels for labels in labels_of.values() if len(labels) > 1 and len(set(labels)) == 1]
-    covers_most = sum(map(len, things)) > 0.7 * len(listing)
-    return _SHOTS if covers_most and len(things) >= _THINGS_A_CLASS * len(listing.classes) else None
 
 
 def _matches(pattern: str, paths: Sequence[str], called: str) -> list[str]:

@@ -11,7 +11,7 @@ from typing import NoReturn
 import numpy as np
 
 from regraft.data.items import files
-from regraft.data.listing import Listing, Split, index_any
+from regraft.data.listing import Listing, Split, codes_of, index_any
 from regraft.data.sources.cells import LabelSet, label_sets, one_spelling
 from regraft.data.sources.columns import (
     Columns,
@@ -51,6 +51,7 @@ class _Row:
     labels: LabelSet
     split: Split
     group: str
+    others: tuple[str, ...]  # its cells in the columns that may name a thing
 
 
 def sheets_at(path: Path, settings: Data) -> list[Sheet]:
@@ -131,8 +132,11 @@ def _may_hold_labels(path: Path) -> bool:
 def read_sheets(name: str, sheets: Sequence[Sheet], settings: Data) -> Listing:
     locators = {s.root: Locator(Path(settings.images or s.root).expanduser()) for s in sheets}
     skipped: list[Skipped] = []
+    others = _other_columns(sheets[0])
     rows = [
-        row for sheet in sheets for row in _rows(sheet, locators[sheet.root], settings, skipped)
+        row
+        for sheet in sheets
+        for row in _rows(sheet, locators[sheet.root], settings, others, skipped)
     ]
     if not rows:
         first = f" {skipped[0].path}: {skipped[0].reason}." if skipped else ""
@@ -166,12 +170,22 @@ def read_sheets(name: str, sheets: Sequence[Sheet], settings: Data) -> Listing:
         splits,
         groups if any(groups) else None,
         tuple(skipped),
+        columns={
+            name: codes_of(row.others[index].casefold() for row in rows)
+            for index, name in enumerate(others)
+        },
     )
 
 
-def _rows(sheet: Sheet, locator: Locator, settings: Data, skipped: list[Skipped]) -> Iterator[_Row]:
+def _rows(
+    sheet: Sheet, locator: Locator, settings: Data, others: list[str], skipped: list[Skipped]
+) -> Iterator[_Row]:
     table, columns = sheet.table, sheet.columns
+    _refuse_predictions(table, columns)
     emit(Note(_describe(table, columns)))
+    if columns.group is not None:
+        _check_blank_groups(table, columns.group)
+    places = [table.header.index(name) if name in table.header else None for name in others]
 
     for number, cells in zip(table.numbers, table.rows, strict=True):
         if any("\n" in cells[index] for index in (columns.image, *columns.labels)):
@@ -193,7 +207,45 @@ def _rows(sheet: Sheet, locator: Locator, settings: Data, skipped: list[Skipped]
             skipped.append(Skipped(path, f"{where}: the label is empty"))
         else:
             group = "" if columns.group is None else cells[columns.group]
-            yield _Row(where, path, labels, split or locator.split_of(path), group)
+            rest = tuple("" if index is None else cells[index] for index in places)
+            yield _Row(where, path, labels, split or locator.split_of(path), group, rest)
+
+
+def _other_columns(sheet: Sheet) -> list[str]:
+    """The headings of those whose values are neither all different nor only yes and no."""
+    table, columns = sheet.table, sheet.columns
+    used = {columns.image, *columns.labels, columns.split, columns.group}
+    return [
+        name
+        for index, name in enumerate(table.header)
+        if name and index not in used and not table.is_flag(index)
+        if len(set(table.column(index))) < len(table.rows)
+    ]
+
+
+def _refuse_predictions(table: Table, columns: Columns) -> None:
+    """A model that is scored against a model's guesses looks better than it is."""
+    is_ours = "confidence" in table.header and any(h.startswith("p(") for h in table.header)
+    if is_ours and table.header[columns.labels[0]] in ("label", "labels"):
+        raise InputError(
+            f"{table.name} holds a model's predictions, and nothing can be scored against those. "
+            'Check and correct the labels, and then delete the "confidence" column to say so.'
+        )
+
+
+def _check_blank_groups(table: Table, index: int) -> None:
+    cells, column = table.column(index), f'the column "{table.header[index]}"'
+    blank = [number for number, cell in zip(table.numbers, cells, strict=True) if not cell]
+    named = list(filter(None, cells))
+    if not (blank and named):
+        return
+    found = f"{table.name}: {column} is blank in {len(blank):,} rows, such as row {blank[0]}"
+    if cells[0] and len(blank) >= len(named) == len(set(named)):
+        raise InputError(
+            f"{found}, and no value is repeated. If a blank means the same group as the row "
+            "above, fill the cells down. If not, give each of those rows a value of its own."
+        )
+    emit(Note(f"{found}. Those rows are in no group of yours."))
 
 
 def _describe(table: Table, columns: Columns) -> str:

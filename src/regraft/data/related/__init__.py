@@ -1,0 +1,1 @@
+"""Finding the images that show one thing, so that no split or fold separates them."""

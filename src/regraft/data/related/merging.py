@@ -1,0 +1,70 @@
+"""Joining linked images into groups, without letting a class collapse into one."""
+
+from collections import Counter
+
+import numpy as np
+from numpy.typing import NDArray
+
+from regraft.data.duplicates import connected
+from regraft.data.sketches import Pairs
+from regraft.scoring.task import Rows
+
+# The most of a class that one group may hold, through weak links and through strong ones.
+_WEAK_SHARE, _STRONG_SHARE = 0.2, 0.75
+_SMALL_GROUP = 12  # one of this size is allowed in any class that has room for two
+
+
+class Groups:
+    """`numbers` has each row's group, counted from 0."""
+
+    def __init__(self, numbers: Rows, classes: Rows) -> None:
+        self.numbers, self._classes = numbers, classes
+        self._sizes = np.bincount(classes)
+        self.collapsing: set[int] = set()  # the classes in which a strong link had to be cut
+
+    def too_large(self, numbers: Rows, share: float) -> NDArray[np.bool_]:
+        """For each row, whether its group under `numbers` holds over this share of some class."""
+        cells = numbers * len(self._sizes) + self._classes
+        _, cells, sizes = np.unique(cells, return_inverse=True, return_counts=True)
+        return np.isin(numbers, numbers[sizes[cells] > self._limits(share)[self._classes]])
+
+    def joined(self, links: Pairs) -> Rows:
+        """The groups that there would be if all these links were followed."""
+        return connected(self.numbers[links], self.numbers.max() + 1)[self.numbers]
+
+    def join(self, links: Pairs, strong: NDArray[np.bool_]) -> int:
+        """Follow the links, which are in order of strength. Gives the number of merges."""
+        pairs, before = self.numbers[links], self.numbers.max()
+        at_risk = self.too_large(self.joined(links), _WEAK_SHARE)
+        risky = at_risk[links[:, 0]] & (pairs[:, 0] != pairs[:, 1])
+        allowed = ~risky
+        allowed[risky] = self._within_limits(pairs[risky], strong[risky], np.flatnonzero(at_risk))
+        self.numbers = self.joined(links[allowed])
+        return int(before - self.numbers.max())
+
+    def _limits(self, share: float) -> NDArray[np.float64]:
+        small = np.minimum(_SMALL_GROUP, np.ceil(self._sizes / 2))
+        return np.maximum(share * self._sizes, small)
+
+    def _within_limits(self, pairs: Pairs, strong: NDArray[np.bool_], rows: Rows) -> list[bool]:
+        """Kruskal's algorithm, passing over each link that would make a group too large."""
+        from scipy.cluster.hierarchy import DisjointSet
+
+        contents: dict[int, Counter[int]] = {}
+        for group, label in zip(
+            *(c[rows].tolist() for c in (self.numbers, self._classes)), strict=True
+        ):
+            contents.setdefault(group, Counter())[label] += 1
+        by_strength = self._limits(_WEAK_SHARE).tolist(), self._limits(_STRONG_SHARE).tolist()
+        sets, allowed = DisjointSet(contents), []
+        for (a, b), is_strong in zip(pairs.tolist(), strong.tolist(), strict=True):
+            a, b, limits = sets[a], sets[b], by_strength[is_strong]
+            small, large = sorted((contents[a], contents[b]), key=len)
+            full = [c for c in small if large[c] and small[c] + large[c] > limits[c] and a != b]
+            allowed.append(not full)
+            if is_strong:
+                self.collapsing.update(full)
+            if not full and sets.merge(a, b):
+                large.update(small)
+                contents[sets[a]] = large
+        return allowed

@@ -1,0 +1,117 @@
+"""What names, folders and times suggest. These are guesses, which the pixels then test."""
+
+import os
+import re
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import PurePath
+
+import numpy as np
+from numpy.typing import NDArray
+
+from regraft.data.listing import codes_of
+from regraft.images.times import TIME, seconds_in
+from regraft.scoring.task import Rows
+
+# Words for a thing that is photographed several times, as in `patient_id` or `video12/`.
+_THING = re.compile(
+    r"(patient|subject|participant|person|individual|animal|specimen|lesion|case|study|slide|"
+    r"video|clip|session|sequence|track|scene|part|item|object|serial|mrn)"
+    r"[\W_]*(id|uid|no|nr|num|number|name|code)?[\W_]*\d*",
+    re.IGNORECASE,
+)
+_SHOT = re.compile(r"(.*\d)[ _-]+\(?[A-Za-z]*\d{1,3}\)?")  # as in `P17_2`
+_TOKEN = re.compile(r"\d+|[^\W\d_]+")
+_LAST_PART = re.compile(r"[\W_]+[^\W_]*\W*$")
+_MOST_TOKENS, _MOST_NUMBERS, _MOST_LEVELS = 6, 3, 3
+
+# Scopes. Numbering may restart in each class and split, so a key can hold in one and not the next.
+IN_CLASS_AND_SPLIT, ACROSS_SPLITS, ACROSS_CLASSES = range(3)
+
+NAMES, FOLDERS, TIMES = "shared parts of names", "sub-folders", "capture times"
+
+
+@dataclass(frozen=True)
+class Key:
+    """Images with the same code may show one thing. A code of -1 says nothing."""
+
+    evidence: str
+    codes: Rows
+    trusted: int | None = None  # the scope in which it holds, whatever the pixels show
+
+
+@dataclass(frozen=True)
+class Order:
+    """Images that are next to each other by `values` may show one thing. NaN says nothing."""
+
+    evidence: str
+    values: NDArray[np.float64]
+    has_gaps: bool = True  # so that a burst shows as values that lie close together
+
+
+def column_keys(columns: Mapping[str, Rows]) -> Iterator[Key]:
+    for name, codes in columns.items():
+        trusted = ACROSS_CLASSES if _THING.fullmatch(name.strip()) else None
+        yield Key(f'the column "{name}"', codes, trusted)
+
+
+class Names:
+    def __init__(self, paths: Sequence[str]) -> None:
+        self._folders = [os.path.dirname(path) for path in paths]
+        self._stems = [os.path.splitext(os.path.basename(path))[0].casefold() for path in paths]
+        self._tokens = [_TOKEN.findall(stem) for stem in self._stems]
+        self._numbers = [[t for t in tokens if t.isdecimal()] for tokens in self._tokens]
+
+    def keys(self, has_splits: bool) -> Iterator[Key]:
+        parts = {folder: PurePath(folder).parts for folder in set(self._folders)}
+        for level in range(1, _MOST_LEVELS + 1):
+            name = {folder: "".join(found[-level:][:1]) for folder, found in parts.items()}
+            scope = IN_CLASS_AND_SPLIT if has_splits else ACROSS_CLASSES
+            trusted = scope if _most(_THING, set(name.values())) else None
+            yield _key(FOLDERS, map(name.get, self._folders), trusted)
+        yield _key(FOLDERS, self._folders)
+
+        shots = [None if TIME.search(s) else _SHOT.fullmatch(s) for s in self._stems]
+        is_usual = sum(map(bool, shots)) > 0.7 * len(shots)
+        yield _key(
+            NAMES, (shot and shot[1] for shot in shots), IN_CLASS_AND_SPLIT if is_usual else None
+        )
+
+        stems = self._stems
+        for _ in range(3):  # whole, and then without their last parts
+            yield _key(NAMES, stems)
+            stems = [_LAST_PART.sub("", stem) for stem in stems]
+        for count in range(1, min(max(map(len, self._tokens)), _MOST_TOKENS + 1)):
+            yield _key(NAMES, (" ".join(tokens[:count]) for tokens in self._tokens))
+        for numbers in self._each_number():
+            yield _key(NAMES, numbers)
+
+    def orders(self, taken: NDArray[np.float64]) -> Iterator[Order]:
+        """`taken` has the times that the files themselves state, or NaN."""
+        in_names = np.array([seconds_in(stem) for stem in self._stems])
+        yield Order(TIMES, np.where(np.isnan(taken), in_names, taken))
+
+        natural = [
+            "\0".join(t.zfill(20) if t.isdecimal() else t for t in ts) for ts in self._tokens
+        ]
+        with_folders = [f"{f}\0{name}" for f, name in zip(self._folders, natural, strict=True)]
+        for names in (natural, with_folders):
+            ranks = np.argsort(sorted(range(len(names)), key=names.__getitem__))
+            yield Order("neighbouring names", ranks.astype(np.float64), has_gaps=False)
+        for numbers in self._each_number():
+            values = [float(number[-15:]) if number else np.nan for number in numbers]
+            yield Order("neighbouring names", np.array(values))
+
+    def _each_number(self) -> Iterator[list[str]]:
+        """The first few numbers in each name, and then the last."""
+        most = max(map(len, self._numbers))
+        for index in [*range(min(most, _MOST_NUMBERS)), *[-1] * (most > 1)]:
+            yield [found[index] if len(found) > max(index, 0) else "" for found in self._numbers]
+
+
+def _key(evidence: str, values: Iterable[Hashable], trusted: int | None = None) -> Key:
+    return Key(evidence, codes_of(values), trusted)
+
+
+def _most(pattern: re.Pattern[str], names: set[str]) -> bool:
+    return sum(bool(pattern.fullmatch(name)) for name in names) > 0.7 * len(names)
