@@ -1,7 +1,7 @@
 """Generated pictures whose classes even a random network tells apart."""
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageEnhance, ImageOps
 
 COLOURS = {"blue": (40, 60, 200), "green": (50, 180, 60), "red": (200, 50, 40), "grey": (120,) * 3}
 
@@ -26,4 +26,30 @@ def write_classes(folder, counts, first_seed=0, names=None):
 def write_splits(folder, colours=("blue", "green", "red"), **counts):
     for index, (split, count) in enumerate(counts.items()):
         write_classes(folder / split, dict.fromkeys(colours, count), first_seed=1000 * index)
+    return folder
+
+
+def thing(number):
+    """A scene of coloured patches. Its look says nothing about any label."""
+    random = np.random.default_rng([7, number])
+    patches = random.integers(0, 256, (4, 3))[random.integers(0, 4, (7, 7))]
+    return Image.fromarray(patches.astype(np.uint8)).resize((64, 64), Image.BICUBIC)
+
+
+def view(number, shot):
+    """The thing cropped, mirrored and lit a little differently each time."""
+    random = np.random.default_rng([number, shot])
+    left, top = random.integers(0, 7, 2).tolist()
+    image = thing(number).crop((left, top, left + 58, top + 58))
+    image = ImageOps.mirror(image) if shot % 2 else image
+    return ImageEnhance.Brightness(image).enhance(random.uniform(0.85, 1.1))
+
+
+def write_things(folder, name, things=range(40), shots=range(4)):
+    """`name` gives the path for a label, a thing and a shot. The labels mean nothing."""
+    for number in things:
+        for shot in shots:
+            path = folder / name("ab"[number % 2], number, shot)
+            path.parent.mkdir(parents=True, exist_ok=True)
+            view(number, shot).save(path)
     return folder

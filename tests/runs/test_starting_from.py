@@ -8,6 +8,7 @@ import regraft
 from pictures import write_classes
 from regraft.errors import InputError
 from regraft.events import Note
+from regraft.recipe.schema import Recipe, Train
 
 
 @pytest.fixture(scope="module")
@@ -88,3 +89,14 @@ def test_a_pickled_module_or_another_network_is_refused(fit, photos):
     for name, message in (("whole.pth", "could run code"), ("other.pth", "Only 0 of")):
         with pytest.raises(InputError, match=message):
             fit(photos, start_from=name)
+
+
+def test_a_foreign_head_in_another_class_order_is_matched_to_the_labels(fit, photos, events):
+    regraft.export(fit(photos, target="state-dict"), out="sorted.pth", progress=False)
+    state = torch.load("sorted.pth")
+    state.update({name: state[name][[2, 0, 1]] for name in ("fc.weight", "fc.bias")})
+    torch.save(state, "shuffled.pth")
+
+    recipe = Recipe(stages=[Train(epochs=1, layers="head", lr=1e-30)])
+    assert fit(photos, start_from="shuffled.pth", recipe=recipe).metrics.accuracy == 1
+    assert any('with "red" first' in event.text for event in events if isinstance(event, Note))

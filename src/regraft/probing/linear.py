@@ -65,6 +65,8 @@ class LinearHead:
     penalty: float
     held_rows: Rows
     held_logits: Floats  # each from a head that never saw its row
+    temperature: float = 1.0  # that has been divided out
+    views: int = 1
 
     def logits(self, features: Floats) -> Floats:
         leading = torch.from_numpy(features[:, : len(self.centre)])
@@ -87,6 +89,18 @@ def best_head(
         stage = stage.changed(depth_weights=head.depth_weight, penalties=head.penalty)
         head = min(head, _on_both_views(problem, stage, mirrored), key=partial(_loss, problem))
     return calibrated(head, problem.task, problem.labels[head.held_rows], offsets)
+
+
+def held_out_like(
+    head: LinearHead, problem: Problem, offsets: Floats, mirrored: Floats | None
+) -> tuple[Rows, Floats]:
+    """The held rows of another problem and their logits, with every choice as `head` made it."""
+    stage = Probe(depth_weights=(head.depth_weight,), penalties=(head.penalty,))
+    if mirrored is not None and head.views > 1:
+        solved = _on_both_views(problem, stage, mirrored)
+    else:
+        solved = _winner(problem, stage)
+    return solved.held_rows, solved.held_logits / head.temperature - offsets
 
 
 def best_settings(problem: Problem, stage: Probe, seed: int) -> tuple[float, float]:
@@ -115,6 +129,7 @@ def calibrated(head: LinearHead, task: Task, labels: Labels, offsets: Floats) ->
         weight=head.weight / temperature,
         bias=head.bias / temperature - torch.from_numpy(offsets).float(),
         held_logits=head.held_logits / temperature - offsets,
+        temperature=temperature,
     )
 
 
@@ -168,7 +183,8 @@ def _on_both_views(problem: Problem, stage: Probe, mirrored: Floats) -> LinearHe
     )
     head = _winner(both, stage)
     is_true = head.held_rows < len(problem.labels)
-    return replace(head, held_rows=head.held_rows[is_true], held_logits=head.held_logits[is_true])
+    held = head.held_rows[is_true], head.held_logits[is_true]
+    return replace(head, held_rows=held[0], held_logits=held[1], views=2)
 
 
 class _HeadsAtDepth:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 
 from regraft.data.catalog import Catalog
 from regraft.data.folds import stratified_group_split
@@ -18,6 +19,7 @@ from regraft.probing.linear import (
     best_head,
     best_settings,
     calibrated,
+    held_out_like,
     needs_every_fold,
     scorable,
 )
@@ -31,6 +33,7 @@ from regraft.scoring.task import Floats, Labels, Rows, Task
 QUICK_PROBE = Probe(depth_weights=(0, 1), penalties=(0.01,))  # depths matter most, penalties least
 
 _HELD_SHARE, _MOST_HELD = 0.05, 5000  # of streamed rows, kept back for calibration
+_MOSTLY_GROUPED, _PARTS = 0.6, 4  # groups per image; parts of each fold, then
 _EXTRACTING, _SOLVING = "Extracting features", "Solving the head"
 
 
@@ -78,6 +81,7 @@ class Prober:
         """
         unguarded = self.plan.changed(decisions=Decisions())
         catalog, folds, scores = self.catalog, self._folds(rows), []
+        is_grouped = len(np.unique(catalog.groups[rows])) < _MOSTLY_GROUPED * len(rows)
         values, mirrored = self.features.of(rows, _EXTRACTING), self._mirrored(rows)
         counted = scorable(catalog.labels[rows], folds, len(catalog.classes))
 
@@ -88,11 +92,33 @@ class Prober:
                 others = None if mirrored is None else mirrored[inner]
                 head = self._best_head(problem, rows[inner], others)
 
+                scored, logits = np.flatnonzero(outer), head.logits(values[outer])
+                if is_grouped:
+                    scored, logits = self._in_smaller_parts(head, rows, ~inner, values, mirrored)
+
                 held = catalog.scores(rows[inner][head.held_rows], head.held_logits)
-                logits = calibrate(held, unguarded, catalog).apply(head.logits(values[outer]))
-                scores.append(catalog.scores(rows[outer], logits, Role.OUT_OF_FOLD, saved))
+                logits = calibrate(held, unguarded, catalog).apply(logits)
+                scores.append(catalog.scores(rows[scored], logits, Role.OUT_OF_FOLD, saved))
                 advance(1)
         return Scores.joined(scores)
+
+    def _in_smaller_parts(
+        self,
+        head: LinearHead,
+        rows: Rows,
+        fold: NDArray[np.bool_],
+        values: Floats,
+        mirrored: Floats | None,
+    ) -> tuple[Rows, Floats]:
+        """Score a fold a part at a time, with the choices that `head` made without the whole fold.
+
+        A head that lacks a fifth of few groups does clearly worse than the saved one will.
+        """
+        parts = np.full(len(rows), NEVER_HELD)
+        parts[fold] = self._split(rows[fold], [1 / _PARTS] * _PARTS)
+        problem = replace(self._problem(values, rows), folds=parts)
+        offsets = balancing_offsets(self.plan, self.catalog, rows, problem.classes)
+        return held_out_like(head, problem, offsets, mirrored)
 
     def at_random(self, rows: Rows) -> Scores | None:
         """What folds that ignore the groups would give, if the features fit in memory."""

@@ -25,6 +25,7 @@ LOOKS = "how they look"
 
 # Distances, as shares of the usual one.
 _VERY_ALIKE, _CLOSE, _ALIKE = 0.25, 0.4, (0.38, 0.7)
+_EXPLAINED = 0.75
 _ROUNDS = 3  # of joining groups whose centres look alike, for things with many images
 _SIGMAS, _LEAST_LIFT = 4.5, 2  # above chance, for a suggestion to be taken
 _TESTED = 3  # neighbours of each image
@@ -82,6 +83,7 @@ def _links(clues: Clues, groups: Groups) -> Iterator[tuple[str, Pairs, NDArray[n
     around, names = Neighbourhood.of(vectors, clues.classes), Names(clues.paths)
     orders = list(_distinct_orders(names.orders(clues.taken), clues.classes))
 
+    certain = groups.numbers.max()
     bursts = (key for order in orders for key in _bursts(order, clues.classes))
     keys = (
         key
@@ -102,30 +104,34 @@ def _links(clues: Clues, groups: Groups) -> Iterator[tuple[str, Pairs, NDArray[n
             if collapsed.mean() < 0.5:  # else it cuts across better evidence
                 yield suggestion.evidence, links, np.ones(len(links), bool)
 
-    by_name = groups.numbers.max()
-    yield _by_looks(around, np.arange(len(vectors)), groups)
+    by_name = groups.numbers
+    yield _by_looks(around, np.arange(len(vectors)), groups, _VERY_ALIKE, by_name.max() < certain)
     for order in orders:
-        yield from _runs(order, clues.classes, vectors, around)
+        yield from _runs(order, clues.classes, by_name, vectors, around)
     for _ in range(_ROUNDS):
         _, firsts = np.unique(groups.numbers, return_index=True)
-        if not _FEWEST <= len(firsts) < by_name - 0.1 * len(vectors):  # looks did little
+        if not _FEWEST <= len(firsts) < by_name.max() - 0.1 * len(vectors):  # looks did little
             break
         around = Neighbourhood.of(centres(vectors, groups.numbers), clues.classes[firsts])
-        yield _by_looks(around, firsts, groups)
+        yield _by_looks(around, firsts, groups, strong=_CLOSE)  # centres have less noise
         if groups.numbers.max() > 0.98 * len(firsts):
             break
 
 
 def _by_looks(
-    around: Neighbourhood, rows: Rows, groups: Groups
+    around: Neighbourhood, rows: Rows, groups: Groups, strong: float, by_names: bool = False
 ) -> tuple[str, Pairs, NDArray[np.bool_]]:
-    """The more images have a close match that is not explained yet, the less doubt a match gets."""
-    numbers = groups.numbers[rows]
-    is_new = numbers[around.nearest] != numbers[:, None]
-    matched = ((around.ratios < _CLOSE) & is_new).any(axis=1).mean()
-    pairs, ratios = around.links(np.interp(matched, (0, 1), _ALIKE))
+    """The more images have a close match that nothing explains yet, the less doubt a match gets.
+
+    But where the groups `by_names` explain most close matches, the rest are probably chance.
+    """
+    numbers, is_close = groups.numbers[rows], around.ratios[:, 0] < _CLOSE
+    is_known = numbers[around.nearest[:, 0]] == numbers
+    bound = np.interp((is_close & ~is_known).mean(), (0, 1), _ALIKE)
+    is_explained = np.count_nonzero(is_close & is_known) > _EXPLAINED * np.count_nonzero(is_close)
+    pairs, ratios = around.links(_VERY_ALIKE if is_explained and by_names else bound)
     order = ratios.argsort(kind="stable")
-    return LOOKS, rows[pairs[order]], ratios[order] < _VERY_ALIKE
+    return LOOKS, rows[pairs[order]], ratios[order] < strong
 
 
 @dataclass(frozen=True)
@@ -190,13 +196,14 @@ def _bursts(order: Order, classes: Rows) -> Iterator[Key]:
 
 
 def _runs(
-    order: Order, classes: Rows, vectors: Floats, around: Neighbourhood
+    order: Order, classes: Rows, by_name: Rows, vectors: Floats, around: Neighbourhood
 ) -> Iterator[tuple[str, Pairs, NDArray[np.bool_]]]:
     """If neighbours in the order look alike, join each pair that is likelier related than not."""
     rows = _sorted_rows(order.values, classes)
     for step in (1, 2):  # so that one odd image does not break a run
         pairs = np.column_stack([rows[:-step], rows[step:]])
-        pairs = pairs[classes[pairs[:, 0]] == classes[pairs[:, 1]]]
+        a, b = pairs.T
+        pairs = pairs[(classes[a] == classes[b]) & (by_name[a] != by_name[b])]
         if len(pairs) < _FEWEST:
             return
         chances = around.chances(vectors, pairs)

@@ -1,0 +1,172 @@
+"""Each kind of evidence that images show one thing."""
+
+import hashlib
+from datetime import datetime, timedelta
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from PIL import ExifTags, Image, ImageOps
+
+from pictures import thing, view
+from regraft.data.listing import codes_of
+from regraft.data.related import similarity
+from regraft.data.related.finding import Clues, infer_groups
+from regraft.data.related.merging import Groups
+from regraft.data.sketches import sketch
+from regraft.images.appearance import appearance
+from regraft.images.decoding import opened
+from regraft.images.times import capture_time
+
+THINGS, SHOTS = np.divmod(np.arange(200), 5)
+
+
+def hashed(*parts):
+    return hashlib.md5(repr(parts).encode()).hexdigest()
+
+
+def inferred(images, paths=None, classes=THINGS % 2, taken=None, **columns):
+    count = len(images)
+    clues = Clues(
+        paths or [f"{hashed(row)}.jpg" for row in range(count)],
+        classes,
+        np.zeros(count, np.int8),
+        np.stack([appearance(image) for image in images]),
+        np.stack([sketch(image) for image in images]),
+        np.full(count, np.nan) if taken is None else taken,
+        columns,
+    )
+    return infer_groups(clues, np.arange(count))
+
+
+def whole_share(groups, things=THINGS):
+    return np.mean([len(set(groups[things == number])) == 1 for number in set(things)])
+
+
+@pytest.fixture(scope="module")
+def views():
+    return [view(number, shot) for number, shot in zip(THINGS, SHOTS, strict=True)]
+
+
+@pytest.fixture(scope="module")
+def loosely_alike(views):
+    """Each thing's last shot looks nothing like the others, so looks cannot place it."""
+    return [thing(1000 + row) if SHOTS[row] == 4 else views[row] for row in range(200)]
+
+
+def test_looks_alone_join_crops_mirrors_and_lighting(views):
+    groups = inferred(views).groups
+    assert whole_share(groups) >= 0.9
+    assert groups.max() >= 25
+
+
+def test_padding_does_not_hide_a_copy(views):
+    padded = [
+        ImageOps.pad(v, (58, 100)) if s == 4 else v for v, s in zip(views, SHOTS, strict=True)
+    ]
+    assert whole_share(inferred(padded).groups) >= 0.9
+
+
+def test_a_thing_with_many_images_is_one_group():
+    things = np.repeat(np.arange(30), [60, 40] + [4] * 28)
+    images = [view(number, row) for row, number in enumerate(things)]
+    assert whole_share(inferred(images, classes=things % 2).groups[:100], things[:100]) == 1
+
+
+def test_a_fixed_background_does_not_make_one_group(views):
+    scenes = [thing(999).resize((96, 96)) for _ in views]
+    for scene, part in zip(scenes, views, strict=True):
+        scene.paste(part.resize((40, 40)), (28, 28))
+    groups = inferred(scenes).groups
+    assert whole_share(groups) >= 0.8
+    assert np.bincount(groups).max() <= 40
+
+
+def test_different_things_stay_apart_whatever_their_names():
+    paths = [f"2024-01-{row // 20:02}/IMG_{row:04}.jpg" for row in range(200)]
+    found = inferred([thing(row) for row in range(200)], paths, taken=np.arange(200.0))
+    assert found.groups.max() > 180
+    assert set(found.merges) <= {"how they look"}
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        lambda t, s: f"img{t}{['', '_flip', '_rot', '-crop', ' - Copy'][s]}.jpg",
+        lambda t, s: f"{['', 'flip_', 'rot_', 'crop_', 'x_'][s]}img{t}.jpg",
+        lambda t, s: f"{hashed(t)[:6]}_jpg.rf.{hashed(t, s)}.jpg",
+        lambda t, s: f"part{t // 2}_{s}.jpg",
+        lambda t, s: f"{hashed(t)}/{hashed(t, s)}.jpg",
+        lambda t, s: f"exp{s}_num_{5000 * t + 13 * s}.jpg",
+        lambda t, s: (
+            f"{datetime(2024, 3, 5) + timedelta(seconds=57 * t + s):%Y-%m-%d_%H-%M-%S}.jpg"
+        ),
+    ],
+)
+def test_names_and_folders_place_a_shot_that_looks_different(loosely_alike, name):
+    paths = [f"{t % 2}/{name(int(t), int(s))}" for t, s in zip(THINGS, SHOTS, strict=True)]
+    assert whole_share(inferred(loosely_alike).groups) < 0.2
+    assert whole_share(inferred(loosely_alike, paths).groups) == 1
+
+
+def test_capture_times_do_too(loosely_alike, tmp_path):
+    assert whole_share(inferred(loosely_alike, taken=600.0 * THINGS + 2 * SHOTS).groups) == 1
+
+    exif = Image.Exif()
+    exif.get_ifd(ExifTags.IFD.Exif)[ExifTags.Base.DateTimeOriginal] = "1970:01:02 00:00:05"
+    thing(0).save(tmp_path / "a.jpg", exif=exif)
+    with opened(tmp_path / "a.jpg") as image:
+        assert capture_time(image) == 86_405
+
+
+def test_a_column_counts_if_the_looks_agree_and_a_coarser_one_does_not(loosely_alike):
+    found = inferred(loosely_alike, ticket=THINGS, age=THINGS // 8, reader=SHOTS)
+    assert whole_share(found.groups) == 1
+    assert set(found.merges) <= {'the column "ticket"', "how they look"}
+
+
+@pytest.mark.parametrize("column", ["subject", "participant_id", "Video ID"])
+def test_a_column_named_for_a_thing_needs_no_support(column):
+    images = [thing(row) for row in range(200)]
+    assert whole_share(inferred(images, **{column: THINGS}).groups) == 1
+
+
+def test_a_thing_in_both_classes_is_one_group(loosely_alike):
+    paths = [f"board{t}_{'abcde'[s]}.jpg" for t, s in zip(THINGS, SHOTS, strict=True)]
+    assert whole_share(inferred(loosely_alike, paths, classes=SHOTS % 2).groups) == 1
+
+
+def test_a_class_that_is_one_slow_video_is_divided_and_named():
+    pan = Image.fromarray(np.hstack([np.asarray(thing(number)) for number in range(3)]))
+    images = [pan.crop((x, 0, x + 64, 64)) for x in range(100)] + [thing(n) for n in range(9, 109)]
+    paths = [f"frame{row:04}.jpg" for row in range(200)]
+    found = inferred(images, paths, classes=np.repeat([0, 1], 100))
+
+    assert found.collapsing == {0}
+    assert 2 <= len(set(found.groups[:100])) <= 4
+
+
+@settings(max_examples=30)
+@given(st.lists(st.tuples(st.integers(0, 59), st.integers(0, 59), st.booleans()), min_size=1))
+def test_no_links_can_put_a_whole_class_in_one_group(links):
+    classes, links = np.arange(60) % 3, np.array(links)
+    groups = Groups(np.arange(60), classes)
+    groups.join(links[:, :2], links[:, 2].astype(bool))
+    assert all(np.bincount(groups.numbers[classes == c]).max() <= 15 for c in range(3))
+
+
+def test_the_trees_find_close_pairs_and_compare_a_bounded_number(monkeypatch):
+    monkeypatch.setattr(similarity, "_LEAF", 300)
+    random = np.random.default_rng(0)
+    vectors = random.normal(size=(1500, 30)).repeat(2, axis=0) + random.normal(0, 0.1, (3000, 30))
+    vectors = (vectors / np.linalg.norm(vectors, axis=1, keepdims=True)).astype(np.float32)
+    around = similarity.Neighbourhood.of(vectors, np.zeros(3000, np.intp))
+
+    assert (around.nearest[:, 0] == np.arange(3000) ^ 1).mean() > 0.97
+    assert all(len(set(row)) == len(row) for row in around.nearest.tolist())
+    assert max(map(len, similarity._leaves(vectors, np.arange(3000), random))) <= 100
+
+
+def test_empty_values_have_no_code():
+    assert codes_of(["a", "", "b", None, "a"]).tolist() == [0, -1, 1, -1, 0]
