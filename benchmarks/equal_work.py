@@ -9,7 +9,7 @@ import argparse
 import json
 from pathlib import Path
 
-from timing import REGRAFT, print_heading, print_row, script, timed
+from timing import REGRAFT, accuracy_of, print_heading, print_row, script, timed
 
 NO_VALIDATION_PASSES = "train.keep=last", "train.stop_loss=none", "data.choose_on=train"
 
@@ -32,7 +32,7 @@ def main(preset, data, epochs):
             name,
             f"{seconds:.1f}",
             f"{seconds / reference:.2f}",
-            f"{json.loads(output)['accuracy']:.1%}",
+            f"{accuracy_of(json.loads(output)):.1%}",
         )
 
 

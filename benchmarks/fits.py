@@ -11,7 +11,7 @@ import tempfile
 from pathlib import Path
 
 import regraft
-from timing import REGRAFT, measured, print_heading, print_row, timed
+from timing import REGRAFT, accuracy_of, measured, print_heading, print_row, timed
 
 
 def main(arguments):
@@ -34,7 +34,7 @@ def main(arguments):
         plan = [recipe.model.name, "{} × {}".format(*recipe.input.size), *stages]
         plan += [f"{recipe.data.limit:,} images"] if recipe.data.limit else []
         figures = (
-            f"{result['accuracy']:.2%}",
+            f"{accuracy_of(result):.2%}",
             f"{result['ece']:.3f}",
             f"{seconds:.1f}",
             f"{peak:.1f}",

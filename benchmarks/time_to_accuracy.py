@@ -18,7 +18,7 @@ from matplotlib.figure import Figure
 
 from regraft.data.sampling import typical_picture
 from regraft.data.sources import read_source
-from timing import HERE, REGRAFT, print_heading, print_row, script, timed
+from timing import HERE, REGRAFT, accuracy_of, print_heading, print_row, script, timed
 
 BUDGETS = 7, 8, 10, 13, 16, 20, 30, 45, 70, 100
 SHORT = 10  # a budget up to this is run with three seeds
@@ -46,7 +46,7 @@ class Results:
         runs = self.runs.setdefault(data.name, {}).setdefault(name, {})
         if variant not in runs:
             seconds, output = timed(command)
-            runs[variant] = [seconds, json.loads(output)["accuracy"]]
+            runs[variant] = [seconds, accuracy_of(json.loads(output))]
             self.path.write_text(json.dumps(self.runs, indent=1))
             print(data.name, name, variant, runs[variant], file=sys.stderr, flush=True)
         return runs[variant]

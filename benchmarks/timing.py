@@ -42,6 +42,11 @@ def timed(command, folder=None):
     return measured(command, folder)[:2]
 
 
+def accuracy_of(result):
+    """On the whole given split, as peers score it, even if Regraft leaves related images out."""
+    return (result.get("related") or {}).get("with_shared") or result["accuracy"]
+
+
 def print_row(*cells):
     print("|", " | ".join(map(str, cells)), "|", flush=True)
 

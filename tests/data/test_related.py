@@ -87,7 +87,7 @@ def test_different_things_stay_apart_whatever_their_names():
     paths = [f"2024-01-{row // 20:02}/IMG_{row:04}.jpg" for row in range(200)]
     found = inferred([thing(row) for row in range(200)], paths, taken=np.arange(200.0))
     assert found.groups.max() > 180
-    assert set(found.merges) <= {"how they look"}
+    assert set(found.merges) <= {"similar looks"}
 
 
 @pytest.mark.parametrize(
@@ -96,6 +96,7 @@ def test_different_things_stay_apart_whatever_their_names():
         lambda t, s: f"img{t}{['', '_flip', '_rot', '-crop', ' - Copy'][s]}.jpg",
         lambda t, s: f"{['', 'flip_', 'rot_', 'crop_', 'x_'][s]}img{t}.jpg",
         lambda t, s: f"{hashed(t)[:6]}_jpg.rf.{hashed(t, s)}.jpg",
+        lambda t, s: f"{hashed(t, s)[:8]}-B0{hashed(t)[:8]}.PT0{s}.jpg",
         lambda t, s: f"part{t // 2}_{s}.jpg",
         lambda t, s: f"{hashed(t)}/{hashed(t, s)}.jpg",
         lambda t, s: f"exp{s}_num_{5000 * t + 13 * s}.jpg",
@@ -123,13 +124,20 @@ def test_capture_times_do_too(loosely_alike, tmp_path):
 def test_a_column_counts_if_the_looks_agree_and_a_coarser_one_does_not(loosely_alike):
     found = inferred(loosely_alike, ticket=THINGS, age=THINGS // 8, reader=SHOTS)
     assert whole_share(found.groups) == 1
-    assert set(found.merges) <= {'the column "ticket"', "how they look"}
+    assert set(found.merges) <= {'the column "ticket"', "similar looks"}
 
 
 @pytest.mark.parametrize("column", ["subject", "participant_id", "Video ID"])
 def test_a_column_named_for_a_thing_needs_no_support(column):
     images = [thing(row) for row in range(200)]
     assert whole_share(inferred(images, **{column: THINGS}).groups) == 1
+
+
+def test_folders_named_for_things_count_even_among_very_few_images():
+    things = np.arange(8) // 2
+    paths = [f"{number % 2}/patient{number}/{row}.jpg" for row, number in enumerate(things)]
+    groups = inferred([thing(row) for row in range(8)], paths, things % 2).groups
+    assert groups.tolist() == things.tolist()
 
 
 def test_a_thing_in_both_classes_is_one_group(loosely_alike):

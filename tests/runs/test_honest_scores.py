@@ -14,10 +14,12 @@ from pictures import thing, write_classes, write_splits, write_things
 from regraft.cli.app import build_app
 from regraft.data.catalog import Catalog
 from regraft.data.listing import Split
+from regraft.data.related.sharing import fair_metrics
 from regraft.data.sampling import limited
 from regraft.data.sources import read_source
 from regraft.errors import InputError
 from regraft.recipe.schema import Recipe, Train
+from regraft.scoring.metrics import Relations
 
 
 def unnamed(label, number, shot):
@@ -71,6 +73,7 @@ def test_a_test_split_of_the_training_things_is_set_aside_and_never_trained_on(f
 
     assert (metrics.role, metrics.images, len(metrics.skipped)) == ("out of fold", 160, 40)
     assert metrics.accuracy_interval[0] < 0.5
+    assert "own held-out images were not used" in (run.folder / "report.html").read_text("utf-8")
     assert len(regraft.inspect(tmp_path, recipe=run, progress=False).leaks) > 25
     assert regraft.evaluate(run, tmp_path, progress=False).related.shared > 32
 
@@ -84,7 +87,7 @@ def test_shared_test_images_are_not_scored_and_no_training_image_is_lost(fit, tm
     assert len(catalog_of(run).training_rows) == 160
     assert related.shared_left_out
     assert related.shared >= 38
-    assert related.with_shared > run.metrics.accuracy == related.without_shared
+    assert related.with_shared > run.metrics.accuracy == pytest.approx(related.without_shared)
     assert regraft.evaluate(run, tmp_path, progress=False).images == run.metrics.images
 
 
@@ -93,6 +96,44 @@ def test_evaluate_knows_new_views_of_the_training_things(run, tmp_path):
     metrics = regraft.evaluate(run, tmp_path, progress=False)
     assert metrics.related.shared_left_out
     assert 25 < metrics.images <= 42
+
+
+def test_a_child_never_holds_out_new_views_of_what_its_parent_learned(fit, tmp_path):
+    def named(label, number, shot):
+        return f"{label}/P{number}_{shot}.png"
+
+    recipe = Recipe(stages=[Train(epochs=1, keep="last")])
+    parent = fit(write_things(tmp_path / "old", named), recipe=recipe)
+    data = write_things(tmp_path / "new", named, range(60), range(4, 7))
+    child = fit(data, start_from=parent, seed=5)
+
+    def things_in(run, split):
+        catalog = catalog_of(run)
+        return {Path(catalog.listing.paths[row]).name.split("_")[0] for row in catalog.rows(split)}
+
+    assert things_in(child, Split.TEST)
+    assert not things_in(child, Split.TEST) & things_in(parent, Split.TRAIN)
+
+
+def test_a_need_is_not_called_met_on_a_class_that_is_wholly_shared(fit, tmp_path):
+    write_splits(tmp_path, ("blue", "green"), train=30, test=30)
+    for split, shots in (("train", range(4)), ("test", [5])):
+        write_things(tmp_path / split, lambda _, t, s: f"defect/P{t}_{s}.png", range(12), shots)
+    run = fit(tmp_path, min_recall={"defect": 0.5})
+
+    assert run.metrics.related.shared_classes == ("defect",)
+    assert "Need not yet confirmed" in (run.folder / "report.html").read_text("utf-8")
+
+
+def test_an_easy_class_that_looks_alike_is_not_taken_for_inflation():
+    listing = read_source(([np.asarray(thing(0))] * 200, np.repeat(["easy", "hard"], 100)))
+    rows, labels = np.arange(200), listing.labels
+    catalog, right = Catalog(listing, rows, rows), (labels == 0) | (rows % 2 == 0)
+    scores = catalog.scores(rows, np.eye(2)[np.where(right, labels, 1 - labels)])
+    _, metrics = fair_metrics(scores, rows < 110, Relations(True, 0, 0, ()), catalog, "test")
+
+    assert metrics.related.without_shared == 0.5
+    assert (metrics.images, metrics.accuracy) == (200, 0.75)
 
 
 def test_a_split_that_shares_nothing_stays_whole(fit, photos):

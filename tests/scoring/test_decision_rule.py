@@ -105,6 +105,11 @@ def test_evaluate_says_first_that_a_stored_need_is_missed(fit):
     assert printed.strip().startswith("Need missed. Recall of “defect”")
 
 
+def test_needs_for_every_class_are_each_checked_on_their_own_recall(fit):
+    metrics = fit(shades(good=100, defect=100), min_recall={"good": 0.99, "defect": 0.99}).metrics
+    assert [n.reached for n in metrics.needs] == [c.recall for c in metrics.per_class.values()]
+
+
 def test_old_thresholds_do_not_swallow_a_new_class(fit):
     parent = fit(shades(good=200, defect=100), min_recall={"defect": 0.99})
     child = fit(shades(good=200, defect=100, crack=30), start_from=parent)

@@ -13,7 +13,14 @@ from regraft.flags import quoted
 from regraft.inference.predictor import Prediction
 from regraft.report.checkup import Checkup
 from regraft.report.comparison import Comparison
-from regraft.report.findings import Finding, about_accuracy, about_data, about_groups, unmet_needs
+from regraft.report.findings import (
+    Finding,
+    about_accuracy,
+    about_data,
+    about_groups,
+    about_sharing,
+    unmet_needs,
+)
 from regraft.report.wording import (
     ROLE_MEANINGS,
     abstention,
@@ -23,10 +30,10 @@ from regraft.report.wording import (
     headline,
     listed,
     percent,
+    reached_needs,
     scored_images,
     sizes_and_modes,
     span,
-    stated_need,
 )
 from regraft.runs.reporting import read_checkup
 from regraft.scoring.metrics import Metrics, Skipped
@@ -37,6 +44,7 @@ from regraft.search.study import as_table, ranked
 if TYPE_CHECKING:
     from regraft import Export, Run, Tuning
 
+_WORTH_A_LOOK = 0.05
 _MOST_CLASSES, _MOST_LINES = 25, 5
 
 
@@ -63,7 +71,8 @@ def of_metrics(metrics: Metrics) -> Iterator[RenderableType]:
         yield plain(abstention(metrics), "bold")
     yield plain(_other_figures(metrics))
     yield from map(plain, checks(metrics))
-    yield from (plain(stated_need(need)) for need in metrics.needs if need.reached >= need.wanted)
+    yield from map(_finding_line, about_sharing(metrics))
+    yield from map(plain, reached_needs(metrics))
     yield from map(plain, decision_costs(metrics))
     yield from (_finding_line(finding) for finding in about_accuracy(metrics) if finding.serious)
     yield _class_table(metrics)
@@ -71,7 +80,7 @@ def of_metrics(metrics: Metrics) -> Iterator[RenderableType]:
     unscored = [name for name, figures in metrics.per_class.items() if not figures.support]
     if unscored:
         yield plain(
-            f"Not scored, as no image of it could be held out: {listed(unscored, 5)}.", "yellow"
+            f"Not scored, as no scored image has this class: {listed(unscored, 5)}.", "yellow"
         )
     yield from skipped_lines(metrics.skipped)
 
@@ -101,6 +110,7 @@ def of_checkup(checkup: Checkup) -> Iterator[RenderableType]:
     suspects = (
         f"{s.path}: {s.label or 'lacks'} → {s.suggested or 'remove'} ({s.confidence:.0%})"
         for s in checkup.suspect_labels
+        if s.confidence >= _WORTH_A_LOOK
     )
     yield from _some(f"Suspect labels ({checkup.strong_suspects:,} strongly)", list(suspects))
     yield plain(f"See the pictures: {Path(str(checkup.folder), 'report.html')}", "bold")
@@ -235,7 +245,7 @@ def _class_table(metrics: Metrics) -> Table:
         )
         for name, c in scored
     ]
-    headings = "Precision", "Interval", "Recall", "Interval", "F1", "Confidence", "Images"
+    headings = "Precision", "95%", "Recall", "95%", "F1", "Confidence", "Images"
     result = table((heading, *headings), rows)
     for name, means in (("macro mean", metrics.macro), ("weighted mean", metrics.weighted)):
         precision, recall, f1 = map(percent, (means.precision, means.recall, means.f1))

@@ -169,6 +169,7 @@ class Lineage:
     seen: Seen | None = None
     learned: bool = False  # the starting weights were fitted to that run's training images
     weights: Path | None = None  # the file that holds them
+    catalog: Catalog | None = None  # that run's
 
     @property
     def unchecked(self) -> bool:

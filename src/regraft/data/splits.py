@@ -11,17 +11,18 @@ from regraft.data.folds import FREE, stratified_group_split
 from regraft.data.lineage import Lineage, Splits
 from regraft.data.listing import Classes, Listing, Split
 from regraft.data.related.relating import Related
+from regraft.data.related.sharing import MOST_SHARED
 from regraft.data.scan import Scan
 from regraft.errors import InputError, did_you_mean
 from regraft.events import Note, emit
-from regraft.flags import option
+from regraft.flags import option, setting
 from regraft.recipe.schema import Recipe
 from regraft.scoring.metrics import Skipped
 
 OUT_OF_FOLD_UP_TO = 2000
 _TEST_FRACTION, _CHOICE_FRACTION = 0.2, 0.15
 _MOST_TEST, _MOST_CHOICE = 20_000, 10_000  # more images would hardly narrow a figure's interval
-_MOST_TRAINING_LOST, _MOST_SHARED = 0.25, 0.8  # of train, to leaks; of a held-out split
+_MOST_TRAINING_LOST = 0.25  # to leaks
 
 Groups = NDArray[np.intp]
 
@@ -39,12 +40,17 @@ def make_catalog(
     have relatives in `train`: see `data/related/sharing.py` for what is then scored.
     """
     listing = with_trainable_classes(scan.listing, lineage.classes)
-    old = np.zeros(len(listing), np.int8)
+    old, relatives = np.zeros(len(listing), np.int8), np.zeros(len(listing), bool)
     if lineage.seen:
         old = lineage.seen.splits_of(replace(scan, listing=listing))
         if absent := len(np.setdiff1d(lineage.seen.digests, scan.digests)):
             lost = f"{absent:,} of the earlier images are not in this data"
             emit(Note(f"{lost}, and will not be learned from."))
+            if lineage.learned and lineage.catalog:  # `related` knows nothing of those
+                relabelled, search = replace(scan, listing=listing), recipe.data.guess_groups
+                relatives = lineage.seen.shared_with(relabelled, lineage.catalog, search)
+                relatives &= old == Split.NONE
+                old[relatives & (listing.splits <= Split.TRAIN)] = Split.TRAIN
     learned = (old == Split.TRAIN) & lineage.learned
 
     groups, splits = related.groups, np.where(old != Split.NONE, old, listing.splits)
@@ -53,7 +59,7 @@ def make_catalog(
     splits[splits == Split.NONE] = Split.TRAIN
     splits, leaks = _without_leaks(listing, related.certain, splits, learned)
 
-    splits, unusable = _without_shared_splits(listing, groups, splits)
+    splits, unusable = _without_shared_splits(listing, groups, splits, relatives)
     if unusable and not _has_held_out(splits):  # so the training images are split instead
         rows = np.flatnonzero(splits)
         rest = listing.take(rows), groups[rows], old[rows]
@@ -176,26 +182,29 @@ def _without_leaks(
 
 
 def _without_shared_splits(
-    listing: Listing, groups: Groups, splits: Splits
+    listing: Listing, groups: Groups, splits: Splits, of_ancestors: NDArray[np.bool_]
 ) -> tuple[Splits, list[Skipped]]:
     """Leave out a held-out split that is nearly all related to training images.
 
-    Validation images that only serve for choices are left out one by one.
+    Validation images that only serve for choices are left out one by one, as are the relatives
+    `of_ancestors`: those of images that an earlier run learned from, and that are gone.
     """
     splits, skipped = splits.copy(), []
     shared = np.isin(groups, groups[np.isin(splits, (Split.TRAIN, Split.CHOICE))])
+    shared |= of_ancestors
     for split in (Split.TEST, Split.VALIDATION):
         inside = splits == split
         count, related = np.count_nonzero(inside), np.count_nonzero(inside & shared)
         reason = "it seems to show the same thing as a training image"
-        if related > _MOST_SHARED * count:
+        if related > MOST_SHARED * count:
             found = f"{related:,} of the {count:,} {split} images seem to show the same things"
-            emit(Note(f"{found} as training images, so that split is not used."))
+            keeping = f"If they do not, add {setting('data.guess_groups', False)}."
+            emit(Note(f"{found} as training images, so that split is not used. {keeping}"))
             reason = f"most of the {split} split seems to show the same things as train"
         elif split == Split.VALIDATION and (splits == Split.TEST).any():
             inside &= shared
         else:
-            continue
+            inside &= of_ancestors
         skipped += [Skipped(listing.paths[row], reason) for row in np.flatnonzero(inside).tolist()]
         splits[inside] = Split.NONE
     return splits, skipped

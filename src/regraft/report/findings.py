@@ -25,21 +25,27 @@ class Finding:
 
 def unmet_needs(metrics: Metrics) -> Iterator[Finding]:
     for need in metrics.needs:
-        if need.reached < need.wanted:
+        if need.reached is None or need.interval is None:
+            yield Finding(stated_need(need, metrics), "Score it on more images.")
+        elif need.reached < need.wanted:
             is_real = need.interval[1] < need.wanted
             advice = "Add images like the missed ones and train again, or ask for less."
-            yield Finding(
-                stated_need(need), advice if is_real else "That is within chance.", is_real
-            )
+            advice = advice if is_real else "That is within chance."
+            yield Finding(stated_need(need, metrics), advice, is_real)
 
 
 def about_sharing(metrics: Metrics) -> Iterator[Finding]:
     related = metrics.related
-    if related and related.shared_left_out:
+    if related and (related.shared_left_out or related.split_unused):
         advice = "Make the split again, with all images of each thing on one side."
         yield Finding(
             "The data's own split would give too high a score.", advice, section="related"
         )
+    if related and related.shared_classes and metrics.role != Role.TRAINED_ON:
+        names = listed(related.shared_classes)
+        problem = f"Nearly all held-out images of {names} look like training images."
+        advice = "If they show the same things, that recall is too high. Score it on new images."
+        yield Finding(problem, advice, section="related")
     if related and not related.searched:
         advice = "If several images show one thing, the score is too high."
         yield Finding("Related images were not looked for.", advice)

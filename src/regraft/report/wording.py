@@ -54,13 +54,25 @@ def abstention(metrics: Metrics) -> str:
     return f"{answers}. The figure counts “unsure” as a miss."
 
 
-def stated_need(need: Need) -> str:
+def stated_need(need: Need, metrics: Metrics) -> str:
     what = f"Recall of “{need.name}”" if need.name else "Accuracy when sure"
-    verdict = "Need met" if need.reached >= need.wanted else "Need missed"
-    return (
-        f"{verdict}. {what} is {need.reached:.1%} ({span(need.interval)}), and at least "
-        f"{need.wanted:.1%} was asked for."
-    )
+    if need.pooled:
+        what = f"The share of “{need.name}” that is predicted as any class with a need"
+    asked = f"at least {need.wanted:.1%} was asked for"
+    if need.reached is None:
+        return f"Need not checked. {what} cannot be measured on these images; {asked}."
+
+    verdict = "Need missed"
+    if need.reached >= need.wanted:
+        is_shared = metrics.related and need.name in metrics.related.shared_classes
+        is_fair = metrics.role == Role.HELD_OUT and not is_shared
+        verdict = "Need met" if is_fair else "Need not yet confirmed on new images"
+    return f"{verdict}. {what} is {need.reached:.1%} ({span(need.interval)}), and {asked}."
+
+
+def reached_needs(metrics: Metrics) -> Iterator[str]:
+    """The others are findings."""
+    return (stated_need(n, metrics) for n in metrics.needs if (n.reached or 0) >= n.wanted)
 
 
 def span(ends: Interval | None) -> str:
@@ -73,11 +85,8 @@ def grouping(related: Relations) -> str:
         if related.searched:
             return "No related images were found, by their looks, names, folders or times."
         return "No copies were found. Other related images were not looked for."
-    *others, last = related.evidence or ("their groups",)
-    return (
-        f"Related images: {related.images:,} are in {counted(related.groups, 'group')}, by "
-        f"{', '.join(others)}{' and ' * bool(others)}{last}."
-    )
+    found = f"{related.images:,} images seem related, in {counted(related.groups, 'group')}."
+    return found + f" The evidence: {'; '.join(related.evidence)}." * bool(related.evidence)
 
 
 def checks(metrics: Metrics) -> Iterator[str]:
@@ -85,8 +94,19 @@ def checks(metrics: Metrics) -> Iterator[str]:
     if not (related := metrics.related):
         return
     yield grouping(related)
-    if related.random_split and related.random_split - metrics.headline > _NOTABLE:
-        claim = f"about {related.random_split:.0%}"
+    if related.split_unused:
+        yield (
+            "The data's own held-out images were not used, as nearly all seem to show the same "
+            "things as training images. The score is from whole groups of the training images."
+        )
+    has_thresholds = metrics.decisions and not metrics.multi_label
+    ours = (
+        metrics.decisions.plain_accuracy
+        if metrics.decisions and has_thresholds
+        else metrics.headline
+    )
+    if related.random_split and related.random_split - ours > _NOTABLE:
+        claim = f"about {related.random_split:.0%}" + " without thresholds" * bool(has_thresholds)
         yield f"Each group stayed on one side. A random split would have claimed {claim}."
     if not related.shared:
         return
@@ -94,7 +114,10 @@ def checks(metrics: Metrics) -> Iterator[str]:
         f"{counted(related.shared, 'held-out image')} may show the same things as training images"
     )
     if related.shared_left_out:
-        yield f"{found}, and are not scored. With them it would be {percent(related.with_shared)}."
+        yield (
+            f"{found}. Those that raise the score are left out. With all of them it would be "
+            f"{percent(related.with_shared)}."
+        )
     elif related.without_shared is not None:
         yield f"{found}. Without them it would be {percent(related.without_shared)}."
     else:

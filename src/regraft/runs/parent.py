@@ -3,6 +3,7 @@
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
+from regraft.data.catalog import Catalog
 from regraft.data.lineage import Lineage
 from regraft.errors import InputError
 from regraft.events import Note, emit
@@ -11,7 +12,7 @@ from regraft.inference.spec import ModelSpec
 from regraft.recipe.files import read_recipe
 from regraft.recipe.policy import SavedNetwork
 from regraft.recipe.schema import Input, Model, Recipe
-from regraft.runs.run_folder import RECIPE, model_file, read_seen, run_of
+from regraft.runs.run_folder import CATALOG, RECIPE, model_file, read_seen, run_of
 from regraft.storage import PathLike
 
 
@@ -60,4 +61,5 @@ class Parent:
             unknown = f"{self.weights.name} does not say which images it was trained on"
             emit(Note(f'{unknown}, so the figures will be marked "unchecked".'))
         classes = self.spec.class_list if self.spec else Lineage().classes
-        return Lineage(classes, seen, learned, self.weights)
+        catalog = Catalog.load(self.run / CATALOG) if self.run else None
+        return Lineage(classes, seen, learned, self.weights, catalog)

@@ -10,6 +10,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from regraft.data.listing import Split
 from regraft.data.related.relating import Related, find_related
 from regraft.data.related.sharing import fair_metrics
 from regraft.data.scan import Scan
@@ -76,7 +77,9 @@ def report_run(
 
     plan, catalog, classifier = context.plan, context.catalog, outcome.classifier
     related = related or find_related(scan, plan.data)
-    relations = replace(related.summary(catalog.groups), random_split=at_random)
+    unused = (given := scan.listing.splits).max() > Split.TRAIN >= given[scores.rows].max()
+    relations = related.summary(catalog.groups)
+    relations = replace(relations, random_split=at_random, split_unused=bool(unused))
     shared, split = catalog.shared[scores.rows], str(catalog.reports_on)
     scores, metrics = fair_metrics(scores, shared, relations, catalog, split)
     checkup = check_up(scan, related, catalog, filter(None, [outcome.unseen]))

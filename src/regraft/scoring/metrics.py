@@ -14,6 +14,7 @@ from regraft.scoring.task import UNSURE, Floats, indicators
 
 MetricName = Literal["accuracy", "balanced_accuracy", "macro_f1", "mean_average_precision", "loss"]
 
+Mask = NDArray[np.bool_]
 Interval = tuple[float, float]  # with 95% confidence
 
 CALIBRATION_BINS = 15
@@ -85,8 +86,9 @@ class Need:
 
     name: str | None
     wanted: float
-    reached: float
-    interval: Interval
+    reached: float | None = None  # None if there is no image to measure it on
+    interval: Interval | None = None
+    pooled: bool = False  # it counts a prediction of any class that has a need
 
 
 @dataclass(frozen=True)
@@ -99,6 +101,8 @@ class Relations:
     evidence: tuple[str, ...]
     shared: int = 0  # held-out images that are related to training images
     shared_left_out: bool = False
+    shared_classes: tuple[str, ...] = ()  # nearly all of whose scored images are shared
+    split_unused: bool = False  # the data's own held-out split was nearly all shared
     with_shared: float | None = None
     without_shared: float | None = None
     random_split: float | None = None  # what a probe gets on folds that ignore the groups
@@ -222,12 +226,12 @@ class _Intervals:
             widening += min((1 - scores.accuracy) / max(guessing, 1e-9), 1)
         return cls(groups, widening)
 
-    def __call__(self, right: NDArray[np.bool_], among: NDArray[np.bool_] | slice) -> Interval:
+    def __call__(self, right: Mask, among: Mask | slice) -> Interval:
         worth = _independent_images(right[among], self.groups[among]) / self.widening
         return wilson_interval(float(right[among].mean()) * worth, worth)
 
 
-def _independent_images(correct: NDArray[np.bool_], groups: NDArray[Any]) -> float:
+def _independent_images(correct: Mask, groups: NDArray[Any]) -> float:
     """How many images these are worth, given that those of a group are right or wrong together."""
     _, numbers, sizes = np.unique(groups, return_inverse=True, return_counts=True)
     errors = correct - correct.mean()
@@ -265,7 +269,7 @@ def calibration_error(scores: Scores) -> float:
 
 
 def operating_points(
-    truth: NDArray[np.bool_], probabilities: Floats
+    truth: Mask, probabilities: Floats
 ) -> tuple[Floats, NDArray[np.intp], NDArray[np.intp]]:
     """Each distinct probability, highest first, with the true and false positives down to it."""
     order = np.argsort(-probabilities)
@@ -277,8 +281,8 @@ def operating_points(
 
 def _class_metrics(
     interval: _Intervals,
-    truth: NDArray[np.bool_],
-    answered: NDArray[np.bool_],
+    truth: Mask,
+    answered: Mask,
     probabilities: Floats,
 ) -> ClassMetrics:
     found = truth & answered
@@ -339,21 +343,25 @@ def _balancing(scores: Scores, classes: Sequence[str]) -> Balancing | None:
 
 
 def _needs(scores: Scores, classes: Sequence[str], interval: _Intervals) -> Iterator[Need]:
-    """Where several classes have a need, an image is found if it is predicted as any of them."""
+    """Where several classes have a need, an image is found if it is predicted as any of them.
+
+    That suits kinds of defect beside a good class. If every class has a need, it would say nothing.
+    """
     task, truth = scores.task, indicators(scores.labels, len(classes))
     guarded = [index for index, wanted in enumerate(task.min_recall) if wanted]
-    for index, wanted in enumerate(task.min_recall):
-        if wanted and (own := truth[:, index]).any():
-            decisions = scores.decisions
-            found = decisions[:, index] if task.multi_label else np.isin(decisions, guarded)
-            yield Need(classes[index], wanted, float(found[own].mean()), interval(found, own))
+    predicted = indicators(scores.decisions, len(classes))
+    pooled = not task.multi_label and 1 < len(guarded) < len(classes)
 
+    def need(name: str | None, wanted: float, right: Mask, among: Mask) -> Need:
+        if not among.any():
+            return Need(name, wanted)
+        return Need(name, wanted, float(right[among].mean()), interval(right, among), pooled)
+
+    for index in guarded:
+        found = np.asarray(predicted[:, guarded if pooled else [index]].any(axis=1))
+        yield need(classes[index], task.min_recall[index] or 0, found, truth[:, index])
     if task.min_accuracy:
-        right, sure = scores.correct, scores.decisions != UNSURE
-        if not sure.any():
-            yield Need(None, task.min_accuracy, 0.0, (0.0, 0.0))
-        else:
-            yield Need(None, task.min_accuracy, float(right[sure].mean()), interval(right, sure))
+        yield need(None, task.min_accuracy, scores.correct, scores.decisions != UNSURE)
 
 
 def _resampled_interval(scores: Scores, figure: float, groups: NDArray[Any]) -> Interval:
@@ -373,7 +381,7 @@ def _resampled_interval(scores: Scores, figure: float, groups: NDArray[Any]) -> 
     return max(figure - margin, 0.0), min(figure + margin, 1.0)
 
 
-def _specificity(truth: NDArray[np.bool_], answered: NDArray[np.bool_]) -> float:
+def _specificity(truth: Mask, answered: Mask) -> float:
     false_alarms = (answered & ~truth).sum(axis=0) / np.maximum((~truth).sum(axis=0), 1)
     return float(1 - false_alarms[truth.any(axis=0)].mean())
 

@@ -21,7 +21,7 @@ from regraft.data.sketches import Pairs, Sketches
 from regraft.scoring.task import Floats, Rows
 from regraft.storage import digest
 
-LOOKS = "how they look"
+LOOKS = "similar looks"
 
 # Distances, as shares of the usual one.
 _VERY_ALIKE, _CLOSE, _ALIKE = 0.25, 0.4, (0.38, 0.7)
@@ -30,7 +30,7 @@ _ROUNDS = 3  # of joining groups whose centres look alike, for things with many 
 _SIGMAS, _LEAST_LIFT = 4.5, 2  # above chance, for a suggestion to be taken
 _TESTED = 3  # neighbours of each image
 _LARGEST_PART = 0.4  # of a class: a larger part is a kind of image, and not one thing
-_FEWEST = 12  # images, under which they have no spread to measure against
+FEWEST = 12  # images, under which looks have no spread to be measured against
 
 
 @dataclass(frozen=True)
@@ -71,7 +71,7 @@ class Inferred:
 def infer_groups(clues: Clues, known: Rows) -> Inferred:
     """Merge the `known` groups, which are numbered from 0, wherever the clues call for it."""
     groups, merges = Groups(known, clues.classes), Counter[str]()
-    if len(known) >= _FEWEST:
+    if len(known) > 1:
         for evidence, links, strong in _links(clues, groups):
             merges[evidence] += groups.join(links, strong)
     return Inferred(groups.numbers, +merges, groups.collapsing)
@@ -104,13 +104,15 @@ def _links(clues: Clues, groups: Groups) -> Iterator[tuple[str, Pairs, NDArray[n
             if collapsed.mean() < 0.5:  # else it cuts across better evidence
                 yield suggestion.evidence, links, np.ones(len(links), bool)
 
+    if len(vectors) < FEWEST:
+        return
     by_name = groups.numbers
     yield _by_looks(around, np.arange(len(vectors)), groups, _VERY_ALIKE, by_name.max() < certain)
     for order in orders:
         yield from _runs(order, clues.classes, by_name, vectors, around)
     for _ in range(_ROUNDS):
         _, firsts = np.unique(groups.numbers, return_index=True)
-        if not _FEWEST <= len(firsts) < by_name.max() - 0.1 * len(vectors):  # looks did little
+        if not FEWEST <= len(firsts) < by_name.max() - 0.1 * len(vectors):  # looks did little
             break
         around = Neighbourhood.of(centres(vectors, groups.numbers), clues.classes[firsts])
         yield _by_looks(around, firsts, groups, strong=_CLOSE)  # centres have less noise
@@ -204,7 +206,7 @@ def _runs(
         pairs = np.column_stack([rows[:-step], rows[step:]])
         a, b = pairs.T
         pairs = pairs[(classes[a] == classes[b]) & (by_name[a] != by_name[b])]
-        if len(pairs) < _FEWEST:
+        if len(pairs) < FEWEST:
             return
         chances = around.chances(vectors, pairs)
         bounds = np.array([0.02, 0.05, 0.1, 0.15, 0.2, 0.3])
@@ -236,7 +238,7 @@ def _distinct_orders(orders: Iterator[Order], classes: Rows) -> Iterator[Order]:
     for order in orders:
         rows = _sorted_rows(order.values, classes)
         is_new = not any(gaps >= order.has_gaps and np.array_equal(rows, r) for gaps, r in seen)
-        if is_new and len(rows) >= _FEWEST:
+        if is_new and len(rows) >= FEWEST:
             seen.append((order.has_gaps, rows))
             yield order
 

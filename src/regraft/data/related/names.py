@@ -14,16 +14,18 @@ from regraft.images.times import TIME, seconds_in
 from regraft.scoring.task import Rows
 
 # Words for a thing that is photographed several times, as in `patient_id` or `video12/`.
+# A part, item or scene may also be a kind of thing, as in `part_number`, so those need an id.
 _THING = re.compile(
-    r"(patient|subject|participant|person|individual|animal|specimen|lesion|case|study|slide|"
-    r"video|clip|session|sequence|track|scene|part|item|object|serial|mrn)"
-    r"[\W_]*(id|uid|no|nr|num|number|name|code)?[\W_]*\d*",
+    r"(patient|subject|participant|person|individual|specimen|lesion|study|slide|video|clip|"
+    r"session|sequence|track|serial|mrn)[\W_]*(id|uid|no|nr|num|number|name|code)?[\W_]*\d*"
+    r"|(part|item|object|case|scene|animal)[\W_]*(id|uid|\d+)",
     re.IGNORECASE,
 )
 _SHOT = re.compile(r"(.*\d)[ _-]+\(?[A-Za-z]*\d{1,3}\)?")  # as in `P17_2`
 _TOKEN = re.compile(r"\d+|[^\W\d_]+")
+_WORD = re.compile(r"[^\W_]+")
 _LAST_PART = re.compile(r"[\W_]+[^\W_]*\W*$")
-_MOST_TOKENS, _MOST_NUMBERS, _MOST_LEVELS = 6, 3, 3
+_MOST_TOKENS, _MOST_PARTS, _MOST_LEVELS = 6, 3, 3
 
 # Scopes. Numbering may restart in each class and split, so a key can hold in one and not the next.
 IN_CLASS_AND_SPLIT, ACROSS_SPLITS, ACROSS_CLASSES = range(3)
@@ -83,8 +85,8 @@ class Names:
             stems = [_LAST_PART.sub("", stem) for stem in stems]
         for count in range(1, min(max(map(len, self._tokens)), _MOST_TOKENS + 1)):
             yield _key(NAMES, (" ".join(tokens[:count]) for tokens in self._tokens))
-        for numbers in self._each_number():
-            yield _key(NAMES, numbers)
+        for part in (*_each(self._numbers), *_each([_WORD.findall(s) for s in self._stems])):
+            yield _key(NAMES, part)
 
     def orders(self, taken: NDArray[np.float64]) -> Iterator[Order]:
         """`taken` has the times that the files themselves state, or NaN."""
@@ -98,15 +100,16 @@ class Names:
         for names in (natural, with_folders):
             ranks = np.argsort(sorted(range(len(names)), key=names.__getitem__))
             yield Order("neighbouring names", ranks.astype(np.float64), has_gaps=False)
-        for numbers in self._each_number():
+        for numbers in _each(self._numbers):
             values = [float(number[-15:]) if number else np.nan for number in numbers]
             yield Order("neighbouring names", np.array(values))
 
-    def _each_number(self) -> Iterator[list[str]]:
-        """The first few numbers in each name, and then the last."""
-        most = max(map(len, self._numbers))
-        for index in [*range(min(most, _MOST_NUMBERS)), *[-1] * (most > 1)]:
-            yield [found[index] if len(found) > max(index, 0) else "" for found in self._numbers]
+
+def _each(parts: list[list[str]]) -> Iterator[list[str]]:
+    """The first few parts of each name, and then the last."""
+    most = max(map(len, parts))
+    for index in [*range(min(most, _MOST_PARTS)), *[-1] * (most > 1)]:
+        yield [found[index] if len(found) > max(index, 0) else "" for found in parts]
 
 
 def _key(evidence: str, values: Iterable[Hashable], trusted: int | None = None) -> Key:

@@ -7,7 +7,7 @@ import numpy as np
 
 from regraft.data.duplicates import connected, find_duplicates
 from regraft.data.listing import Split
-from regraft.data.related.finding import Clues, Inferred, chain, infer_groups
+from regraft.data.related.finding import FEWEST, Clues, Inferred, chain, infer_groups
 from regraft.data.related.names import column_keys
 from regraft.data.scan import Scan
 from regraft.events import Note, emit, job
@@ -39,9 +39,9 @@ def find_related(scan: Scan, settings: Data) -> Related:
     listing, duplicates = scan.listing, find_duplicates(scan, settings.near_duplicates)
     certain, evidence = duplicates.groups, []
     if listing.groups:
-        evidence.append("the groups that you gave")
+        evidence.append("named groups")
     if duplicates.copies.max() + 1 < len(listing):
-        evidence.append("being copies")
+        evidence.append("copies")
     if not settings.guess_groups:
         return Related(duplicates.copies, certain, certain, False, tuple(evidence), ())
 
@@ -49,14 +49,19 @@ def find_related(scan: Scan, settings: Data) -> Related:
         inferred = _split_by_split(_clues_of(scan), certain)
         advance(1)
     for name, key in zip(listing.columns, column_keys(listing.columns), strict=True):
-        if key.trusted and _divides(inferred.groups, key.codes):
+        if (
+            key.trusted
+            and key.evidence not in inferred.merges
+            and _divides(inferred.groups, key.codes)
+        ):
             unused = f'The column "{name}" has too few values to group by'
             emit(Note(f"{unused}. To keep its images together anyway, add {usage(group=name)}."))
 
     evidence += [name for name, _ in inferred.merges.most_common()]
+    searched = len(listing) >= FEWEST
     collapsing = () if listing.multi_label else sorted(inferred.collapsing)
     names = tuple(listing.classes.names[index] for index in collapsing)
-    return Related(duplicates.copies, certain, inferred.groups, True, tuple(evidence), names)
+    return Related(duplicates.copies, certain, inferred.groups, searched, tuple(evidence), names)
 
 
 def _split_by_split(clues: Clues, certain: Rows) -> Inferred:

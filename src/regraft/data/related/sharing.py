@@ -9,8 +9,10 @@ from numpy.typing import NDArray
 from regraft.data.catalog import Catalog
 from regraft.scoring.metrics import Metrics, Relations, Skipped, compute_metrics
 from regraft.scoring.scores import Role, Scores
+from regraft.scoring.task import Floats, indicators
 
-_MOST_INFLATION = 0.01
+MOST_SHARED = 0.8  # of a split or a class: with more, too few others are left to judge it by
+_MOST_INFLATION, _ONE_SIDED_95 = 0.01, 1.645
 
 
 def fair_metrics(
@@ -23,22 +25,52 @@ def fair_metrics(
 ) -> tuple[Scores, Metrics]:
     """The scores to report, and their metrics.
 
-    The `shared` images are left out if they raise the headline by more than a point. Otherwise
-    the split stays whole: some images look alike by chance, and a published test set should give
-    a figure that others can compare with.
+    The `shared` images are left out where they raise the score. Otherwise the split stays whole:
+    some images look alike by chance, and a published test set should give a comparable figure.
     """
     listing, names = catalog.listing, catalog.classes.names
-    relations, skipped = replace(relations, shared=int(shared.sum())), [*listing.skipped, *skipped]
+    truth, skipped = indicators(scores.labels, len(names)), [*listing.skipped, *skipped]
+    counts = truth.sum(axis=0)
+    mostly = np.flatnonzero(truth[shared].sum(axis=0) > MOST_SHARED * counts).tolist()
+    relations = replace(
+        relations, shared=int(shared.sum()), shared_classes=tuple(names[i] for i in mostly)
+    )
     if shared.all():
         scores = replace(scores, role=Role.TRAINED_ON)
     elif shared.any():
-        others = scores.take(~shared)
-        with_them, without = (compute_metrics(s, names).headline for s in (scores, others))
+        with_them = compute_metrics(scores, names).headline
+        without = compute_metrics(scores.take(~shared), names).headline
         relations = replace(relations, with_shared=with_them, without_shared=without)
-        if with_them - without > _MOST_INFLATION:
+        if scores.task.multi_label:
+            left_out = shared & (with_them - without > _MOST_INFLATION)
+        else:
+            left_out = shared & _inflated_classes(scores, shared, len(names))[scores.labels]
+        if left_out.any():
             reason = "it seems to show the same thing as a training image, so it is not scored"
-            skipped += [Skipped(listing.paths[row], reason) for row in scores.rows[shared]]
-            scores, relations = others, replace(relations, shared_left_out=True)
+            skipped += [Skipped(listing.paths[row], reason) for row in scores.rows[left_out]]
+            scores, relations = scores.take(~left_out), replace(relations, shared_left_out=True)
 
     groups = catalog.groups[scores.rows]
     return scores, compute_metrics(scores, names, split, skipped, groups, relations)
+
+
+def _inflated_classes(scores: Scores, shared: NDArray[np.bool_], count: int) -> NDArray[np.bool_]:
+    """None, unless the shared images raise accuracy or balanced accuracy beyond chance.
+
+    They are compared within each class (the Mantel-Haenszel test), because the classes that are
+    easiest are also those whose images look most alike.
+    """
+
+    def per_class(chosen: NDArray[np.bool_]) -> Floats:
+        return np.bincount(scores.labels[chosen], minlength=count).astype(float)
+
+    images, right = np.bincount(scores.labels, minlength=count), per_class(scores.correct)
+    others, recall = per_class(~shared), right / np.maximum(images, 1)
+    missing = others * recall - per_class(scores.correct & ~shared)  # of the others, were all alike
+    variance = recall * (1 - recall) * others * (images - others) / np.maximum(images - 1, 1)
+
+    gains = missing / np.maximum(others, 1)
+    inflation = max(np.average(gains, weights=images), gains[images > 0].mean())
+    is_real = missing.sum() > _ONE_SIDED_95 * variance.sum() ** 0.5
+    is_inflated = is_real and inflation > _MOST_INFLATION
+    return is_inflated & ((gains > 0) | (others == 0))
