@@ -48,7 +48,7 @@ def about_sharing(metrics: Metrics) -> Iterator[Finding]:
         yield Finding(problem, advice, section="related")
     if related and not related.searched:
         advice = "If several images show one thing, the score is too high."
-        yield Finding("Related images were not looked for.", advice)
+        yield Finding("The images were not compared by their looks.", advice)
 
 
 def about_accuracy(metrics: Metrics) -> Iterator[Finding]:

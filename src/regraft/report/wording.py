@@ -84,7 +84,7 @@ def grouping(related: Relations) -> str:
     if not related.groups:
         if related.searched:
             return "No related images were found, by their looks, names, folders or times."
-        return "No copies were found. Other related images were not looked for."
+        return "No copies or named groups were found."
     found = f"{related.images:,} images seem related, in {counted(related.groups, 'group')}."
     return found + f" The evidence: {'; '.join(related.evidence)}." * bool(related.evidence)
 
