@@ -84,6 +84,22 @@ def listening(listener: Listener) -> Iterator[None]:
 
 
 @contextmanager
+def only_progress() -> Iterator[None]:
+    """Inside the block, the listeners hear of nothing else."""
+    listeners = _listeners.get()
+
+    def forward(event: Event) -> None:
+        for listener in listeners if isinstance(event, Progress) else ():
+            listener(event)
+
+    token = _listeners.set((forward,))
+    try:
+        yield
+    finally:
+        _listeners.reset(token)
+
+
+@contextmanager
 def job(name: str, total: int, done: int = 0) -> Iterator[Callable[[int], None]]:
     """Announce a job, and give a function that reports so many more units as finished."""
 

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from regraft.planning.pilot import pilot_loss
 
 from pictures import picture, write_classes
 from regraft import clock
@@ -19,7 +20,6 @@ from regraft.events import Note
 from regraft.planning import candidates, finetuning, planner, speeds
 from regraft.planning.candidates import DEFAULT_MODEL, FAST_MODEL, LARGE_MODEL, choose
 from regraft.planning.costs import Workload
-from regraft.planning.pilot import pilot_loss
 from regraft.planning.planner import make_plan
 from regraft.planning.speeds import Speed
 from regraft.recipe.files import read_recipe

@@ -88,7 +88,7 @@ def _compare(request: Request, models: Sequence[PathLike]) -> Comparison:
         for recipe in sorted(recipes, key=lambda recipe: not recipe.trains):
             candidates.append(candidate := Candidate(name=Path(str(recipe.model.name)).name))
             out = run_folder.numbered_folder(candidate.name, folder)
-            named = with_test_fraction(recipe, listing)
+            named = with_test_fraction(recipe, listing).changed(plan_stages=False)
             one = replace(request, data=listing, named=named, settings={}, out=out)
             try:
                 _fit_and_time(candidate, replace(one, splits_from=first), metric)

@@ -20,6 +20,8 @@ class Typical:
     height: float
     width: float
     bytes: float
+    spread: float = 1.0  # of the aspect ratios: that of the widest tenth over that of the tallest
+    frame: tuple[float, float] | None = None  # a height and a width that most images are within
 
 
 def typical_picture(listing: Listing, samples: int = 200) -> Typical:
@@ -35,8 +37,13 @@ def typical_picture(listing: Listing, samples: int = 200) -> Typical:
 
     widths, heights, sizes = np.array(found or [(224, 224, 0)], dtype=float).T
     area, aspect = np.median(widths * heights), np.median(widths / heights)
+    tallest, widest = np.quantile(widths / heights, [0.1, 0.9])
     return Typical(
-        float(np.sqrt(area / aspect)), float(np.sqrt(area * aspect)), float(sizes.mean())
+        height=float(np.sqrt(area / aspect)),
+        width=float(np.sqrt(area * aspect)),
+        bytes=float(sizes.mean()),
+        spread=float(widest / tallest),
+        frame=(float(np.quantile(heights, 0.9)), float(np.quantile(widths, 0.9))),
     )
 
 
@@ -58,7 +65,7 @@ def round_robin_order(labels: Labels, keep_mix: bool = False) -> Rows:
 
 
 def pilot_rows(listing: Listing, count: int, seed: int) -> Rows:
-    """The rows that the planner may try backbones on. None of them is ever held out.
+    """The rows that the planner's trials may use. None of them is ever held out.
 
     Each takes its group with it, so they come from the groups of a third of the images.
     """

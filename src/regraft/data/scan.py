@@ -17,7 +17,7 @@ from regraft.data.sketches import SIDE, sketch
 from regraft.errors import InputError, UnreadableImage
 from regraft.events import job
 from regraft.images.appearance import WIDTH, appearance
-from regraft.images.decoding import decode, opened, upright_size
+from regraft.images.decoding import decode, opened, reduce_for, upright_size
 from regraft.images.framing import Framing
 from regraft.images.times import capture_time
 from regraft.parallel import parallel_map
@@ -36,7 +36,8 @@ RECORD = np.dtype(
     ]
 )
 
-_DECODER = 1, PIL.__version__  # raise the number when a picture would decode to other pixels
+_DECODER = 2, PIL.__version__  # raise the number when a picture would decode to other pixels
+_DESCRIBED = Framing(48, 48)  # whatever the plan is, so that every plan finds the same groups
 
 Part = tuple[NDArray[Any], list[Skipped]]  # the records of some rows, and those that have none
 
@@ -114,8 +115,11 @@ def _examine(framing: Framing, item: Item) -> tuple[tuple[Any, ...], NDArray[np.
         content = item.read()
         with opened(content) as image:
             size, mode, taken = upright_size(image), image.mode, capture_time(image)
-        decoded = decode(content, framing.scale_needed)
+            reduce_for(image, _DESCRIBED.scale_needed)
+        decoded = small = decode(content, framing.scale_needed)
+        if sorted(decoded.size) != sorted(image.size):
+            small = decode(content, _DESCRIBED.scale_needed)
     except UnreadableImage as error:
         return str(error)
-    record = content_digest(content), *size, mode, sketch(decoded), appearance(decoded), taken
+    record = content_digest(content), *size, mode, sketch(small), appearance(small), taken
     return record, framing.apply(decoded)

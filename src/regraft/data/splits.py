@@ -18,6 +18,7 @@ from regraft.events import Note, emit
 from regraft.flags import option, setting
 from regraft.recipe.schema import Recipe
 from regraft.scoring.metrics import Skipped
+from regraft.scoring.task import Rows
 
 OUT_OF_FOLD_UP_TO = 2000
 _TEST_FRACTION, _CHOICE_FRACTION = 0.2, 0.15
@@ -106,6 +107,17 @@ def with_trainable_classes(listing: Listing, inherited: Classes) -> Listing:
             "A classifier needs two or more: put each class's images in a folder of its own."
         )
     return listing.relabelled(classes)
+
+
+def training_side(catalog: Catalog, seed: int) -> Rows:
+    """The rows that no plan would hold out. A plan that trains cannot be scored out of fold."""
+    rows = catalog.training_rows
+    if catalog.reports_on != Split.TRAIN:
+        return rows
+    shares = [1 - _TEST_FRACTION, _TEST_FRACTION]  # as `_with_test_split` would make them
+    return rows[
+        stratified_group_split(catalog.labels[rows], catalog.groups[rows], shares, seed) == 0
+    ]
 
 
 def with_test_fraction(recipe: Recipe, listing: Listing) -> Recipe:

@@ -1,6 +1,7 @@
 """Turning a graph's heavy layers to int8, with ONNX Runtime's static quantiser."""
 
 import copy
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,6 +20,7 @@ from regraft.inference.onnx_runtime import PIXELS, channels_first, open_session
 from regraft.scoring.task import Floats
 
 _BETWEEN_CONVOLUTIONS = ("Relu", "Clip", "MaxPool", "Add")  # in float they would break up the chain
+_OF_THE_HEAD = re.compile(r"^head\.|\.(readout|pooling)\.")
 
 
 @dataclass(frozen=True)
@@ -84,9 +86,7 @@ class Quantiser:
 
     def _candidates(self) -> list[NodeProto]:
         """A transformer's products with weights; or else the convolutions. Never the head."""
-        nodes = [
-            n for n in self._model.graph.node if not any(i.startswith("head.") for i in n.input)
-        ]
+        nodes = [n for n in self._model.graph.node if not any(map(_OF_THE_HEAD.search, n.input))]
         if products := [n for n in nodes if n.op_type == "MatMul" and n.input[1] in self._weights]:
             return products
 

@@ -11,7 +11,7 @@ from regraft.exporting.exporter import Export, ExportJob
 from regraft.exporting.parity import check_parity
 from regraft.flags import usage
 from regraft.inference.onnx_runtime import normalised
-from regraft.networks.backbone import build_backbone, network_size
+from regraft.networks.backbone import build_backbone
 from regraft.networks.classifier import Classifier
 from regraft.networks.registry import CUSTOM, find_model
 from regraft.networks.vgg import CONFIGURATIONS
@@ -52,7 +52,8 @@ def write(job: ExportJob) -> Export:
 def stock_model(classifier: Classifier) -> Stock:
     """It takes normalised images. The calibration is in its last layer."""
     spec, architecture = classifier.spec, classifier.spec.architecture
-    if architecture.taps or architecture.head.hidden or architecture.name == CUSTOM:
+    is_changed = architecture.taps or architecture.depth or architecture.head.hidden
+    if is_changed or architecture.name == CUSTOM:
         raise InputError(
             "A stock model has one linear layer on its final features, and this run's is "
             f"different. {_use_onnx()} Or train a timm model with a linear head and "
@@ -78,14 +79,14 @@ def stock_model(classifier: Classifier) -> Stock:
 
 def _timm(classifier: Classifier) -> Stock:
     spec, name = classifier.spec, classifier.spec.architecture.name
-    if any(classifier.backbone.padding):
+    if any(classifier.backbone.tiling.padding):
         raise InputError(f"The stock {name} needs a size in whole patches. {_use_onnx()}")
 
     options = {**spec.architecture.options, "num_classes": spec.outputs}
     if spec.framing.channels != 3:
         options["in_chans"] = spec.framing.channels
     if find_model(name).fixed_size:
-        options["img_size"] = network_size(name, spec.framing)
+        options["img_size"] = classifier.backbone.tiling.size
     arguments = "".join(f", {key}={value!r}" for key, value in options.items())
     net = build_backbone(spec.architecture, spec.framing, outputs=spec.outputs).net
     return Stock(net, f"timm.create_model({name!r}{arguments})")

@@ -80,14 +80,20 @@ def decode(picture: Picture, scale_needed: Callable[[Size], float] | None = None
     file is then decoded at a reduced size, never below twice that, which is several times faster.
     """
     with opened(picture) as image:
-        if scale_needed and image is not picture and image.format in ("JPEG", "MPO"):
-            scale = 2 * scale_needed(upright_size(image))
-            image.draft(None, (math.ceil(image.width * scale), math.ceil(image.height * scale)))
+        if scale_needed and image is not picture:
+            reduce_for(image, scale_needed)
 
         image.load()  # a TIFF turns itself upright here, and drops its orientation tag
         turn = _UPRIGHT.get(_orientation(image))
         image = _grey_or_rgb(image)
         return image if turn is None else image.transpose(turn)
+
+
+def reduce_for(image: Image.Image, scale_needed: Callable[[Size], float]) -> None:
+    """Have an opened JPEG file decode at a reduced size, which its `size` then shows."""
+    if image.format in ("JPEG", "MPO"):
+        scale = 2 * scale_needed(upright_size(image))
+        image.draft(None, (math.ceil(image.width * scale), math.ceil(image.height * scale)))
 
 
 def as_pixels(array: Any) -> NDArray[Any]:

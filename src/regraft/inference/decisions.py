@@ -135,8 +135,9 @@ def recall_needs(needs: Decisions, classes: Classes) -> dict[int, float]:
     return indices
 
 
-def check_decisions(needs: Decisions, catalog: Catalog, trains: bool) -> None:
-    """Refuse, before training, the needs that no threshold could be chosen for."""
+def check_decisions(needs: Decisions, catalog: Catalog) -> None:
+    """Refuse, before any trial, the needs that no model of these classes could meet."""
+    recall_needs(needs, catalog.classes)
     recall_option, accuracy_option = option("min_recall"), option("min_accuracy")
     if catalog.task.multi_label and (needs.unsure_below or needs.min_accuracy):
         raise InputError(f'A multi-label model has no "unsure" answer. Use {recall_option}.')
@@ -145,6 +146,10 @@ def check_decisions(needs: Decisions, catalog: Catalog, trains: bool) -> None:
             f"{recall_option} forces answers that {accuracy_option} would hold back, so both "
             f"cannot be promised. Use one, or {recall_option} with {option('unsure_below')}."
         )
+
+
+def check_images_for_needs(needs: Decisions, catalog: Catalog, trains: bool) -> None:
+    """Refuse, before training, the needs that no threshold could be chosen for."""
     if needs.need_images and trains and not len(catalog.choice_rows):
         raise InputError(
             "Thresholds need images to be chosen on. Raise data.choice_fraction above 0."

@@ -15,6 +15,18 @@ FORMAT_VERSION = 2  # format 1 has no class weights: its balancing is inside the
 METADATA_KEY = "regraft"  # where a model file and an ONNX file keep their spec
 
 
+class ReadoutShape(BaseModel):
+    """The sizes inside a position or patch head, as `networks/readout.py` chose them."""
+
+    model_config = ConfigDict(frozen=True)
+
+    inputs: int = Field(ge=1, le=16384)  # channels of the map that it reads
+    channels: int = Field(ge=1, le=1024)  # after whitening
+    cell: int = Field(default=1, ge=1)  # the side of the squares of patches that are averaged
+    patches: int = Field(default=0, ge=0)  # how many of the most unusual are kept; 0 for all
+    detectors: int = Field(default=0, ge=0)
+
+
 class Architecture(BaseModel):
     """How to build the network again."""
 
@@ -23,7 +35,10 @@ class Architecture(BaseModel):
     name: str  # a timm name with its tag, `vgg-a` to `vgg-e`, or `custom`
     options: dict[str, Any] = {}  # timm's arguments, for a model from a local folder
     vgg: Vgg | None = None
+    depth: int | None = None  # the blocks or stages that are kept
+    tile: int | None = Field(default=None, ge=64)  # the longest side that the network gets at once
     taps: tuple[int, ...] = ()  # the earlier depths that the head reads too
+    readout: ReadoutShape | None = None
     head: Head = Head()
     tuned: bool = False  # whether the backbone has been trained since it was published
 

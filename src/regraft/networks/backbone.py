@@ -5,16 +5,17 @@ from typing import Any
 
 import timm
 import torch
-import torch.nn.functional as F
 from timm import models
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 from regraft.errors import InputError
-from regraft.flags import option
+from regraft.flags import option, setting
 from regraft.images.framing import Framing
 from regraft.inference.spec import Architecture
+from regraft.networks.readout import Readout
 from regraft.networks.registry import find_model, patch_size
+from regraft.networks.tiles import Tiling
 from regraft.networks.vgg import CONFIGURATIONS, VggNetwork
 from regraft.recipe.schema import Vgg
 
@@ -30,17 +31,21 @@ _CONVOLUTIONAL_TAPS: dict[type, tuple[int, ...]] = {
 }
 # Arguments of timm's factory that read files or reach the network. A model file cannot set them.
 _LOADER_OPTIONS = ("pretrained", "checkpoint", "cache_dir", "num_classes", "in_chans", "img_size")
+_TILES_AT_ONCE = 4
 
 
 class Backbone(nn.Module):
     """`net` maps normalised images to one feature vector each."""
 
-    def __init__(self, net: nn.Module, name: str, framing: Framing) -> None:
+    readout: Readout | None
+
+    def __init__(
+        self, net: nn.Module, name: str, framing: Framing, tile: int | None = None
+    ) -> None:
         super().__init__()
         self.net: Any = net
-        self.name, self.framing = name, framing
-        height, width = network_size(name, framing)
-        self.padding = 0, width - framing.width, 0, height - framing.height
+        self.name, self.framing, self.readout = name, framing, None
+        self.tiling = Tiling.of(framing, patch_size(name), tile)
 
     @property
     def is_transformer(self) -> bool:
@@ -55,43 +60,79 @@ class Backbone(nn.Module):
         return _CONVOLUTIONAL_TAPS.get(type(self.net), ())
 
     def forward(self, images: Tensor, taps: tuple[int, ...] = ()) -> list[Tensor]:
-        """The final features, then the mean and spread at each tap: fp32, (images, width) each."""
+        """The final features, the mean and spread at each tap, and then the readout's.
+
+        Each is fp32, of shape (images, width). A readout of patches stands alone.
+        """
         if not taps:
-            return [self.net(self._padded(images)).float()]
+            return [self.net(self.tiling.cut(images)[:: self.tiling.count]).float()]
         return self.pool(*self.maps(images, taps))
 
     def maps(self, images: Tensor, taps: tuple[int, ...]) -> tuple[Tensor, list[Tensor]]:
         """What `pool` reads: the last map and the tapped ones; for a transformer, tokens."""
-        images = self._padded(images)
+        images = self.tiling.cut(images)
         if not taps:
             return self.net.forward_features(images), []
         if not self.is_transformer:
             return self.net.forward_intermediates(images, list(taps))
+        if self.tiling.count == 1 or torch.compiler.is_exporting():
+            return self._tokens(images, taps)
 
+        parts = [self._tokens(tiles, taps) for tiles in images.split(_TILES_AT_ONCE)]
+        finals, tapped = zip(*parts, strict=True)
+        return torch.cat(finals), [torch.cat(found) for found in zip(*tapped, strict=True)]
+
+    def _tokens(self, images: Tensor, taps: tuple[int, ...]) -> tuple[Tensor, list[Tensor]]:
         final, tapped = self.net.forward_intermediates(
             images, list(taps), return_prefix_tokens=True, norm=True, output_fmt="NLC"
         )
         return final, [t if isinstance(t, Tensor) else torch.cat(t[::-1], dim=1) for t in tapped]
 
     def pool(self, final: Tensor, tapped: list[Tensor]) -> list[Tensor]:
+        if self.readout and self.readout.shape.patches and tapped:
+            return [self.readout(self.readout_map(tapped))]
         parts = [self.net.forward_head(final, pre_logits=True).float()]
         for found in tapped:
             if self.is_transformer:
                 parts += _mean_and_spread(found[:, self.net.num_prefix_tokens :], (1,))
             else:
                 parts += _mean_and_spread(found, (2, 3))
+        if self.readout and tapped:
+            parts.append(self.readout(self.readout_map(tapped)))
         return parts
+
+    def readout_map(self, tapped: list[Tensor], of_patches: bool | None = None) -> Tensor:
+        """The tapped maps that a readout reads, as one of shape (images, channels, rows, columns).
+
+        In a convolutional network, position is clearest in the first, and patches need context.
+        """
+        if self.is_transformer:
+            tokens = torch.cat(tapped, dim=2)[:, self.net.num_prefix_tokens :]
+            return self.tiling.joined(tokens.mT.unflatten(2, self.net.patch_embed.grid_size))
+        if of_patches is None:
+            of_patches = bool(self.readout and self.readout.shape.patches)
+        fine, coarse = tapped[:2]
+        if not of_patches:
+            return fine
+        if fine.shape[2:] != coarse.shape[2:]:
+            is_rounded_up = (
+                2 * coarse.shape[2] >= fine.shape[2] and 2 * coarse.shape[3] >= fine.shape[3]
+            )
+            fine = nn.functional.avg_pool2d(
+                fine, 2, ceil_mode=is_rounded_up, count_include_pad=False
+            )
+        return torch.cat([fine, coarse], dim=1)
 
     def feature_map(self, images: Tensor) -> Tensor:
         """The last feature map, of shape (images, channels, rows, columns)."""
-        images = self._padded(images)
+        images = self.tiling.cut(images)
         if self.is_transformer:
             (found,) = self.net.forward_intermediates(images, 1, norm=True, intermediates_only=True)
         else:
             found = self.net.forward_features(images)
             if getattr(self.net, "output_fmt", None) == "NHWC":
                 found = found.permute(0, 3, 1, 2)
-        return torch.as_tensor(found)
+        return self.tiling.joined(found)
 
     def widths(self, taps: tuple[int, ...]) -> list[int]:
         """The width of each part of the features. Refuses a size that the network cannot take."""
@@ -112,9 +153,6 @@ class Backbone(nn.Module):
                 f"{tuple(parts[0].shape[1:])}. End it with pooling and nn.Flatten()."
             )
         return [part.shape[1] for part in parts]
-
-    def _padded(self, images: Tensor) -> Tensor:
-        return F.pad(images, self.padding) if any(self.padding) else images
 
 
 def _mean_and_spread(values: Tensor, places: tuple[int, ...]) -> list[Tensor]:
@@ -143,13 +181,14 @@ def build_backbone(
     name = architecture.name
     if name in CONFIGURATIONS:
         net = VggNetwork(name, architecture.vgg or Vgg(), framing.channels)
+        _shorten(net, name, architecture.depth)
         return Backbone(net, name, framing)
 
     if not timm.is_model(name) or ":" in name:
         raise InputError(f'The installed timm has no model "{name}". A newer one may have it.')
     options = {k: v for k, v in architecture.options.items() if not k.startswith(_LOADER_OPTIONS)}
     if find_model(name).fixed_size:
-        options["img_size"] = network_size(name, framing)
+        options["img_size"] = Tiling.of(framing, patch_size(name), architecture.tile).size
     if weights is not None:
         options.update(
             pretrained=True, pretrained_cfg_overlay={"state_dict": weights, "custom_load": False}
@@ -170,10 +209,22 @@ def build_backbone(
             f"The weights given for {name} leave some of its layers empty. Are they another "
             "network's?"
         )
-    return Backbone(built, name, framing)
+    _shorten(built, name, architecture.depth)
+    backbone = Backbone(built, name, framing, architecture.tile)
+    backbone.readout = Readout(architecture.readout) if architecture.readout else None
+    return backbone
 
 
-def network_size(name: str, framing: Framing) -> tuple[int, int]:
-    """The framed size, padded up to whole patches: a transformer would drop the odd edge."""
-    patch = patch_size(name) or 1
-    return -(-framing.height // patch) * patch, -(-framing.width // patch) * patch
+def _shorten(net: Any, name: str, depth: int | None) -> None:
+    if depth is None:
+        return
+    if type(net) is models.VisionTransformer and depth <= len(net.blocks):
+        net.prune_intermediate_layers([depth - 1], prune_head=False)
+    elif type(net) is models.ResNet and 2 <= depth <= 4:
+        net.prune_intermediate_layers([depth], prune_head=False)  # its stem is number 0
+        net.reset_classifier(0, "avg")  # pruning may have taken the pooling away
+    else:
+        raise InputError(
+            f"{name} cannot be cut to {setting('model.depth', depth)}. That is for the blocks of a "
+            "plain transformer, or the stages (2 to 4) of a ResNet."
+        )

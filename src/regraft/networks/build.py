@@ -12,12 +12,14 @@ from regraft.errors import InputError
 from regraft.events import Note, emit
 from regraft.flags import option, setting
 from regraft.inference.spec import Architecture, ModelSpec
-from regraft.networks.backbone import Backbone, build_backbone, network_size
+from regraft.networks.backbone import Backbone, build_backbone
 from regraft.networks.classifier import Classifier
 from regraft.networks.custom import headless
 from regraft.networks.layers import ALL
 from regraft.networks.modelfile import is_model_file, load_classifier
-from regraft.networks.registry import CUSTOM, find_model, published_weights
+from regraft.networks.readout import Readout, patches_shape, position_shape
+from regraft.networks.registry import CUSTOM, find_model, patch_size, published_weights
+from regraft.networks.tiles import TILE_SIDE
 from regraft.networks.weights import read_weights
 from regraft.recipe.plan import Plan
 from regraft.scoring.task import Task
@@ -42,6 +44,12 @@ def starting_backbone(plan: Plan, module: nn.Module | None) -> Backbone:
     if not plan.model.pretrained and plan.model.init == "kaiming":
         backbone.apply(_kaiming)
     backbone.widths(())  # refuses a size that is too small, before any image is read
+    if plan.head.kind != "pooled" and not backbone.default_taps:
+        raise InputError(
+            f"{setting('head.kind', plan.head.kind)} needs the inner feature maps of a plain "
+            f"transformer, or of timm's ResNet, ConvNeXt, EfficientNet, MobileNet or VGG. "
+            f"{backbone.name} is none of these."
+        )
     return backbone
 
 
@@ -63,6 +71,8 @@ def starting_model(
         std=plan.input.std,
         architecture=_architecture(plan),
     )
+    if plan.head.kind != "pooled":
+        spec = _with_readout(spec, backbone)
     torch.manual_seed(plan.seed)
     classifier = Classifier(spec, backbone)
     if weights is None:
@@ -81,9 +91,32 @@ def starting_model(
 
 def _architecture(plan: Plan) -> Architecture:
     entry = find_model(plan.model.name)
+    is_tiled = plan.head.kind == "patches" and patch_size(entry.architecture)
     return Architecture(
-        name=entry.architecture, options=entry.options, vgg=plan.model.vgg, head=plan.head
+        name=entry.architecture,
+        options=entry.options,
+        vgg=plan.model.vgg,
+        depth=plan.model.depth,
+        tile=TILE_SIDE if is_tiled else None,
+        head=plan.head,
     )
+
+
+@torch.no_grad()
+def _with_readout(spec: ModelSpec, backbone: Backbone) -> ModelSpec:
+    """Give the backbone the readout that the head needs, still to be fitted."""
+    taps, of_patches = backbone.default_taps, spec.architecture.head.kind == "patches"
+    if of_patches:
+        taps = taps[-1:] if backbone.is_transformer else taps[:2]
+    height, width, channels = spec.framing.shape
+    blank = torch.zeros(1, channels, height, width, device=next(backbone.parameters()).device)
+    _, tapped = backbone.eval().maps(blank, taps)
+    _, inputs, rows, columns = backbone.readout_map(tapped, of_patches).shape
+    shape = (patches_shape if of_patches else position_shape)(
+        inputs, rows, columns, len(spec.classes)
+    )
+    backbone.readout = Readout(shape).to(blank.device)
+    return spec.with_architecture(taps=taps, readout=shape)
 
 
 def _kaiming(layer: nn.Module) -> None:
@@ -104,23 +137,24 @@ def _inherit(parent: Classifier, child: Classifier) -> Classifier:
             f"{option('start_from')} is a {old.task.kind} {old.architecture.name}, and "
             f"cannot start a {new.task.kind} {new.architecture.name}."
         )
-    if old.framing.shape != new.framing.shape and hasattr(parent.backbone.net, "set_input_size"):
-        parent.backbone.net.set_input_size(
-            img_size=network_size(new.architecture.name, new.framing)
-        )
+    size = child.backbone.tiling.size
+    if size != parent.backbone.tiling.size and hasattr(parent.backbone.net, "set_input_size"):
+        parent.backbone.net.set_input_size(img_size=size)
     try:
-        child.backbone.load_state_dict(parent.backbone.state_dict())
+        child.backbone.net.load_state_dict(parent.backbone.net.state_dict())
     except RuntimeError:
         raise InputError(
-            f"{option('start_from')} has another network or number of channels than this run."
+            f"{option('start_from')} has another network, depth or number of channels than this "
+            "run."
         ) from None
 
-    shapes = [(s.architecture.head.hidden, s.architecture.head.one_logit) for s in (old, new)]
     spec = new.with_architecture(tuned=old.architecture.tuned)
-    if shapes[0] != shapes[1]:
+    if _form_of_head(old) != _form_of_head(new):
         return Classifier(spec, child.backbone)
 
-    child = Classifier(spec.with_architecture(taps=old.architecture.taps), child.backbone)
+    child.backbone.readout = parent.backbone.readout
+    spec = spec.with_architecture(taps=old.architecture.taps, readout=old.architecture.readout)
+    child = Classifier(spec, child.backbone)
     state = parent.head.state_dict()
     for name in ("last.weight", "last.bias"):  # a new class starts as the mean of the old ones
         added = state[name].mean(0, keepdim=True).repeat_interleave(new.outputs - old.outputs, 0)
@@ -128,6 +162,11 @@ def _inherit(parent: Classifier, child: Classifier) -> Classifier:
     child.head.load_state_dict(state)
     child.inherited_head = new.outputs == old.outputs
     return child
+
+
+def _form_of_head(spec: ModelSpec) -> object:
+    head = spec.architecture.head
+    return head.kind, head.hidden, head.one_logit, head.kind != "pooled" and spec.framing.shape
 
 
 def _load_matching(

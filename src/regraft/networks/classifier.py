@@ -6,7 +6,7 @@ from torch import Tensor, nn
 from regraft.inference.decisions import Calibration
 from regraft.inference.spec import FORMAT_VERSION, ModelSpec
 from regraft.networks.backbone import Backbone
-from regraft.networks.head import Head
+from regraft.networks.head import Head, PatchHead
 
 
 class Classifier(nn.Module):
@@ -23,8 +23,12 @@ class Classifier(nn.Module):
     def __init__(self, spec: ModelSpec, backbone: Backbone) -> None:
         super().__init__()
         self.spec, self.backbone = spec, backbone
-        width = sum(backbone.widths(spec.architecture.taps))
-        self.head = Head(width, spec.outputs, spec.architecture.head)
+        architecture = spec.architecture
+        if architecture.readout and architecture.readout.patches:
+            self.head: Head = PatchHead(architecture.readout, spec.outputs, architecture.head)
+        else:
+            width = sum(backbone.widths(architecture.taps))
+            self.head = Head(width, spec.outputs, architecture.head)
         for name, values in (("mean", spec.mean), ("std", spec.std)):
             self.register_buffer(
                 name, 255 * torch.tensor(values).view(1, -1, 1, 1), persistent=False

@@ -7,8 +7,11 @@ from itertools import pairwise
 import torch
 from torch import Tensor, nn
 
+from regraft.inference.spec import ReadoutShape
 from regraft.recipe import schema
 from regraft.scoring.task import Floats, for_outputs
+
+_STRONGEST = 3  # patches, whose responses a detector averages
 
 
 class Head(nn.Module):
@@ -19,6 +22,7 @@ class Head(nn.Module):
 
     def __init__(self, width: int, outputs: int, settings: schema.Head) -> None:
         super().__init__()
+        self.width = width  # of the features that it reads
         self.register_buffer("centre", torch.zeros(width))
         self.register_buffer("scale", torch.ones(width))
         self.dropout = nn.Dropout(settings.dropout)
@@ -53,6 +57,39 @@ class Head(nn.Module):
             parameter.div_(temperature)
         bias = self.last.bias
         bias.add_(torch.tensor(for_outputs(shift, len(bias)), dtype=bias.dtype, device=bias.device))
+
+
+class PatchHead(Head):
+    """Detectors look at each patch, and the layers get the strongest responses of each."""
+
+    def __init__(self, shape: ReadoutShape, outputs: int, settings: schema.Head) -> None:
+        super().__init__(shape.detectors, outputs, settings)
+        self.width = shape.patches * shape.channels
+        self.pooling = _Detectors(shape.channels, shape.detectors)
+
+    def forward(self, features: Tensor) -> Tensor:
+        with torch.autocast(features.device.type, enabled=False):
+            return super().forward(self.pooling(features))
+
+    def folded(self) -> nn.Sequential:
+        return nn.Sequential(copy.deepcopy(self.pooling), *super().folded())
+
+
+class _Detectors(nn.Module):
+    def __init__(self, channels: int, count: int) -> None:
+        super().__init__()
+        self.weight = nn.Parameter(torch.empty(channels, count).normal_(std=0.5 / channels**0.5))
+        self.bias = nn.Parameter(torch.zeros(count))
+
+    def forward(self, features: Tensor) -> Tensor:
+        return strongest_responses(features, self.weight, self.bias)
+
+
+def strongest_responses(features: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    """From each image's patches, flattened, to one number for each column of `weight`."""
+    responses = (features.unflatten(1, (-1, len(weight))) @ weight).mT
+    strongest = responses.topk(min(_STRONGEST, responses.shape[2])).values
+    return (strongest.float().mean(2) + bias).relu()
 
 
 def _linear(inputs: int, outputs: int, init: str) -> nn.Linear:

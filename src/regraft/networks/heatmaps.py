@@ -6,6 +6,8 @@ runs through every depth that the head reads, and the finer maps sharpen the coa
 
 In a transformer, each pooled patch token's share of the logit is exact. A class token has no place
 of its own, so its share is traced back through its block's attention to the patches that it read.
+
+A position or patch head reads each place by itself, so that place's share is the map.
 """
 
 import math
@@ -28,20 +30,22 @@ def heat_maps(classifier: Classifier, pixels: Tensor, classes: Tensor) -> Tensor
     find = _of_transformer if backbone.is_transformer else _of_maps
     if backbone.name == CUSTOM:
         find = _of_module
+    if backbone.readout:
+        find = _of_readout
     with torch.enable_grad():
         parts = list(find(classifier, images, classes))
 
     if not parts:
         raise ValueError("none of its layers gives a feature map")
 
-    _, right, _, bottom = backbone.padding
+    _, right, _, bottom = backbone.tiling.padding
     height, width = images.shape[2:]
     total = torch.zeros(len(images), 1, height + bottom, width + right, device=images.device)
     for part in parts:
         total += F.interpolate(part.detach().float()[:, None], total.shape[2:], mode="bilinear")
 
     # Fine maps mark a thing's edges, not the thing.
-    if backbone.default_taps and not backbone.is_transformer:
+    if find is _of_maps and backbone.default_taps:
         total = _blurred(total, 2 * round(math.sqrt(height * width) / 12) + 1)
     return _above_average(total[:, 0, :height, :width])
 
@@ -102,6 +106,22 @@ def _of_maps(classifier: Classifier, images: Tensor, classes: Tensor) -> Iterato
         elif product.ndim == 3:  # tokens of a square picture, after any that stand for all of it
             side = math.isqrt(product.shape[1])
             yield product.sum(2)[:, -side * side :].unflatten(1, (side, side))
+
+
+def _of_readout(classifier: Classifier, images: Tensor, classes: Tensor) -> Iterator[Tensor]:
+    backbone, readout = classifier.backbone, classifier.backbone.readout
+    assert readout
+    with torch.no_grad():
+        final, tapped = backbone.maps(images, classifier.spec.architecture.taps)
+        found = backbone.readout_map(tapped)
+        pooled, places = backbone.pool(final, tapped)[:-1], readout.whitened(found)
+
+    margin = _margin(classifier, [*pooled, readout.flattened(places.requires_grad_())], classes)
+    (gradient,) = torch.autograd.grad(margin, places)
+    if not readout.shape.patches:  # what every image has in a place is no evidence
+        places = places - classifier.head.centre[-places[0].numel() :].view_as(places[0])
+    shares = (places * gradient).sum(3).repeat_interleave(readout.shape.cell, 1)
+    yield shares.repeat_interleave(readout.shape.cell, 2)[:, : found.shape[2], : found.shape[3]]
 
 
 def _of_transformer(classifier: Classifier, images: Tensor, classes: Tensor) -> Iterator[Tensor]:

@@ -1,17 +1,20 @@
-"""Candidates: a backbone, size and share of the data each, and which is best in the time."""
+"""The usual plan: the backbone, size and share of the data that suit everyday photos in the time.
+
+It is what trials have to beat, and all that a budget too short for trials can go by.
+"""
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
 from regraft.errors import InputError
 from regraft.flags import option
 from regraft.networks.registry import ModelEntry, find_model, patch_size
-from regraft.planning.costs import Workload
+from regraft.planning.costs import Workload, pixels_of
 from regraft.planning.speeds import speed_of
-from regraft.recipe.schema import Probe, Recipe
+from regraft.recipe.schema import Recipe
 from regraft.runtime.devices import Device, choose_device
 from regraft.training.stage import Pace
 
@@ -29,7 +32,6 @@ _SIDES = (56, 70, 84, 98, 112, 126, 140, 154, 168, 196, 224)
 _SIDE_FOR_SMALL_PICTURES = 168  # even 32-pixel ones gain from being enlarged this far
 _SHARES = tuple(0.8**step for step in range(40))
 _LOSS_PER_SHARE = -0.45  # half the training images cost about a third more loss
-_LOSS_WITH_MIRRORS, _MOST_MIRRORED = 0.95, 10_000
 _FEWEST_A_CLASS, _PLENTY_A_CLASS, _WIDEST_ASPECT = 10, 300, 4
 
 
@@ -38,13 +40,11 @@ class Candidate:
     entry: ModelEntry
     size: tuple[int, int]
     training: int  # images
-    views: int
     seconds: float
     loss: float
-    can_improve: bool = True  # with more time
 
     def applied_to(self, recipe: Recipe) -> Recipe:
-        return _with_views(recipe, self.views).changed(
+        return recipe.changed(
             model=recipe.model.changed(name=self.entry.name),
             input=recipe.input.changed(size=self.size),
         )
@@ -70,8 +70,7 @@ def choose(
             for name in names
             for o in _candidates(recipe, find_model(name), work, device, least_side)
         ]
-        best = min(candidates, key=lambda o: (max(o.seconds, seconds), o.loss), default=None)
-        return best and replace(best, can_improve=any(o.loss < best.loss for o in candidates))
+        return min(candidates, key=lambda o: (max(o.seconds, seconds), o.loss), default=None)
 
     if name:
         best = best_of(name)
@@ -94,47 +93,51 @@ def choose(
 def _candidates(
     recipe: Recipe, entry: ModelEntry, work: Workload, device: Device, least_side: float
 ) -> Iterator[Candidate]:
-    speed = speed_of(entry, device)
+    speed = speed_of(entry, device, depth=recipe.model.depth)
     if speed.megabytes > (recipe.max_megabytes or math.inf):
         return
 
-    learning = speed_of(entry, device, "training") if recipe.trains else speed
+    learning = (
+        speed_of(entry, device, "training", depth=recipe.model.depth) if recipe.trains else speed
+    )
     pace = Pace(speed.seconds_per_pixel, learning.seconds_per_pixel, speed.megabytes)
 
     most = min(recipe.data.limit or work.training, work.training)
     fewest = min(most, _FEWEST_A_CLASS * work.classes)
     shares = _SHARES if recipe.budget and not recipe.data.limit else [1]
-    ways = [(count, 1) for count in {max(round(most * share), fewest) for share in shares}]
-    mirrored = [(most, 2)] if recipe.plan_stages and most <= _MOST_MIRRORED else []
+    counts = {max(round(most * share), fewest) for share in shares}
     sizes = sorted(_sizes(recipe, entry, work), key=math.prod)
     if limit := recipe.max_milliseconds:
-        sizes = [size for size in sizes if _milliseconds(entry, math.prod(size)) <= limit]
+        sizes = [size for size in sizes if _milliseconds(recipe, entry, math.prod(size)) <= limit]
     sizes = [size for size in sizes[:-1] if math.prod(size) >= 0.8 * least_side**2] + sizes[-1:]
 
-    plans = {1: recipe, 2: _with_views(recipe, 2)}
     for size in sizes:
         pixels = math.prod(size)
-        for count, views in ways + mirrored * (size == sizes[-1]):  # pixels gain more than views
+        for count in counts:
             share = _worth(count, work.classes) / _worth(most, work.classes)
             loss = _loss(entry.name, math.sqrt(pixels)) * share**_LOSS_PER_SHARE
-            loss *= _LOSS_WITH_MIRRORS ** (views - 1)
-            seconds = work.seconds(plans[views], pixels, pace, count)
-            yield Candidate(entry, size, count, views, seconds, loss)
+            yield Candidate(entry, size, count, work.seconds(recipe, pixels, pace, count), loss)
 
 
-def _with_views(recipe: Recipe, views: int) -> Recipe:
-    """If they are the planner's to choose."""
-    if not recipe.plan_stages:
-        return recipe
-    stages = [s.changed(views=views) if isinstance(s, Probe) else s for s in recipe.stages]
-    return recipe.changed(stages=stages)
+def is_within_limits(recipe: Recipe, device: Device) -> bool:
+    """Those that the user has set on the deployed model's size and latency."""
+    entry = find_model(str(recipe.model.name))
+    if (limit := recipe.max_megabytes) and (
+        speed_of(entry, device, depth=recipe.model.depth).megabytes > limit
+    ):
+        return False
+    limit = recipe.max_milliseconds
+    return not limit or _milliseconds(recipe, entry, pixels_of(recipe)) <= limit
 
 
-def _milliseconds(entry: ModelEntry, pixels: int) -> float:
+def _milliseconds(recipe: Recipe, entry: ModelEntry, pixels: int) -> float:
     """Between two measured sizes, since much of one image's time is the same at any."""
     sides = _SIDES[0], _SIDES[-1]
     device, areas = choose_device("cpu", "fp32"), [side**2 for side in sides]
-    rates = [speed_of(entry, device, "alone", side).seconds_per_pixel for side in sides]
+    rates = [
+        speed_of(entry, device, "alone", side, recipe.model.depth).seconds_per_pixel
+        for side in sides
+    ]
     if pixels > areas[1] or not entry.takes_any_size:
         return 1000 * pixels * rates[1]
     return 1000 * float(np.interp(pixels, areas, np.multiply(rates, areas)))
@@ -154,12 +157,12 @@ def _worth(images: int, classes: int) -> float:
 def _sizes(recipe: Recipe, entry: ModelEntry, work: Workload) -> set[tuple[int, int]]:
     if recipe.input.size or not entry.takes_any_size:
         return {recipe.input.size or entry.size}
-    native = math.sqrt(math.prod(_used_part(recipe, work)))
+    native = native_side(recipe, work)
     largest = max(native * 1.1, _SIDE_FOR_SMALL_PICTURES if recipe.model.pretrained else _SIDES[0])
     return {size_for(side, recipe, entry, work) for side in _SIDES if side <= largest}
 
 
-def size_for(side: int, recipe: Recipe, entry: ModelEntry, work: Workload) -> tuple[int, int]:
+def size_for(side: float, recipe: Recipe, entry: ModelEntry, work: Workload) -> tuple[int, int]:
     """The area of this side's square at the pictures' own shape, in whole patches or strides."""
     height, width = (1, 1) if recipe.input.fit == "crop" else _used_part(recipe, work)
     stretch = math.sqrt(min(max(width / height, 1 / _WIDEST_ASPECT), _WIDEST_ASPECT))
@@ -167,6 +170,14 @@ def size_for(side: int, recipe: Recipe, entry: ModelEntry, work: Workload) -> tu
     return max(round(side / stretch / step), 1) * step, max(round(side * stretch / step), 1) * step
 
 
+def native_side(recipe: Recipe, work: Workload) -> float:
+    """The side of a square with the area that the used part of an image has in its file."""
+    return math.sqrt(math.prod(_used_part(recipe, work)))
+
+
 def _used_part(recipe: Recipe, work: Workload) -> tuple[float, float]:
     left, top, right, bottom = recipe.input.region
-    return work.typical.height * (bottom - top), work.typical.width * (right - left)
+    height, width = work.typical.height, work.typical.width
+    if recipe.input.fit == "pad":
+        height, width = work.typical.frame or (height, width)
+    return height * (bottom - top), width * (right - left)

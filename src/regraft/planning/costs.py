@@ -1,5 +1,6 @@
 """How long a run will take. Only the backbone's speed is measured; the rest is estimated."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -7,7 +8,9 @@ import numpy as np
 from regraft.data.listing import Listing, Split
 from regraft.data.sampling import Typical, typical_picture
 from regraft.data.splits import OUT_OF_FOLD_UP_TO
+from regraft.networks.registry import find_model
 from regraft.parallel import cores
+from regraft.planning.speeds import speed_of
 from regraft.recipe.schema import Recipe
 from regraft.runtime.devices import Device
 from regraft.training.stage import SAVE_SECONDS_PER_MEGABYTE, Pace, Work
@@ -18,6 +21,25 @@ from regraft.training.stages import stage_for
 _READ_PER_FILE, _READ_PER_BYTE, _READ_PER_PIXEL = 4.5e-4, 2.5e-8, 1.5e-8
 _FINISH = 1.3  # loading, reloading, the report, exiting
 _NESTED_SOLVES = 4.5  # to score out of fold, against one solve on all rows
+_BUILD = 0.35  # a network for a trial
+_LEARNED_SHARE = 0.8  # of images that come without a held-out split
+_FROZEN_SIDES, _TRAINING_SIDES = (112, 384), (64, 112, 224)  # at which speeds are measured
+
+
+def pixels_of(recipe: Recipe) -> int:
+    assert recipe.input.size
+    return math.prod(recipe.input.size)
+
+
+def pace_of(recipe: Recipe, device: Device) -> Pace:
+    """Of the recipe's backbone, near its size."""
+    entry, depth = find_model(str(recipe.model.name)), recipe.model.depth
+    side = math.sqrt(pixels_of(recipe))
+    frozen = learning = speed_of(entry, device, "frozen", _FROZEN_SIDES[side > 280], depth)
+    if recipe.trains:
+        nearest = min(_TRAINING_SIDES, key=lambda measured: abs(math.log(measured / side)))
+        learning = speed_of(entry, device, "training", nearest, depth)
+    return Pace(frozen.seconds_per_pixel, learning.seconds_per_pixel, frozen.megabytes)
 
 
 @dataclass(frozen=True)
@@ -39,14 +61,36 @@ class Workload:
 
     def seconds(self, recipe: Recipe, pixels: int, pace: Pace, training: int) -> float:
         """For so many `training` images of so many `pixels`."""
-        per_file = _READ_PER_FILE + _READ_PER_BYTE * self.typical.bytes + _READ_PER_PIXEL * pixels
-        reads = self.held_out + training * (2 if recipe.augment.crop_area and recipe.trains else 1)
-        shared = reads * per_file / cores() ** 0.75 + self.held_out * pixels * pace.frozen
-        alone = _FINISH + SAVE_SECONDS_PER_MEGABYTE * pace.megabytes
+        alone = self.reading(recipe, pixels, training)
+        alone += _FINISH + SAVE_SECONDS_PER_MEGABYTE * pace.megabytes
+        scored: float = self.held_out
+        if recipe.trains and not scored:
+            scored, training = training * (1 - _LEARNED_SHARE), round(training * _LEARNED_SHARE)
+        shared = scored * pixels * pace.frozen
 
         is_nested = not self.held_out and not recipe.trains and training <= OUT_OF_FOLD_UP_TO
-        repeats = _NESTED_SOLVES if is_nested else 1 + recipe.trains
-        work = Work(training, pixels, self.classes, pace, self.on_cpu, repeats)
+        repeats = (
+            _NESTED_SOLVES if is_nested else 1 + (recipe.trains and recipe.stages[-1].makes_choices)
+        )
+        work = Work(training, pixels, self.classes, pace, self.on_cpu, repeats, recipe.head.kind)
         for cost in (stage_for(stage).cost(work) for stage in recipe.stages):
             shared, alone = shared + cost.shared, alone + cost.alone
         return alone + shared / self.processes
+
+    def reading(self, recipe: Recipe, pixels: int, training: int) -> float:
+        """The part of `seconds` in which files are read and decoded."""
+        reads = self.held_out + training * (2 if recipe.augment.crop_area and recipe.trains else 1)
+        return reads * self._per_file(pixels) / self.processes
+
+    def trial_seconds(self, recipe: Recipe, pace: Pace, images: int) -> float:
+        """Of one quick solve or else the train stage, on so many images and in one process."""
+        pixels, stage = pixels_of(recipe), recipe.stages[-1]
+        work = Work(images, pixels, self.classes, pace, self.on_cpu, 1, recipe.head.kind)
+        if stage.trains:
+            return 2 * _BUILD + stage_for(stage).cost(work).shared
+        quick = stage.changed(depth_weights=1, penalties=0.02, views=1)
+        return _BUILD + images * self._per_file(pixels) + sum(stage_for(quick).cost(work))
+
+    def _per_file(self, pixels: int) -> float:
+        alone = _READ_PER_FILE + _READ_PER_BYTE * self.typical.bytes + _READ_PER_PIXEL * pixels
+        return float(alone / cores() ** 0.75)

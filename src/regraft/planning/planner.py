@@ -1,91 +1,185 @@
-"""The planner: from a recipe with open choices to a Plan."""
+"""The planner: from a recipe with open choices to a Plan.
+
+A draft is made before any image is read, from the time that things take. After the scan, trials
+on the training images may replace it.
+"""
 
 import math
+from dataclasses import dataclass
 from datetime import timedelta
 
+import numpy as np
+
 from regraft import clock
-from regraft.data.listing import Listing
+from regraft.data.catalog import Catalog
+from regraft.data.listing import Listing, Split
+from regraft.data.splits import training_side
 from regraft.errors import InputError
 from regraft.events import Note, emit
 from regraft.networks.registry import CUSTOM
+from regraft.planning import variants
+from regraft.planning.allowance import MARGIN, START_SECONDS, Allowance
 from regraft.planning.candidates import DEFAULT_MODEL, Candidate, choose
-from regraft.planning.costs import Workload
+from regraft.planning.costs import Workload, pace_of
 from regraft.planning.defaults import with_backbone, with_defaults
-from regraft.planning.finetuning import (
-    retraining,
-    with_spare_time_finetuning,
-)
-from regraft.planning.pilot import PILOT_IMAGES, default_is_clearly_better
+from regraft.planning.finetuning import with_spare_time_finetuning
+from regraft.planning.selection import Selection
+from regraft.planning.trials import TRIAL_PROBE, Trials
 from regraft.probing.linear import SEARCH_ROWS
 from regraft.probing.probe import QUICK_PROBE
 from regraft.probing.timing import solving_seconds
 from regraft.recipe.plan import Plan
 from regraft.recipe.schema import Head, Probe, Recipe
 from regraft.recipe.targets import TARGETS
+from regraft.recipe.trial_record import TrialRecord
 from regraft.runtime.devices import Device
+from regraft.scoring.task import Rows
 from regraft.training.stages import stage_for
 
 _DEFAULT_SECONDS = 150
-_MARGIN = 0.06  # of a budget is left spare, as estimates err
-_START_SECONDS = 3  # taken as spent at least, so that a quick start does not change the plan
 _SOLVING_SHARE = 0.15  # of the time, above which a probe tries fewer settings
+_TRIAL_IMAGES = 1000, 700, 500, 350, 250, 180
+_FIRST_TRIALS_SHARE = 0.15  # of a budget, for the two trials that every selection begins with
+_FEWEST_TRIAL_IMAGES, _FEWEST_TRIAL_GROUPS = 80, 20
+_ERROR_FOR_VIEWS, _MOST_MIRRORED = 0.05, 10_000
 
 
-def make_plan(recipe: Recipe, listing: Listing, device: Device, began: float) -> Plan:
+@dataclass(frozen=True)
+class Draft:
+    """A plan that can be run as it is, and what trials would start from to improve on it."""
+
+    plan: Plan
+    asked: Recipe
+    usual: Recipe | None = None  # the plan before its defaults, if its stages are the planner's
+    trial_images: int = 0
+
+
+def make_draft(recipe: Recipe, listing: Listing, device: Device, began: float) -> Draft:
     """What the recipe has set stays as it is. Its budget counts from the time `began`."""
     name = recipe.model.name or TARGETS[recipe.target].backbone
     recipe = with_backbone(recipe, name or DEFAULT_MODEL)
     stages = [stage_for(stage).for_target(recipe.target) for stage in recipe.stages]
     recipe = recipe.changed(stages=stages)
+    asked = recipe.changed(model=recipe.model.changed(name=name and recipe.model.name))
     has_limit = recipe.budget or recipe.max_megabytes or recipe.max_milliseconds
     if name == CUSTOM and has_limit:
         raise InputError(
             "A budget or limit cannot be planned for your own module. Set size and epochs."
         )
+    if name == CUSTOM or (name and recipe.input.size and not has_limit):
+        return Draft(with_defaults(recipe, listing, device), asked)
 
-    if name != CUSTOM and (has_limit or not (name and recipe.input.size)):
-        recipe = _fitted_to_time(recipe, name, listing, device, began)
-    return with_defaults(recipe, listing, device)
+    work = Workload.of(listing, device)
+    usual, images = _fitted_to_time(asked, work, device, began)
+    plan = with_defaults(usual, listing, device)
+    return Draft(plan, asked, usual if _is_open(asked) else None, images)
+
+
+def make_plan(
+    draft: Draft, listing: Listing, catalog: Catalog, pilot: set[str], device: Device, began: float
+) -> tuple[Plan, TrialRecord]:
+    """Run the trials. If there is a `pilot`, only the images at those paths may take part."""
+    asked, recipe, record = draft.asked, draft.usual, TrialRecord(multi_label=listing.multi_label)
+    if recipe is None:
+        _note_limit(asked, draft.plan, listing)
+        return draft.plan, record
+    work = Workload.of(listing, device)
+    allowance = Allowance(asked, recipe, work, device, began)
+
+    rows = training_side(catalog, asked.seed)
+    rows = rows[[catalog.listing.paths[row] in pilot for row in rows]] if pilot else rows
+    if draft.trial_images and _are_enough(catalog, rows):
+        trials = Trials(draft.plan, catalog, rows, draft.trial_images, device)
+        selection = Selection(asked, recipe, trials, allowance, work, device)
+        recipe, winner = selection.run()
+        record.candidates = [t.record.model_copy(update={"won": t is winner}) for t in trials.done]
+        emit(Note(record.verdict()))
+
+        has_errors = (winner or trials.done[0]).error > _ERROR_FOR_VIEWS
+        if (has_errors or asked.budget) and (mirrored := _mirrored(recipe, allowance)):
+            recipe = mirrored if selection.mirroring_is_safe() else recipe
+
+    if asked.budget and not recipe.trains and recipe.head.kind == "pooled":
+        recipe = with_spare_time_finetuning(recipe, allowance) or recipe
+    _note_limit(asked, recipe, listing)
+    return with_defaults(with_backbone(recipe, str(recipe.model.name)), listing, device), record
+
+
+def _note_limit(asked: Recipe, planned: Recipe, listing: Listing) -> None:
+    if planned.data.limit and not asked.data.limit:
+        share = f"{planned.data.limit:,} of the {np.count_nonzero(listing.splits <= Split.TRAIN):,}"
+        emit(Note(f"The budget allows only {share} training images."))
+
+
+def _is_open(asked: Recipe) -> bool:
+    is_one_probe = len(asked.stages) == 1 and not asked.trains
+    return asked.plan_stages and is_one_probe and asked.model.pretrained and not asked.start_from
+
+
+def _are_enough(catalog: Catalog, rows: Rows) -> bool:
+    """For trials: two classes at least must have images in several groups."""
+    groups, labels = catalog.groups[rows], catalog.labels[rows]
+    if len(rows) < _FEWEST_TRIAL_IMAGES or len(np.unique(groups)) < _FEWEST_TRIAL_GROUPS:
+        return False
+    if catalog.listing.multi_label:
+        return int(labels.any(axis=0).sum()) > 1
+    return int((np.bincount(np.unique([labels, groups], axis=1)[0]) >= 3).sum()) > 1
+
+
+def _mirrored(recipe: Recipe, allowance: Allowance) -> Recipe | None:
+    if recipe.trains or recipe.head.kind == "patches" or allowance.images(recipe) > _MOST_MIRRORED:
+        return None
+    mirrored = recipe.changed(stages=[recipe.stages[0].changed(views=2)])
+    return mirrored if allowance.cost(mirrored) < 0.9 * allowance.left else None
 
 
 def _fitted_to_time(
-    recipe: Recipe, name: str | None, listing: Listing, device: Device, began: float
-) -> Recipe:
-    """`name` is the backbone, if that is fixed. The budget counts from the time `began`."""
-    work, budget = Workload.of(listing, device), recipe.budget
+    asked: Recipe, work: Workload, device: Device, began: float
+) -> tuple[Recipe, int]:
+    """The usual plan for the time, and how many images there is time to run trials on."""
+    name, budget = asked.model.name, asked.budget
     if not budget:
-        candidate = _without_a_budget(recipe, name, work, device)
-        return _following(candidate, recipe, work, 2 * _DEFAULT_SECONDS)
+        candidate = _without_a_budget(asked, work, device)
+        return _following(candidate, asked, work, 2 * _DEFAULT_SECONDS), _TRIAL_IMAGES[0]
 
-    def seconds_left() -> float:
-        return (1 - _MARGIN) * budget - max(clock.now() - began, _START_SECONDS)
+    seconds = (1 - MARGIN) * budget - max(clock.now() - began, START_SECONDS)
+    recipe = _hurried(asked, work, seconds)
+    candidate, images = choose(recipe, name, work, device, seconds), 0
+    if _is_open(asked):
+        images, needed = _first_trials(asked, candidate, work, device, seconds)
+        candidate = choose(recipe, name, work, device, seconds - needed)
 
-    seconds = seconds_left()
-    recipe = _hurried(recipe, work, seconds)
-    candidate = choose(recipe, name, work, device, seconds)
-    if recipe.plan_stages:
-        if longer := with_spare_time_finetuning(recipe, candidate, work, device, seconds):
-            return longer
-
-        if retrained := retraining(recipe, name, work, device, seconds):
-            wins = name or not default_is_clearly_better(retrained, listing, device)
-            recipe = recipe.changed(data=recipe.data.changed(pilot=None if name else PILOT_IMAGES))
-            seconds = seconds_left()
-            if wins and (retrained := retraining(recipe, name, work, device, seconds)):
-                return retrained
-            candidate = choose(recipe, name, work, device, seconds)
-    return _following(candidate, recipe, work, seconds + _MARGIN * budget)
+    recipe = _following(candidate, recipe, work, seconds + MARGIN * budget)
+    if images and (candidate.training < work.training or work.training > 3 * images):
+        pilot = recipe.data.pilot or min(images, candidate.training // 2)
+        recipe = recipe.changed(data=recipe.data.changed(pilot=pilot))
+    return recipe, images
 
 
-def _without_a_budget(
-    recipe: Recipe, name: str | None, work: Workload, device: Device
-) -> Candidate:
+def _first_trials(
+    asked: Recipe, candidate: Candidate, work: Workload, device: Device, seconds: float
+) -> tuple[int, float]:
+    """The largest sample that a budget allows, and the seconds that it adds to the usual plan."""
+    usual = candidate.applied_to(asked)
+    first = variants.small(asked, usual, work).changed(stages=[TRIAL_PROBE])
+    pace = pace_of(first, device)
+    for images in _TRIAL_IMAGES:
+        images = min(images, candidate.training)
+        needed = 1.6 * work.trial_seconds(first, pace, images)  # the second costs less
+        if first.input == usual.input:
+            needed -= images * math.prod(candidate.size) * pace.frozen
+        if needed < _FIRST_TRIALS_SHARE * seconds:
+            return images, needed
+    return 0, 0
+
+
+def _without_a_budget(recipe: Recipe, work: Workload, device: Device) -> Candidate:
     """Epochs that were asked for take what they take, and shrink no picture.
 
     Where even the quickest plan takes long, it is not worth having: twice its time is allowed.
     """
     least_side = math.sqrt(work.typical.height * work.typical.width) if recipe.trains else 0
-    as_probe = recipe.changed(head=Head(), stages=[Probe()])
+    as_probe, name = recipe.changed(head=Head(), stages=[Probe()]), recipe.model.name
     candidate = choose(as_probe, name, work, device, _DEFAULT_SECONDS, least_side)
     if candidate.seconds > _DEFAULT_SECONDS:
         return choose(as_probe, name, work, device, 2 * candidate.seconds, least_side)
@@ -102,11 +196,9 @@ def _hurried(recipe: Recipe, work: Workload, seconds: float) -> Recipe:
 
 def _following(candidate: Candidate, recipe: Recipe, work: Workload, most_seconds: float) -> Recipe:
     if candidate.seconds > most_seconds:
-        needed = timedelta(seconds=round(candidate.seconds + _START_SECONDS))
+        needed = timedelta(seconds=round(candidate.seconds + START_SECONDS))
         what = "One pass over these images" if recipe.trains and not recipe.budget else "This run"
         emit(Note(f"{what} needs about {needed}. Going on with it."))
     if candidate.training < work.training and not recipe.data.limit:
-        share = f"{candidate.training:,} of the {work.training:,}"
-        emit(Note(f"The budget allows only {share} training images."))
         recipe = recipe.changed(data=recipe.data.changed(limit=candidate.training))
     return candidate.applied_to(recipe)

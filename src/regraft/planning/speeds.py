@@ -35,24 +35,32 @@ class Speed:
     megabytes: float  # of fp32 weights
 
 
-def speed_of(entry: ModelEntry, device: Device, use: Use = "frozen", side: int = 112) -> Speed:
+def speed_of(
+    entry: ModelEntry,
+    device: Device,
+    use: Use = "frozen",
+    side: int = 112,
+    depth: int | None = None,
+) -> Speed:
     """Remembering it keeps a plan the same each run."""
     machine = platform.node(), platform.processor(), device.arithmetic, torch.__version__
-    path = cache_root() / "speeds" / key_of(entry.architecture, entry.options, machine, use, side)
+    architecture = Architecture(name=entry.architecture, options=entry.options, depth=depth)
+    path = cache_root() / "speeds" / key_of(architecture.model_dump(), machine, use, side)
     with suppress(OSError, ValueError):
         if time.time() - path.stat().st_mtime < _KEPT_SECONDS:
             return TypeAdapter(Speed).validate_json(path.read_bytes())
 
-    speed = _measure(entry, device, use, side)
+    speed = _measure(entry, architecture, device, use, side)
     with suppress(OSError):
         write_json(path, asdict(speed))
     return speed
 
 
-def _measure(entry: ModelEntry, device: Device, use: Use, side: int) -> Speed:
+def _measure(
+    entry: ModelEntry, architecture: Architecture, device: Device, use: Use, side: int
+) -> Speed:
     """Zeros take as long as real weights, so nothing is downloaded for a network not chosen."""
     framing = Framing(side, side) if entry.takes_any_size else Framing(*entry.size)
-    architecture = Architecture(name=entry.architecture, options=entry.options)
     with torch.random.fork_rng(devices=[]), SkipInit():
         backbone = build_backbone(architecture, framing)
     megabytes = 4 * sum(parameter.numel() for parameter in backbone.parameters()) / 1e6

@@ -19,6 +19,7 @@ NEVER_HELD = -1
 SEARCH_ROWS, SEARCH_CLASSES = 2000, 100  # settings are compared on at most about so many
 _ONE_FOLD_ROWS, _ONE_FOLD_LOGITS = 10_000, 2_000_000
 _VARIANCE_FLOOR = 0.05  # of the median channel's: a nearly dead channel must not be magnified
+_POSITION_SHARE = 0.8  # of the features' squared length
 
 
 @dataclass(frozen=True)
@@ -26,7 +27,7 @@ class Problem:
     """Features whose parts have `widths` (the final ones first), with labels and folds.
 
     `folds` numbers the rows that are held out in turn. With `refit` the head is then solved on
-    all rows; without, on those that are `NEVER_HELD`.
+    all rows; without, on those that are `NEVER_HELD`. With `has_position`, the last part is a grid.
     """
 
     features: Floats
@@ -36,6 +37,7 @@ class Problem:
     classes: int
     folds: NDArray[np.intp]
     refit: bool = True
+    has_position: bool = False
 
     def take(self, rows: Rows) -> "Problem":
         return replace(
@@ -67,6 +69,16 @@ class LinearHead:
     held_logits: Floats  # each from a head that never saw its row
     temperature: float = 1.0  # that has been divided out
     views: int = 1
+
+    @property
+    def state(self) -> dict[str, Tensor]:
+        """Of the `Head` that computes it."""
+        last = {"last.weight": self.weight, "last.bias": self.bias}
+        return {"centre": self.centre, "scale": self.scale} | last
+
+    def describe(self) -> str:
+        earlier = f"earlier depths at weight {self.depth_weight:g}"
+        return f"{earlier if self.depth_weight else 'final features'}, penalty {self.penalty:g}"
 
     def logits(self, features: Floats) -> Floats:
         leading = torch.from_numpy(features[:, : len(self.centre)])
@@ -139,7 +151,13 @@ def standardising(problem: Problem, depth_weight: float) -> tuple[Tensor, Tensor
     features = torch.from_numpy(problem.features[:, : sum(widths)])
     emphasis = torch.full((sum(widths),), float(depth_weight))
     emphasis[: widths[0]] = 1
-    return features.mean(0), _scales(features, widths), emphasis / emphasis.norm()
+    scales = _scales(features, widths)
+    if problem.has_position:  # a cell in which images hardly differ must not be magnified
+        grid = slice(-widths[-1], None)
+        scales[grid] = scales[grid].pow(-2).mean().rsqrt()
+        odds = _POSITION_SHARE / (1 - _POSITION_SHARE)
+        emphasis[grid] = emphasis[: grid.start].norm() * (odds / widths[-1]) ** 0.5
+    return features.mean(0), scales, emphasis / emphasis.norm()
 
 
 def needs_every_fold(rows: int, classes: int) -> bool:

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 
 from regraft.data.catalog import Catalog
@@ -26,6 +25,7 @@ from regraft.probing.linear import (
 from regraft.probing.streaming import MOST_VALUES, passes_for, streamed_head
 from regraft.recipe.plan import Plan
 from regraft.recipe.schema import Decisions, Probe
+from regraft.runtime.devices import Device
 from regraft.runtime.features import Features
 from regraft.scoring.scores import Role, Scores
 from regraft.scoring.task import Floats, Labels, Rows, Task
@@ -34,7 +34,12 @@ QUICK_PROBE = Probe(depth_weights=(0, 1), penalties=(0.01,))  # depths matter mo
 
 _HELD_SHARE, _MOST_HELD = 0.05, 5000  # of streamed rows, kept back for calibration
 _MOSTLY_GROUPED, _PARTS = 0.6, 4  # groups per image; parts of each fold, then
-_EXTRACTING, _SOLVING = "Extracting features", "Solving the head"
+EXTRACTING, SOLVING = "Extracting features", "Solving the head"
+
+
+def folds_of(catalog: Catalog, rows: Rows, count: int, seed: int) -> Rows:
+    shares = [1 / count] * count
+    return stratified_group_split(catalog.labels[rows], catalog.groups[rows], shares, seed)
 
 
 @dataclass(frozen=True)
@@ -43,20 +48,19 @@ class Prober:
     catalog: Catalog
     plan: Plan
     settings: Probe
+    device: Device
 
-    def solve(
-        self, rows: Rows, check_on: Rows | None, where: torch.device
-    ) -> tuple[LinearHead, Scores]:
+    def solve(self, rows: Rows, check_on: Rows | None) -> tuple[LinearHead, Scores]:
         """The best head for `rows`, and its scores on what it learned from.
 
         Its settings are chosen by cross-validation, or else on the rows `check_on`.
         """
         if self.settings.views * len(rows) * sum(self.features.widths) > MOST_VALUES:
-            return self._streamed(rows, check_on, where)
+            return self._streamed(rows, check_on)
 
         problem, used = self._checked_problem(rows, check_on)
         mirrored = self._mirrored(used)
-        with job(_SOLVING, 1) as advance:
+        with job(SOLVING, 1) as advance:
             head = self._best_head(problem, rows, mirrored)
             advance(1)
         logits = head.logits(problem.features[: len(rows)])
@@ -66,9 +70,9 @@ class Prober:
     def cross_validated(self, rows: Rows) -> Iterator[Scores]:
         """Out-of-fold scores to check labels by, for as many rows at a time as memory holds."""
         count = math.ceil(len(rows) * sum(self.features.widths) / MOST_VALUES)
-        parts = self._split(rows, [1 / count] * count)
+        parts = folds_of(self.catalog, rows, count, self.plan.seed)
         for part in (rows[parts == number] for number in range(count)):
-            problem = self._problem(self.features.of(part, _EXTRACTING), part)
+            problem = self._problem(self.features.of(part, EXTRACTING), part)
             with job("Checking labels", 1) as advance:
                 head = self._best_head(replace(problem, folds=self._folds(part)), part)
                 advance(1)
@@ -82,7 +86,7 @@ class Prober:
         unguarded = self.plan.changed(decisions=Decisions())
         catalog, folds, scores = self.catalog, self._folds(rows), []
         is_grouped = len(np.unique(catalog.groups[rows])) < _MOSTLY_GROUPED * len(rows)
-        values, mirrored = self.features.of(rows, _EXTRACTING), self._mirrored(rows)
+        values, mirrored = self.features.of(rows, EXTRACTING), self._mirrored(rows)
         counted = scorable(catalog.labels[rows], folds, len(catalog.classes))
 
         with job("Scoring out of fold", len(np.unique(folds))) as advance:
@@ -115,7 +119,7 @@ class Prober:
         A head that lacks a fifth of few groups does clearly worse than the saved one will.
         """
         parts = np.full(len(rows), NEVER_HELD)
-        parts[fold] = self._split(rows[fold], [1 / _PARTS] * _PARTS)
+        parts[fold] = folds_of(self.catalog, rows[fold], _PARTS, self.plan.seed)
         problem = replace(self._problem(values, rows), folds=parts)
         offsets = balancing_offsets(self.plan, self.catalog, rows, problem.classes)
         return held_out_like(head, problem, offsets, mirrored)
@@ -127,21 +131,20 @@ class Prober:
         ungrouped = replace(
             self, catalog=replace(self.catalog, groups=np.arange(len(self.catalog.groups)))
         )
-        problem = ungrouped._problem(self.features.of(rows, _EXTRACTING), rows)
+        problem = ungrouped._problem(self.features.of(rows, EXTRACTING), rows)
         with job("Trying a random split", 1) as advance:
             head = self._best_head(problem, rows)
             advance(1)
         return self.catalog.scores(rows[head.held_rows], head.held_logits)
 
-    def _streamed(
-        self, rows: Rows, check_on: Rows | None, where: torch.device
-    ) -> tuple[LinearHead, Scores]:
+    def _streamed(self, rows: Rows, check_on: Rows | None) -> tuple[LinearHead, Scores]:
         """The same as `solve` in bounded memory, on one view. Its scores are those of a sample."""
         features, labels = self.features, self.catalog.labels
         random, held = np.random.default_rng(self.plan.seed), check_on
         if held is None:
             share = min(_HELD_SHARE, _MOST_HELD / len(rows))
-            is_held = self._split(rows, [1 - share, share]) == 1
+            groups, shares = self.catalog.groups[rows], [1 - share, share]
+            is_held = stratified_group_split(labels[rows], groups, shares, self.plan.seed) == 1
             rows, held = rows[~is_held], rows[is_held]
 
         some = np.sort(random.permutation(rows)[: MOST_VALUES // (2 * sum(features.widths))])
@@ -149,14 +152,14 @@ class Prober:
         settings = best_settings(sample, self.settings, self.plan.seed)
 
         def chunks() -> Iterator[tuple[Floats, Labels]]:
-            with job(_SOLVING, passes_for(len(rows)) * len(rows)) as advance:
+            with job(SOLVING, passes_for(len(rows)) * len(rows)) as advance:
                 for _ in range(passes_for(len(rows))):
                     order = random.permutation(rows)
-                    for place, values in features.chunks(order, _EXTRACTING):
+                    for place, values in features.chunks(order, EXTRACTING):
                         yield values, labels[order[place]]
                         advance(len(values))
 
-        head = streamed_head(sample, *settings, chunks(), len(rows), where)
+        head = streamed_head(sample, *settings, chunks(), len(rows), self.device.where)
         held_logits = head.logits(features.of(held, "Validating"))
         head = replace(head, held_rows=held, held_logits=held_logits)
         offsets = balancing_offsets(self.plan, self.catalog, rows, sample.classes)
@@ -167,7 +170,7 @@ class Prober:
     def _checked_problem(self, rows: Rows, check_on: Rows | None) -> tuple[Problem, Rows]:
         """To be cross-validated, or else checked on other rows. Also gives the rows that it has."""
         used = rows if check_on is None else np.concatenate([rows, check_on])
-        problem = self._problem(self.features.of(used, _EXTRACTING), used)
+        problem = self._problem(self.features.of(used, EXTRACTING), used)
         if check_on is not None:
             folds = np.repeat([NEVER_HELD, 0], [len(rows), len(check_on)])
             problem = replace(problem, folds=folds, refit=False)
@@ -178,7 +181,8 @@ class Prober:
         if not needs_every_fold(len(rows), classes):
             folds[folds > 0] = NEVER_HELD
         labels = catalog.labels[rows]
-        return Problem(values, self.features.widths, labels, catalog.task, classes, folds)
+        problem = Problem(values, self.features.widths, labels, catalog.task, classes, folds)
+        return replace(problem, has_position=self.plan.head.kind == "position")
 
     def _best_head(
         self, problem: Problem, rows: Rows, mirrored: Floats | None = None
@@ -187,11 +191,7 @@ class Prober:
         return best_head(problem, self.settings, offsets, self.plan.seed, mirrored)
 
     def _folds(self, rows: Rows) -> Rows:
-        return self._split(rows, [1 / self.settings.folds] * self.settings.folds)
-
-    def _split(self, rows: Rows, shares: list[float]) -> Rows:
-        labels, groups = self.catalog.labels[rows], self.catalog.groups[rows]
-        return stratified_group_split(labels, groups, shares, self.plan.seed)
+        return folds_of(self.catalog, rows, self.settings.folds, self.plan.seed)
 
     def _mirrored(self, rows: Rows) -> Floats | None:
         if self.settings.views == 1:

@@ -1,8 +1,10 @@
 """Plan: a recipe with no choice left to the planner. It is what `recipe.toml` holds."""
 
+import math
+from pathlib import PurePath
 from typing import Literal
 
-from regraft.images.framing import Framing, Interpolation
+from regraft.images.framing import WHOLE_PICTURE, Framing, Interpolation
 from regraft.recipe.schema import Input, Model, Precision, Recipe, Size
 from regraft.scoring.metrics import MetricName
 
@@ -44,6 +46,18 @@ class Plan(Recipe):
         return Framing(
             *given.size, given.fit, crop_fraction, given.region, given.interpolation, given.channels
         )
+
+    def describe_model(self) -> str:
+        """The network, how much of each image it sees at what size, and its head."""
+        model, given = self.model, self.input
+        text = PurePath(model.name).name + (f" cut to depth {model.depth}" if model.depth else "")
+        text += " at {} × {}".format(*given.size) + (" (padded)" if given.fit == "pad" else "")
+        if given.region != WHOLE_PICTURE:
+            left, top, right, bottom = given.region
+            is_centred = math.isclose(left + right, 1) and math.isclose(top + bottom, 1)
+            text += f" on {'the centre' if is_centred else 'a part'} of each image"
+        heads = {"pooled": "", "position": " with a position head", "patches": " with a patch head"}
+        return text + heads[self.head.kind]
 
     @property
     def training_framing(self) -> Framing:

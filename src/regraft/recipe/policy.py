@@ -38,7 +38,7 @@ def default_recipe(settings: Settings, trains: bool = False) -> Recipe:
         return named_recipe("scratch", settings)
     if trains or asks_for_training(settings):
         return named_recipe("finetune", settings)
-    shapes_the_probe = any(key.startswith(("probe.", "stages.")) for key in settings)
+    shapes_the_probe = any(key.startswith(("probe.", "stages.", "head.")) for key in settings)
     return named_recipe(read_recipe("probe").changed(plan_stages=not shapes_the_probe), settings)
 
 
@@ -66,7 +66,8 @@ def continued_recipe(saved: SavedNetwork | None, settings: Settings, trains: boo
     if trains and not recipe.trains:
         recipe = with_finetuning(recipe)
     if saved.tuned and recipe.trains:
-        recipe = recipe.changed(stages=[stage for stage in recipe.stages if stage.trains])
+        trained = [stage.changed(must_win=True) for stage in recipe.stages if stage.trains]
+        recipe = recipe.changed(stages=trained)
     recipe = with_overrides(recipe, {"precision": None, "data.limit": None, "data.pilot": None})
     return with_overrides(recipe, settings)
 

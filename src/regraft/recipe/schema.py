@@ -54,6 +54,7 @@ Side = Annotated[int, Field(ge=8, le=MAX_SIDE)]
 Size = Annotated[tuple[Side, Side], BeforeValidator(_height_and_width)]
 Several = BeforeValidator(_several)
 Precision = Literal["bf16", "fp16", "fp32"]
+HeadKind = Literal["pooled", "position", "patches"]
 
 
 class Section(BaseModel):
@@ -94,7 +95,7 @@ class Data(Section):
     limit: Count | None = None
     """Use at most so many images outside the held-out splits. A budget may set it."""
     pilot: Count | None = None
-    """So many images that the planner tried backbones on, and that are therefore not held out."""
+    """So many images that the planner's trials may use, and that are therefore not held out."""
     test_fraction: Annotated[float, Field(gt=0, lt=1)] | None = None
     """The share held out when the data has no held-out split. Unset: 0.2, up to 20,000 images;
     or every image scored out of fold if there are at most 2,000 and the only stage is a probe."""
@@ -126,12 +127,17 @@ class Model(Section):
     """Start from the published weights."""
     init: Literal["default", "kaiming"] = "default"
     """How a network that is not pretrained starts."""
+    depth: Count | None = None
+    """Keep only the first so many blocks of a transformer, or stages (2 to 4) of a ResNet."""
     vgg: Vgg | None = None
 
 
 class Head(Section):
     """The new layers on top of the backbone."""
 
+    kind: HeadKind = "pooled"
+    """What it reads. `pooled`: features averaged over the image. `position`: also where each
+    feature is. `patches`: the few patches that respond most, for small details in large images."""
     hidden: Annotated[tuple[Count, ...], Several] = ()
     """Widths of hidden layers, each followed by ReLU. A probe needs none."""
     one_logit: bool = False
@@ -173,12 +179,15 @@ class Input(Section):
 class Augment(Section):
     """Random changes to training images, drawn for each image. Probes have `views` instead."""
 
-    mirror: bool = False
-    """Swap left and right half of the time."""
-    flip: bool = False
-    """Swap top and bottom half of the time."""
+    mirror: bool | Literal["if-safe"] = False
+    """Swap left and right half of the time. `"if-safe"`: unless a trial on training images finds
+    that it turns one class into another."""
+    flip: bool | Literal["if-safe"] = False
+    """The same for top and bottom."""
     pad_crop: Annotated[int, Field(ge=0)] = 0
-    """Pad with so many black pixels, then crop back at random."""
+    """Pad with so many pixels, then crop back at random."""
+    fill: Literal["black", "reflect"] = "black"
+    """What fills the space that padding, rotation or zoom leaves."""
     crop_area: Annotated[tuple[Share, Share], AfterValidator(_ascending)] | None = None
     """Random resized crop: the least and most of the area to keep, stretched by up to 4:3."""
     rotate: Annotated[float, Field(ge=0, le=180)] = 0.0
@@ -230,7 +239,8 @@ class StageSettings(Section):
 
 
 class Probe(StageSettings):
-    """Run the frozen backbone once, and solve for a linear head on its features."""
+    """Run the frozen backbone once, and solve for a head on its features. A patch head uses only
+    `folds`, and a position head reads every depth."""
 
     trains: ClassVar[bool] = False
 
@@ -290,6 +300,8 @@ class Train(StageSettings):
     """Score and keep a moving average of the weights, with this decay a step."""
     keep: Literal["best", "last"] = "best"
     """Which epoch becomes the model."""
+    must_win: bool = True
+    """Keep the model that the stage started from, unless the stage beats it."""
     keep_every: Count | None = None
     """Also save every Nth epoch as a model file in `checkpoints/`."""
     patience: Count | None = None
@@ -341,7 +353,7 @@ class Recipe(Section):
     max_milliseconds: Positive | None = None
     """The longest that one image may take on this machine's CPU, in fp32."""
     plan_stages: bool = False
-    """Let the planner choose the stages that suit a budget. On when no recipe or stage is given."""
+    """Let trials choose the head and the stages. On when no recipe, head or stage is given."""
     target: Target = "onnx"
     """What the model will be exported as. The planner keeps to networks and heads that can be."""
     start_from: str | None = None

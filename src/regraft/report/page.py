@@ -12,6 +12,7 @@ import numpy as np
 from regraft.errors import InputError
 from regraft.events import Epoch
 from regraft.inference.predictor import Explain
+from regraft.recipe.trial_record import TrialRecord
 from regraft.report import charts, findings, wording
 from regraft.report.checkup import Checkup
 from regraft.report.pictures import Gallery, Tile, data_url, named, with_heat
@@ -43,6 +44,7 @@ class Report:
     facts: Mapping[str, str] = field(default_factory=dict)
     trials: Sequence[Trial] = ()
     metric: str = ""  # that the trials were ranked by
+    planning: TrialRecord | None = None
 
     def findings(self) -> list[findings.Finding]:
         found = list(findings.about_data(self.checkup)) if self.checkup else []

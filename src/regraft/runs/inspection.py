@@ -53,7 +53,8 @@ def _read(request: Request) -> tuple["Scan", "Related", "Backbone", "Context"]:
     began, recipe = clock.now(), _recipe(request)
     listing = steps.list_images(request.data, recipe)
     device = steps.open_device(request.device, recipe)
-    plan, backbone = steps.plan(recipe, listing, device, request.module, began)
+    draft, backbone = steps.draft(recipe, listing, device, request.module, began)
+    steps.announce(plan := draft.plan, device)
     scan = steps.scan(listing, plan)
     related = steps.relate(scan, plan)
 
@@ -67,19 +68,20 @@ def _recipe(request: Request) -> Recipe:
     if request.named is None:
         default = read_recipe("probe").changed(augment=read_recipe("finetune").augment)
         request = replace(request, named=default)
-    return request.recipe().changed(start_from=None)
+    recipe = request.recipe()
+    return recipe.changed(start_from=None, plan_stages=False, head=Head())
 
 
 def _cross_validate(backbone: "Backbone", context: "Context") -> Iterable[Scores]:
     from regraft.networks.build import starting_model
-    from regraft.training.probe_stage import ProbeStage
+    from regraft.probing.probe import Prober
 
-    catalog, plan = context.catalog, context.plan.changed(head=Head())
+    catalog, plan = context.catalog, context.plan
     if len(catalog.classes) < 2 or len(np.unique(catalog.groups)) < 3:
         return ()
     if not plan.model.pretrained:
         emit(Note(f"Labels are not checked, as {plan.model.name} has no pretrained weights."))
         return ()
     model = starting_model(plan, backbone, catalog.classes, catalog.task, None)
-    prober = ProbeStage(Probe()).prober(model, context)
+    prober = Prober(context.features(model), catalog, plan, Probe(), context.device)
     return prober.cross_validated(np.arange(len(catalog.listing)))

@@ -46,7 +46,7 @@ class Parent:
         architecture, framing = self.spec.architecture, asdict(self.spec.framing)
         size = framing.pop("height"), framing.pop("width")
         return SavedNetwork(
-            Model(name=architecture.name, vgg=architecture.vgg, pretrained=False),
+            Model(**architecture.model_dump(include={"name", "vgg", "depth"}), pretrained=False),
             architecture.head,
             Input(size=size, mean=self.spec.mean, std=self.spec.std, **framing),
             architecture.tuned,

@@ -32,18 +32,26 @@ def run(
         device = steps.open_device(request.device, recipe, processes)
         if search and not resumed:
             recipe = search.suited(recipe, listing, device)
-        plan, backbone = steps.plan(recipe, listing, device, request.module, began)
+        draft, backbone = steps.draft(recipe, listing, device, request.module, began)
 
-        scan = steps.scan(listing, plan, processes)
+        scan = steps.scan(listing, draft.plan, processes)
         if earlier := resumed or request.splits_from:
             related, catalog = None, steps.split_as_in(earlier, scan, processes)
         else:
+            related = steps.relate(scan, draft.plan, processes)
+            catalog = steps.split(listing, scan, related, draft.plan, lineage, processes)
+
+        plan, backbone, trials = steps.run_trials(draft, backbone, listing, catalog, device, began)
+        if plan.data.limit != draft.plan.data.limit:  # the winner has time for other images
+            scan = steps.scan(listing, plan, processes)
             related = steps.relate(scan, plan, processes)
+        if related and (plan.data, plan.trains) != (draft.plan.data, draft.plan.trains):
             catalog = steps.split(listing, scan, related, plan, lineage, processes)
         model, context = steps.build_model(plan, backbone, catalog, device, lineage.weights)
 
         study = search.study if search else None
-        with steps.open_run(request.out, resumed, asked, context, scan, lineage, study) as folder:
+        stored = asked, context, scan, lineage, trials, study
+        with steps.open_run(request.out, resumed, *stored) as folder:
             at_random = steps.try_random_split(model, context, scan)
             if search:
                 outcome, context = search.run(context, folder, request.module, lineage.weights)

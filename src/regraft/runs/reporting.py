@@ -96,6 +96,7 @@ def report_run(
         facts=facts_of(context) | stopwatch.facts(),
         trials=study.trials if study else (),
         metric=plan.metric,
+        planning=run_folder.read_trials(folder),
     )
     write_report(folder, report)
     run_folder.write_for_exports(folder, context.pixels, outcome.unseen)
@@ -105,8 +106,7 @@ def report_run(
 
 
 def facts_of(context: "Context") -> dict[str, str]:
-    name, (height, width) = Path(context.plan.model.name).name, context.plan.input.size
-    return {"Model": f"{name} at {height} × {width}", "Device": str(context.device)}
+    return {"Model": context.plan.describe_model(), "Device": str(context.device)}
 
 
 def batch_tiles(context: "Context") -> list[Tile]:

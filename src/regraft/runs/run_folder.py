@@ -23,6 +23,7 @@ from regraft.inference.spec import ModelSpec
 from regraft.inference.spreadsheet import LABEL_SEPARATOR, prediction_table
 from regraft.recipe.files import as_toml, read_recipe
 from regraft.recipe.overrides import with_overrides
+from regraft.recipe.trial_record import TrialRecord
 from regraft.scoring.metrics import Metrics
 from regraft.scoring.scores import Role, Scores
 from regraft.scoring.task import Task, indicators
@@ -41,7 +42,7 @@ from regraft.storage import (
 RECIPE, CATALOG, MODEL = "recipe.toml", "catalog.json.gz", "model.safetensors"
 HISTORY, PREDICTIONS, CHECKPOINTS = "history.jsonl", "predictions.csv", "checkpoints"
 SCORES, UNSEEN, CHECKUP = "scores.npz", "choice-scores.npz", "inspect.json"
-REQUEST, SEEN = "request.toml", "seen.npz"
+REQUEST, SEEN, PLANNING = "request.toml", "seen.npz", "planning.json"
 SEARCH, TRIALS, COMPARISON = "search.json", "trials", "comparison.json"
 REPORT = "report.html"
 SAMPLES = "samples.npy"  # a few framed training images, for checking exports
@@ -174,6 +175,12 @@ def read_history(folder: Path) -> list[Epoch]:
     with reading_stored(path):
         lines = read_text(path).splitlines() if path.is_file() else []
         return [Epoch(**json.loads(line)) for line in lines]
+
+
+def read_trials(folder: Path) -> TrialRecord | None:
+    path = folder / PLANNING
+    with reading_stored(path):
+        return TrialRecord.model_validate_json(read_text(path)) if path.is_file() else None
 
 
 def read_samples(folder: Path) -> NDArray[np.uint8]:

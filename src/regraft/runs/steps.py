@@ -25,25 +25,31 @@ from regraft.data.splits import make_catalog, with_trainable_classes
 from regraft.errors import InputError
 from regraft.events import Note, emit, listening
 from regraft.exporting.exporter import exporter_for
-from regraft.inference.decisions import check_decisions, with_needs_for_new_classes
+from regraft.inference.decisions import (
+    check_decisions,
+    check_images_for_needs,
+    with_needs_for_new_classes,
+)
 from regraft.recipe.files import as_toml
 from regraft.recipe.plan import Plan
 from regraft.recipe.policy import suited_to
 from regraft.recipe.schema import Probe, Recipe
 from regraft.recipe.targets import TARGETS
+from regraft.recipe.trial_record import TrialRecord
 from regraft.report.wording import grouping
 from regraft.runs import run_folder
 from regraft.runs.parent import Parent
 from regraft.runtime.group import ALONE, ProcessGroup
 from regraft.scoring.scores import Scores
 from regraft.search.study import Study
-from regraft.storage import digest, remove, write_text
+from regraft.storage import digest, remove, write_json, write_text
 
 if TYPE_CHECKING:
     from torch import nn
 
     from regraft.networks.backbone import Backbone
     from regraft.networks.classifier import Classifier
+    from regraft.planning.planner import Draft
     from regraft.runtime.devices import Device
     from regraft.training.context import Context
     from regraft.training.stages import Outcome
@@ -97,20 +103,15 @@ def open_device(name: str | None, recipe: Recipe, processes: ProcessGroup = ALON
     return claim_device(name, recipe.precision, processes)
 
 
-def plan(
+def draft(
     recipe: Recipe, listing: Listing, device: Device, module: nn.Module | None, began: float
-) -> tuple[Plan, Backbone]:
-    """Make the recipe's open choices, and build the backbone. A budget counts from `began`."""
+) -> tuple[Draft, Backbone]:
+    """Make the recipe's open choices as for everyday photos. A budget counts from `began`."""
     from regraft.networks.build import starting_backbone
-    from regraft.planning.planner import make_plan
+    from regraft.planning.planner import make_draft
 
-    planned = device.group.on_main(make_plan, recipe, listing, device, began)
-    backbone = starting_backbone(planned, module)
-
-    stages = ", then ".join(stage.describe() for stage in planned.stages)
-    (height, width), device = planned.input.size, replace(device, precision=planned.precision)
-    emit(Note(f"Plan: {stages} on {backbone.name} at {height} × {width} ({device})."))
-    return planned, backbone
+    drafted = device.group.on_main(make_draft, recipe, listing, device, began)
+    return drafted, starting_backbone(drafted.plan, module)
 
 
 def scan(listing: Listing, plan: Plan, processes: ProcessGroup = ALONE) -> Scan:
@@ -139,8 +140,8 @@ def split(
     lineage: Lineage,
     processes: ProcessGroup = ALONE,
 ) -> Catalog:
-    """The images of `listing` that the planner tried backbones on are never held out."""
-    pilot = {listing.paths[row] for row in pilot_rows(listing, plan.data.pilot or 0, plan.seed)}
+    """The images of `listing` that trials may use are never held out."""
+    pilot = _pilot_paths(listing, plan)
     catalog = processes.on_main(
         lambda: make_catalog(scan, related, plan, lineage, pilot).with_items(())
     )
@@ -155,17 +156,47 @@ def split_as_in(folder: Path, scan: Scan, processes: ProcessGroup = ALONE) -> Ca
     return catalog.with_items(scan.listing.items)
 
 
+def run_trials(
+    drafted: Draft,
+    backbone: Backbone,
+    listing: Listing,
+    catalog: Catalog,
+    device: Device,
+    began: float,
+) -> tuple[Plan, Backbone, TrialRecord]:
+    """Try other candidates on training images, where the recipe leaves the choice open."""
+    from regraft.networks.build import starting_backbone
+    from regraft.planning.planner import make_plan
+
+    first = drafted.plan
+    check_decisions(first.decisions, catalog)
+    given = drafted, listing, catalog, _pilot_paths(listing, first), device, began
+    plan, record = device.group.on_main(make_plan, *given)
+    if (plan.model, plan.input, plan.head) != (first.model, first.input, first.head):
+        backbone = starting_backbone(plan, None)
+    announce(plan, device)
+    return plan, backbone, record
+
+
+def announce(plan: Plan, device: Device) -> None:
+    stages = ", then ".join(stage.describe() for stage in plan.stages)
+    device = replace(device, precision=plan.precision)
+    emit(Note(f"Plan: {stages} on {plan.describe_model()} ({device})."))
+
+
 def build_model(
     plan: Plan, backbone: Backbone, catalog: Catalog, device: Device, weights: Path | None
 ) -> tuple[Classifier, Context]:
     """The model to start from, and what its stages are run with. Refuses what would fail later."""
     from regraft.networks.build import starting_model
     from regraft.networks.modelfile import is_model_file
+    from regraft.planning.invariance import with_safe_flips
     from regraft.training.context import Context
     from regraft.training.head_order import match_head_to_labels
+    from regraft.training.readout_fitting import fit_readout, readout_rows
     from regraft.training.stages import stage_for
 
-    check_decisions(plan.decisions, catalog, plan.trains)
+    check_images_for_needs(plan.decisions, catalog, plan.trains)
     model = starting_model(plan, backbone, catalog.classes, catalog.task, weights)
     for settings in plan.stages:
         stage_for(settings).check(model)
@@ -173,8 +204,13 @@ def build_model(
         exporter_for(plan.target).check(model)
 
     context = Context.of(plan, catalog, device)
+    if backbone.readout:
+        fit_readout(model, context, readout_rows(catalog, plan.seed))
     if weights and model.inherited_head and plan.stages[0].trains and not is_model_file(weights):
         match_head_to_labels(model, context)
+    if plan.trains:
+        augment = device.group.on_main(with_safe_flips, model, context)
+        context = replace(context, plan=plan.changed(augment=augment))
     return model, context
 
 
@@ -186,6 +222,7 @@ def open_run(
     context: Context,
     scan: Scan,
     lineage: Lineage,
+    trials: TrialRecord,
     study: Study | None = None,
 ) -> Iterator[Path]:
     """Hold the run folder, with the request, the plan and the splits written into it."""
@@ -208,6 +245,9 @@ def open_run(
         write_text(folder / run_folder.REQUEST, as_toml(asked))
         Seen.of(scan, catalog, lineage).save(folder / run_folder.SEEN)
         study.save(folder / run_folder.SEARCH) if study else remove(folder / run_folder.SEARCH)
+        remove(folder / run_folder.PLANNING)
+        if trials.candidates:
+            write_json(folder / run_folder.PLANNING, trials.model_dump())
         catalog.save(folder / run_folder.CATALOG)  # last: a folder that has it has begun
         return folder
 
@@ -265,6 +305,10 @@ def score(outcome: Outcome, context: Context, lineage: Lineage) -> Scores:
 
     scores = stage_for(context.plan.stages[-1]).score(outcome.classifier, context)
     return replace(scores, role=lineage.role_of(context.catalog))
+
+
+def _pilot_paths(listing: Listing, plan: Plan) -> set[str]:
+    return {listing.paths[row] for row in pilot_rows(listing, plan.data.pilot or 0, plan.seed)}
 
 
 def _stored_catalog(folder: Path, scan: Scan) -> Catalog:

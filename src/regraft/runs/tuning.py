@@ -57,7 +57,7 @@ class Search:
 
     def suited(self, recipe: Recipe, listing: Listing, device: "Device") -> Recipe:
         """With images to rank trials on, others to score the winner on, and a size that fits."""
-        from regraft.planning.planner import make_plan
+        from regraft.planning.planner import make_draft
 
         recipe = with_choice_fraction(with_test_fraction(recipe, listing), listing)
         recipe = recipe.changed(search={}, plan_stages=False, budget=None)
@@ -67,7 +67,7 @@ class Search:
         sharing = 1 if device.accelerated else min(cores(), MOST_AT_ONCE)
         every_image = recipe.data.changed(limit=recipe.data.limit or len(listing))
         one = recipe.changed(budget=self.seconds / _TRIALS_IN_A_BUDGET / sharing, data=every_image)
-        sized = make_plan(one, listing, device, clock.now())
+        sized = make_draft(one, listing, device, clock.now()).plan
         return with_overrides(
             recipe, {"model.name": sized.model.name, "input.size": sized.input.size}
         )
@@ -100,9 +100,9 @@ class TrialRunner:
         with naming_flags(self.on_command_line):
             recipe = with_overrides(self.recipe, trial.settings)
             device = steps.open_device(self.device, recipe)
-            plan, backbone = steps.plan(recipe, catalog.listing, device, self.module, clock.now())
-            model, context = steps.build_model(plan, backbone, catalog, device, self.weights)
-            write_text(folder / run_folder.RECIPE, as_toml(plan))
+            draft, backbone = steps.draft(recipe, catalog.listing, device, self.module, clock.now())
+            model, context = steps.build_model(draft.plan, backbone, catalog, device, self.weights)
+            write_text(folder / run_folder.RECIPE, as_toml(context.plan))
 
             outcome = steps.train(model, context, folder, each_epoch=False)
             outcome = steps.calibrate(outcome, context)

@@ -14,7 +14,7 @@ from regraft.inference.batches import forward_batches
 from regraft.runtime.group import ProcessGroup
 from regraft.scoring.task import Floats, Rows
 
-CHUNK_ROWS = 8192
+CHUNK_ROWS, _CHUNK_VALUES = 8192, 30_000_000
 
 
 class Extractor(Protocol):
@@ -58,7 +58,8 @@ class Features:
 
     def chunks(self, rows: Rows, name: str) -> Iterator[tuple[slice, Floats]]:
         """Each chunk's place among `rows`, and its features."""
-        places = [slice(start, start + CHUNK_ROWS) for start in range(0, len(rows), CHUNK_ROWS)]
+        size = min(CHUNK_ROWS, max(_CHUNK_VALUES // sum(self.widths), 1))
+        places = [slice(start, start + size) for start in range(0, len(rows), size)]
         chunks = (np.arange(place.start, min(place.stop, len(rows))) for place in places)
         shares = [chunk[self._group.share_of(len(chunk))] for chunk in chunks]
         cached = self._store and self._store.find(self._pixels.catalog.digests[rows])

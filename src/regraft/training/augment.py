@@ -36,7 +36,7 @@ def augment(images: Tensor, settings: Augment, framing: Framing, draws: Draws) -
     """From `uint8` in the recipe's `training_framing` to pixels of 0 to 255 in `framing`."""
     moves = settings.crop_area, settings.pad_crop, settings.rotate, settings.shear
     if any(moves) or settings.scale != (1, 1):
-        images = _warp(images, _affine_maps(settings, framing, draws), framing)
+        images = _warp(images, _affine_maps(settings, framing, draws), framing, settings.fill)
 
     for name, axis in (("mirror", 3), ("flip", 2)):
         if getattr(settings, name):
@@ -73,10 +73,11 @@ def _affine_maps(settings: Augment, framing: Framing, draws: Draws) -> NDArray[n
     return np.concatenate([linear, shift[:, :, None]], axis=2)
 
 
-def _warp(images: Tensor, maps: NDArray[np.float64], framing: Framing) -> Tensor:
+def _warp(images: Tensor, maps: NDArray[np.float64], framing: Framing, fill: str) -> Tensor:
     size = [len(images), framing.channels, framing.height, framing.width]
     grid = F.affine_grid(_like(maps, images), size, align_corners=False)
-    warped = F.grid_sample(images.float(), grid, padding_mode="zeros", align_corners=False)
+    mode = "reflection" if fill == "reflect" else "zeros"
+    warped = F.grid_sample(images.float(), grid, padding_mode=mode, align_corners=False)
     layout = torch.contiguous_format if images.is_contiguous() else torch.channels_last
     return warped.contiguous(memory_format=layout)
 

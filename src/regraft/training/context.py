@@ -38,7 +38,7 @@ class Context:
     def score(self, classifier: Classifier, rows: Rows, role: Role, job: str) -> Scores:
         logits = np.empty((len(rows), classifier.spec.outputs), np.float32)
         for place, features in self.features(classifier).chunks(rows, job):
-            read = self.device.upload(features[:, : len(classifier.head.centre)])
+            read = self.device.upload(features[:, : classifier.head.width])
             logits[place] = classifier.head(read).detach().cpu().numpy()
         if not np.isfinite(logits).all():
             raise NotFinite("The model's outputs are not numbers. Train with a lower train.lr.")

@@ -1,7 +1,6 @@
 """The probe stage: one frozen pass, and a solved head."""
 
 import numpy as np
-import torch
 
 from regraft.data.listing import Split
 from regraft.errors import InputError
@@ -9,6 +8,7 @@ from regraft.events import Epoch, Note, emit
 from regraft.flags import setting, usage
 from regraft.networks.classifier import Classifier
 from regraft.probing.linear import LinearHead
+from regraft.probing.patches import PatchProber, PatchSolution
 from regraft.probing.probe import Prober
 from regraft.probing.timing import solving_seconds
 from regraft.recipe.schema import Probe
@@ -37,7 +37,7 @@ class ProbeStage(Stage[Probe]):
 
     def cost(self, work: Work) -> Cost:
         extracting = self.settings.views * work.images * work.pixels * work.pace.frozen
-        solving = solving_seconds(self.settings, work.images, work.classes, work.on_cpu)
+        solving = solving_seconds(self.settings, work.images, work.classes, work.on_cpu, work.head)
         return Cost(extracting, solving * work.repeats)
 
     def run(
@@ -89,8 +89,13 @@ class ProbeStage(Stage[Probe]):
             return None
         return compute_metrics(scores, catalog.classes.names).headline
 
-    def prober(self, classifier: Classifier, context: Context) -> Prober:
-        return Prober(context.features(classifier), context.catalog, context.plan, self.settings)
+    def prober(self, classifier: Classifier, context: Context) -> Prober | PatchProber:
+        given = context.features(classifier), context.catalog, context.plan
+        shape = classifier.spec.architecture.readout
+        if shape and shape.patches:
+            return PatchProber(*given, self.settings, shape, context.device)
+        settings = self.settings.changed(depth_weights=1) if shape else self.settings
+        return Prober(*given, settings, context.device)
 
     def _solve(
         self, classifier: Classifier, rows: Rows, context: Context
@@ -102,22 +107,20 @@ class ProbeStage(Stage[Probe]):
         """
         catalog, device = context.catalog, context.device
         check_on = catalog.choice_rows if classifier.spec.architecture.tuned else None
-        head, fitted = self.prober(classifier, context).solve(rows, check_on, device.where)
+        head, fitted = self.prober(classifier, context).solve(rows, check_on)
         head = device.group.broadcast(head)
 
-        earlier = f"earlier depths at weight {head.depth_weight:g}"
-        depths = earlier if head.depth_weight else "final features"
-        emit(Note(f"Probe on {len(rows):,} images: {depths}, penalty {head.penalty:g}."))
+        emit(Note(f"Probe on {len(rows):,} images: {head.describe()}."))
         held = catalog.scores(head.held_rows, head.held_logits)
-        return _with_head(classifier, head), fitted, held if len(held.rows) else None
+        return with_head(classifier, head), fitted, held if len(held.rows) else None
 
 
-def _with_head(classifier: Classifier, head: LinearHead) -> Classifier:
-    taps = classifier.readable_taps if head.depth_weight else ()
+def with_head(classifier: Classifier, head: LinearHead | PatchSolution) -> Classifier:
+    is_final_only = isinstance(head, LinearHead) and not head.depth_weight
+    taps = () if is_final_only else classifier.readable_taps
     result = Classifier(classifier.spec.with_architecture(taps=taps), classifier.backbone)
-    weight, bias = head.weight, head.bias
+    state = dict(head.state)
     if result.spec.outputs == 1:
-        weight, bias = torch.diff(weight, dim=0), torch.diff(bias)
-    state = {"centre": head.centre, "scale": head.scale, "last.weight": weight, "last.bias": bias}
+        state |= {name: state[name].diff(dim=0) for name in ("last.weight", "last.bias")}
     result.head.load_state_dict(state)
     return result

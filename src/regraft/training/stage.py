@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Generic, NamedTuple, TypeVar
 
 from regraft.networks.classifier import Classifier
-from regraft.recipe.schema import StageSettings
+from regraft.recipe.schema import HeadKind, StageSettings
 from regraft.recipe.targets import Target
 from regraft.runtime.devices import Device
 from regraft.scoring.scores import Scores
@@ -39,6 +39,7 @@ class Work:
     pace: Pace
     on_cpu: bool
     repeats: float  # how often a head is solved: again on all rows, or for each fold
+    head: HeadKind
 
 
 class Cost(NamedTuple):
@@ -63,6 +64,11 @@ class Stage(ABC, Generic[Settings]):
     @abstractmethod
     def cost(self, work: Work) -> Cost:
         """An estimate, for the planner."""
+
+    @property
+    def must_win(self) -> bool:
+        """Whether it replaces the model that it starts from only by beating it."""
+        return True
 
     def check(self, classifier: Classifier) -> None:
         """Refuse a model that it cannot run on, before any stage begins."""

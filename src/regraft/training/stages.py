@@ -43,7 +43,7 @@ def run_stages(start: Classifier, context: Context, checkpoints: Checkpoints) ->
         if not (index == state.stage and state.step):  # unless it is being resumed
             torch.manual_seed(context.plan.seed + index + 1)
             competes = index > 0 or (start.inherited_head and stage.settings.trains)
-            baseline = context.validate(kept) if competes else None
+            baseline = context.validate(kept) if competes and stage.must_win else None
             state = state.entering(index, context.merit(baseline) if baseline else None)
         kept, held = stage.run(kept, state, context, checkpoints)
 

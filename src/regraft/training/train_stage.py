@@ -35,6 +35,10 @@ class TrainStage(Stage[Train]):
         checkpoint = SAVE_SECONDS_PER_MEGABYTE * pace.megabytes
         return Cost(settings.epochs * steps, settings.epochs * checkpoint)
 
+    @property
+    def must_win(self) -> bool:
+        return self.settings.must_win
+
     def check(self, classifier: Classifier) -> None:
         settings = self.settings
         layers = find_layers(classifier, (*settings.layers, *settings.rates))

@@ -1,0 +1,125 @@
+"""Regraft with no options against tuned fastai in the same time, by balanced accuracy.
+
+    python benchmarks/equal_time.py signs:none cells:all faces:mirror --fastai-python PYTHON
+
+Each DATA has train/ and one other split. After the colon come the flips that suit it, which only
+fastai is told. fastai's size and rate are the best in short trials on training images, whose time
+is not counted. With --sooner, Regraft also gets rising budgets until it has fastai's accuracy.
+Results are kept in --results as they come, so a stopped benchmark goes on where it was.
+"""
+
+import argparse
+import json
+import math
+import statistics
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+
+import regraft
+from regraft.data.sampling import typical_picture
+from regraft.data.sources import read_source
+from timing import HERE, REGRAFT, measured, print_heading, print_row
+
+RATES = 1e-3, 3e-3  # the second is tried at the smallest size
+BUDGET_SHARES = 1 / 8, 1 / 4, 1 / 2  # of fastai's time
+
+
+class Results:
+    def __init__(self, path):
+        self.path = path
+        self.runs = json.loads(path.read_text()) if path.exists() else {}
+
+    def of(self, data, name, run, *arguments):
+        runs = self.runs.setdefault(data.name, {})
+        if name not in runs:
+            runs[name] = run(*arguments)
+            self.path.write_text(json.dumps(self.runs, indent=1))
+            print(data.name, name, runs[name], file=sys.stderr, flush=True)
+        return runs[name]
+
+
+def run_fastai(command):
+    seconds, output, _ = measured(command)
+    return json.loads(output) | {"seconds": seconds}
+
+
+def run_regraft(data, *options):
+    """Scored on the whole given split, as fastai is."""
+    with tempfile.TemporaryDirectory() as folder:
+        seconds, _, peak = measured([*REGRAFT, "fit", data, "--out=run", *options], folder)
+        recipe = regraft.Run(Path(folder, "run")).recipe
+        with np.load(Path(folder, "run", "scores.npz")) as scores:
+            labels, right = scores["labels"], scores["decisions"] == scores["labels"]
+    balanced = statistics.mean(float(right[labels == label].mean()) for label in set(labels))
+    plan = [recipe.model.name, "{} × {}".format(*recipe.input.size), recipe.head.kind]
+    plan += [stage.describe() for stage in recipe.stages]
+    plan += ["centre"] * (recipe.input.region[0] > 0) + ["padded"] * (recipe.input.fit == "pad")
+    return {"balanced_accuracy": balanced, "seconds": seconds, "peak": peak, "plan": plan}
+
+
+def tuned(results, data, fastai):
+    """The size and rate that do best on validation images."""
+    typical = typical_picture(read_source(data))
+    native = math.sqrt(typical.height * typical.width)
+    largest = min(max(2 * native, 96), 320 if native > 600 else 224)
+    sizes = sorted({max(32 * round(largest * share / 32), 64) for share in (0.45, 0.7, 1)})
+
+    def merit(size, rate):
+        command = [*fastai, "--trial", "--size", size, "--lr", rate]
+        return results.of(data, f"trial {size} {rate}", run_fastai, command)["balanced_accuracy"]
+
+    rate = max(RATES, key=lambda rate: merit(sizes[0], rate))
+    return max(sizes, key=lambda size: merit(size, rate)), rate
+
+
+def times_sooner(results, data, theirs, ours):
+    for share in BUDGET_SHARES:
+        budget = max(round(share * theirs["seconds"]), 10)
+        run = results.of(data, f"budget {budget}", run_regraft, data, f"--budget={budget}")
+        if run["balanced_accuracy"] >= theirs["balanced_accuracy"]:
+            return theirs["seconds"] / run["seconds"]
+    return 1.0 if ours["balanced_accuracy"] >= theirs["balanced_accuracy"] else math.nan
+
+
+def main(data, fastai_python, results, sooner, only_tune):
+    results, ratios, speeds = Results(results), [], []
+    print_heading("Set", "Plan", "Regraft", "Peak GB", "fastai", "Its settings", "Error", "Sooner")
+    for folder, _, flips in (word.rpartition(":") for word in data):
+        folder = Path(folder).resolve()
+        fastai = [fastai_python, HERE / "fastai_tuned.py", folder, "--flips", flips]
+        size, rate = tuned(results, folder, fastai)
+        if only_tune:
+            continue
+
+        ours = results.of(folder, "regraft", run_regraft, folder)
+        command = [*fastai, "--size", size, "--lr", rate, "--seconds", ours["seconds"]]
+        theirs = results.of(folder, "fastai", run_fastai, command)
+        ratios.append((1 - ours["balanced_accuracy"]) / (1 - theirs["balanced_accuracy"]))
+        speeds.append(times_sooner(results, folder, theirs, ours) if sooner else math.nan)
+        print_row(
+            folder.name,
+            ", ".join(ours["plan"]),
+            f"{ours['balanced_accuracy']:.1%}, {ours['seconds']:.0f} s",
+            f"{ours['peak']:.1f}",
+            f"{theirs['balanced_accuracy']:.1%}, {theirs['seconds']:.0f} s",
+            f"{size} pixels, {rate:g}, {theirs['epochs']:.0f} epochs",
+            f"{ratios[-1]:.2f}",
+            f"{speeds[-1]:.1f}" if sooner else "–",
+        )
+    if ratios:
+        error, speed = (math.prod(values) ** (1 / len(values)) for values in (ratios, speeds))
+        print(f"\nGeometric means: {error:.2f} of fastai's error", end="")
+        print(f", {speed:.1f} times sooner" if sooner else "")
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", nargs="+")
+    parser.add_argument("--fastai-python", default=sys.executable, help="one that has fastai")
+    parser.add_argument("--results", type=Path, default=Path("equal-time.json"))
+    parser.add_argument("--sooner", action="store_true")
+    parser.add_argument("--only-tune", action="store_true", help="run fastai's trials, and stop")
+    main(**vars(parser.parse_args()))

@@ -1,0 +1,83 @@
+"""Allowance: the time that a run has left for its trials and its plan, and what fits in it."""
+
+import math
+from dataclasses import replace
+
+from regraft import clock
+from regraft.planning.costs import Workload, pace_of, pixels_of
+from regraft.recipe.schema import Recipe
+from regraft.runtime.devices import Device
+
+MARGIN = 0.06  # of a budget is left spare, as estimates err
+START_SECONDS = 3  # taken as spent at least, so that a quick start does not change the plan
+
+_MOST_SECONDS = 270  # without a budget, unless the usual plan itself needs more
+_FEWER = 0.9
+
+
+class Allowance:
+    """It begins after the scan. Trials are charged at their estimates, so that a warm cache does
+    not change the plan. With a budget, the clock counts too."""
+
+    def __init__(
+        self, asked: Recipe, draft: Recipe, work: Workload, device: Device, began: float
+    ) -> None:
+        self._draft, self._work, self._device = draft, work, device
+        self._began, self._has_budget = began, bool(asked.budget)
+        self._spent = START_SECONDS + work.reading(draft, pixels_of(draft), self.images(draft))
+        self._extracted: dict[object, int] = {}
+        if asked.budget:
+            self._seconds = (1 - MARGIN) * asked.budget
+        else:
+            self._seconds = max(_MOST_SECONDS, self._spent + 1.25 * self.cost(draft))
+        # Images can be added or left out only if those of the trials are sure to stay in `train`.
+        self._can_resize = draft.data.pilot is not None and not asked.data.limit
+
+    @property
+    def left(self) -> float:
+        on_the_clock = clock.now() - self._began if self._has_budget else 0
+        return self._seconds - max(self._spent, on_the_clock)
+
+    def images(self, recipe: Recipe) -> int:
+        return min(recipe.data.limit or self._work.training, self._work.training)
+
+    def cost(self, recipe: Recipe) -> float:
+        """Of the rest of a run with this plan."""
+        work, images, pixels = self._work, self.images(recipe), pixels_of(recipe)
+        pace = pace_of(recipe, self._device)
+        seconds = work.seconds(recipe, pixels, pace, images)
+        if (recipe.input.size, images) == (self._draft.input.size, self.images(self._draft)):
+            seconds -= work.reading(self._draft, pixels, images)
+        reused = self._extracted.get(_features_of(recipe), 0) * (not recipe.stages[0].trains)
+        return seconds - reused * pixels * pace.frozen / work.processes
+
+    def trial_cost(self, recipe: Recipe, images: int) -> float:
+        work = replace(self._work, classes=min(self._work.classes, images // 7))
+        return work.trial_seconds(recipe, pace_of(recipe, self._device), images)
+
+    def allows(self, recipe: Recipe, images: int, fallback: Recipe | None) -> bool:
+        """Whether a trial leaves time to finish the recipe that was tried, or else `fallback`."""
+        left = self.left - self.trial_cost(recipe, images)
+        saved = images * pixels_of(recipe) * pace_of(recipe, self._device).frozen
+        needs = [(recipe, left + saved), *([(fallback, left)] if fallback else [])]
+        return all(self.fitted(plan, images, seconds) for plan, seconds in needs)
+
+    def charge(self, recipe: Recipe, images: int) -> None:
+        self._spent += self.trial_cost(recipe, images)
+        self._extracted[_features_of(recipe)] = images
+
+    def fitted(self, recipe: Recipe, fewest: int, seconds: float | None = None) -> Recipe | None:
+        """With as many training images as there is time for, if that is at least `fewest`."""
+        seconds = self.left if seconds is None else seconds
+        if self._can_resize:
+            recipe = recipe.changed(data=recipe.data.changed(limit=None))
+        while self.cost(recipe) > seconds:
+            images = math.floor(_FEWER * self.images(recipe))
+            if not self._can_resize or images < max(fewest, 2 * (self._draft.data.pilot or 0)):
+                return None
+            recipe = recipe.changed(data=recipe.data.changed(limit=images))
+        return recipe
+
+
+def _features_of(recipe: Recipe) -> object:
+    return recipe.model, recipe.head.kind, recipe.input

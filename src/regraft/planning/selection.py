@@ -1,0 +1,245 @@
+"""Selection: which trials to run, in what order, and the plan that follows from them.
+
+It starts with two cheap probes. Each further trial needs a reason in the results so far, and time
+both for itself and for finishing the run. docs/budgets.md gives the reasons for the numbers.
+"""
+
+from contextlib import suppress
+
+from regraft.errors import InputError
+from regraft.events import Note, emit
+from regraft.networks.registry import find_model, published_weights
+from regraft.planning import variants
+from regraft.planning.allowance import Allowance
+from regraft.planning.candidates import choose, is_within_limits
+from regraft.planning.costs import Workload, pixels_of
+from regraft.planning.finetuning import epochs_of, finetuned, with_epochs
+from regraft.planning.invariance import Invariance
+from regraft.planning.trials import Trial, Trials
+from regraft.recipe.schema import Augment, Recipe
+from regraft.recipe.targets import TARGETS
+from regraft.runtime.devices import Device
+from regraft.scoring.task import Floats
+
+_SOLVED, _GOOD, _POOR = 0.005, 0.03, 0.08  # errors
+_CLEARLY, _LIKELY = 2.0, 1.0  # leads, in standard errors
+# Ratios of two losses.
+_UNLIKE_PHOTOS = 1.5  # the small network's to the usual one's, which on photos is far ahead
+_CLOSE, _FAR_BETTER = 1.15, 0.55
+_CREDIT_PER_STEP = -0.1  # a trial's loss is multiplied by (the run's steps / its own) to this power
+_TRIAL_EPOCHS, _TRIAL_SHARE, _FEWEST_TRIAL_IMAGES = 3, 0.12, 400
+_USUAL_SECONDS = 150
+
+
+class Selection:
+    """`asked` is the recipe with its open choices, and `usual` the plan if no trial objects."""
+
+    def __init__(
+        self,
+        asked: Recipe,
+        usual: Recipe,
+        trials: Trials,
+        allowance: Allowance,
+        work: Workload,
+        device: Device,
+    ) -> None:
+        self._asked, self._usual, self._trials = asked, usual, trials
+        self._allowance, self._work, self._device = allowance, work, device
+        self._any_head = TARGETS[asked.target].takes_any_model
+        self._credited: dict[Trial, Floats] = {}
+        self._augment: Augment | None = None
+
+    def run(self) -> tuple[Recipe, Trial | None]:
+        """The plan, and the trial that won if the plan is that trial's."""
+        first = self._run(variants.small(self._asked, self._usual, self._work))
+        if first.error + 1 / self._trials.images <= _SOLVED:
+            return self._plan_of(first) or self._usual, first
+
+        if padded := self._try(variants.padded(self._asked, first.recipe, self._work)):
+            first = padded if self._lead(padded, first) > _CLEARLY else first
+        cheap = self._try(self._small_network(first.recipe))
+        if cheap and self._ratio(cheap, first) < _UNLIKE_PHOTOS:
+            usual = self._for_other_images(first, cheap)
+        else:
+            usual = self._for_photos(first)
+
+        for trial in sorted(self._trials.done, key=lambda trial: self._ratio(trial, usual)):
+            if self._lead(trial, usual) > _CLEARLY and (plan := self._plan_of(trial)):
+                return plan, trial
+        if usual is first and (grown := self._grown(first.recipe)) != first.recipe:
+            is_tried = any(trial.recipe.input == grown.input for trial in self._trials.done)
+            if not is_tried:
+                return grown, None
+        return self._plan_of(usual) or self._grown(usual.recipe), usual
+
+    def mirroring_is_safe(self) -> bool:
+        readers = [t for t in self._trials.done if t.recipe.head.kind != "patches"]
+        judge = min(readers, key=lambda t: (t.recipe.head.kind != "position", t.record.seconds))
+        return not Invariance(judge.context, judge.model).swapped_classes("mirror")
+
+    def _for_photos(self, first: Trial) -> Trial:
+        """The usual backbone leads, so more pixels come first. Gives the best usual plan."""
+        usual = self._at_full_size(first)
+        if usual.error > _POOR:
+            self._try_patches([usual.recipe])
+            self._try_finetuning(usual)
+        return usual
+
+    def _for_other_images(self, first: Trial, cheap: Trial) -> Trial:
+        """Position, a closer look and fine-tuning may each matter more than the backbone."""
+        start, centred = first, self._try(variants.centred(self._asked, cheap.recipe, self._work))
+        if centred and self._lead(centred, cheap) > _CLEARLY:
+            cheap = centred
+            start = self._try(variants.centred(self._asked, first.recipe, self._work)) or first
+        elif self._best().error > _GOOD:
+            self._try_patches([cheap.recipe, first.recipe])
+
+        if self._best().recipe.head.kind != "patches":
+            tuned = self._try_finetuning(cheap)
+            if start.recipe.model != cheap.recipe.model and (
+                not tuned or self._trials.ratio(tuned.losses, start.losses) > _FAR_BETTER
+            ):
+                if self._ratio(cheap, start) < _CLOSE:
+                    placed = self._try(variants.with_head(start.recipe, "position"))
+                    start = placed if placed and self._ratio(placed, start) < 1 else start
+                self._try_finetuning(start)
+
+        if self._ratio(self._best(), first) < _FAR_BETTER:
+            return first
+        if start.recipe.input.region != first.recipe.input.region:
+            self._at_full_size(start)
+            return first
+        return self._at_full_size(first)
+
+    def _at_full_size(self, small: Trial) -> Trial:
+        """More pixels nearly always help, so they are given up only if they do worse."""
+        grown = self._grown(small.recipe)
+        if pixels_of(grown) <= pixels_of(small.recipe) and grown.model == small.recipe.model:
+            return small
+        large = self._try(grown, is_usual=self._best() is small)
+        return large if large and self._ratio(large, small) < 1 else small
+
+    def _try_patches(self, starts: list[Recipe]) -> None:
+        """On each network while that looks promising; then padded, and larger while that pays."""
+        before, best = self._best(), None
+        for start in starts if self._any_head else ():
+            recipes = variants.with_patches(self._asked, start, self._work)
+            trial = next(filter(None, map(self._try, recipes)), None)
+            if trial and (best is None or self._lead(trial, best) > _LIKELY):
+                best = trial
+            if best is None or self._ratio(best, before) > _CLOSE:
+                return
+        if best is None:
+            return
+
+        padded = self._try(variants.padded(self._asked, best.recipe, self._work))
+        best = padded if padded and self._ratio(padded, best) < 1 else best
+        while best.error > _SOLVED:
+            sees_nothing = self._trials.lead(best.losses, self._trials.guessing) < _CLEARLY
+            if not sees_nothing and self._lead(best, before) < _LIKELY:
+                return
+            larger = variants.enlarged(self._asked, best.recipe, self._work, sees_nothing)
+            if not (trial := next(filter(None, map(self._try, larger)), None)):
+                return
+            before, best = best, trial
+
+    def _try_finetuning(self, start: Trial) -> Trial | None:
+        allowance, images = self._allowance, self._trials.images
+        seconds = _TRIAL_SHARE * allowance.left
+        if start.recipe.head.kind == "patches" or not (
+            full := finetuned(start.recipe, Augment(), allowance, allowance.left - 1.5 * seconds)
+        ):
+            return None
+        brief = full.changed(stages=full.stages[-1:])
+        one, two = (allowance.trial_cost(with_epochs(brief, n), images) for n in (1, 2))
+        epochs = round(
+            min(max(seconds / (two - one), _FEWEST_TRIAL_IMAGES / images), _TRIAL_EPOCHS), 1
+        )
+        brief = with_epochs(brief, epochs)
+        left = allowance.left - allowance.trial_cost(brief, images)
+        if not (
+            self._plan_of(self._best(), left)
+            and finetuned(start.recipe, Augment(), allowance, left)
+        ):
+            return None
+
+        if self._augment is None:
+            allowance.charge(start.recipe, images)
+            self._augment = Invariance(start.context, start.model).suited()
+        allowance.charge(brief, images)
+        trial = self._trials.finetune(start, brief.changed(augment=self._augment), epochs)
+        learns = trial and self._trials.lead(trial.losses, self._trials.guessing) > _CLEARLY
+        if trial and learns and self._ratio(trial, start) < 1:
+            steps = epochs_of(full) * allowance.images(full) / (epochs * images)
+            self._credited[trial] = trial.losses * max(steps, 1) ** _CREDIT_PER_STEP
+        return trial
+
+    def _plan_of(self, trial: Trial, seconds: float | None = None) -> Recipe | None:
+        """The whole run that a trial stands for, if there is time for it."""
+        allowance, recipe = self._allowance, trial.recipe
+        seconds = allowance.left if seconds is None else seconds
+        if not recipe.trains:
+            return allowance.fitted(recipe, self._trials.images, seconds)
+
+        probe = recipe.changed(stages=self._usual.stages, data=self._usual.data)
+        plan = finetuned(probe, recipe.augment, allowance, seconds)
+        for larger in variants.for_longer_training(self._asked, probe, self._work):
+            grown = is_within_limits(larger, self._device) and finetuned(
+                larger, recipe.augment, allowance, seconds
+            )
+            if not (plan and grown) or (grown.stages, grown.data) != (plan.stages, plan.data):
+                break
+            plan = grown
+        return plan
+
+    def _grown(self, recipe: Recipe) -> Recipe:
+        """A pooled probe at the size that the time left is best spent on."""
+        allowance, usual = self._allowance, self._usual
+        framed = recipe.input.changed(size=self._asked.input.size)
+        is_whole = framed == self._asked.input
+        if is_whole and allowance.cost(usual) <= 1.03 * allowance.left:
+            return usual
+        seconds = allowance.left if self._asked.budget else min(allowance.left, _USUAL_SECONDS)
+        fixed = usual.data.changed(limit=allowance.images(usual))
+        opened = variants.with_head(recipe, "pooled").changed(input=framed, data=fixed)
+        candidate = choose(opened, recipe.model.name, self._work, self._device, 0.9 * seconds)
+        return candidate.applied_to(opened).changed(data=usual.data)
+
+    def _small_network(self, first: Recipe) -> Recipe | None:
+        if not self._any_head:
+            return None
+        recipe = variants.on_small_network(self._asked, first, self._work)
+        with suppress(InputError):
+            published_weights(find_model(str(recipe.model.name)))
+            return recipe
+        emit(Note(f"{recipe.model.name} is not tried, as its weights could not be downloaded."))
+        return None
+
+    def _try(self, recipe: Recipe | None, is_usual: bool = False) -> Trial | None:
+        """None if there is no such candidate, it is over a limit, or the time is too short."""
+        if recipe is None or not is_within_limits(recipe, self._device):
+            return None
+        has_maps = not self._asked.model.name or self._trials.done[0].model.backbone.default_taps
+        if recipe.head.kind != "pooled" and not has_maps:
+            return None
+        best = self._best()
+        fallback = None if is_usual else self._plan_of(best)
+        if fallback and fallback.trains:  # its epochs can give way a little
+            fallback = with_epochs(fallback, 0.7 * epochs_of(fallback))
+        if not self._allowance.allows(recipe, self._trials.images, fallback):
+            return None
+        return self._run(recipe)
+
+    def _run(self, recipe: Recipe) -> Trial:
+        self._allowance.charge(recipe, self._trials.images)
+        return self._trials.probe(recipe)
+
+    def _best(self) -> Trial:
+        first = self._trials.done[0]
+        return min(self._trials.done, key=lambda trial: self._ratio(trial, first))
+
+    def _ratio(self, trial: Trial, other: Trial) -> float:
+        return self._trials.ratio(*(self._credited.get(t, t.losses) for t in (trial, other)))
+
+    def _lead(self, trial: Trial, other: Trial) -> float:
+        return self._trials.lead(*(self._credited.get(t, t.losses) for t in (trial, other)))

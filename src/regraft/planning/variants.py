@@ -1,0 +1,99 @@
+"""The candidates that trials compare, each made from another by one change.
+
+`asked` is the user's recipe. What it has fixed is never changed, and a change that makes no sense
+for these images gives no candidate.
+"""
+
+import math
+from collections.abc import Iterator
+
+from regraft.images.framing import WHOLE_PICTURE
+from regraft.networks.registry import find_model, patch_size
+from regraft.planning.candidates import DEFAULT_MODEL, LARGE_MODEL, native_side, size_for
+from regraft.planning.costs import Workload, pixels_of
+from regraft.recipe.files import read_recipe
+from regraft.recipe.schema import HeadKind, Recipe
+
+_SMALL_SIDE, _SMALL_ENOUGH, _TINY_SIDE = 98, 133, 64
+_CENTRE, _LEAST_FOR_CENTRE = (0.25, 0.25, 0.75, 0.75), 192
+_PATCH_SIDES, _LEAST_FOR_PATCHES, _LARGEST_SIDE = (320, 224), 200, 2048
+_PATCH_BLOCKS = 6  # of DINOv2's 12: its patches show defects as well there as at the end
+_GROWTH, _LEAST_GROWTH = 1.4, 1.2
+_MIXED_SHAPES, _PADDED_GROWTH = 1.9, 1.12
+_TRAINING_SIDES = 126, 160, 192, 224
+
+
+def small(asked: Recipe, usual: Recipe, work: Workload) -> Recipe:
+    """The usual plan at a size that is quick to try."""
+    if _side(usual) <= _SMALL_ENOUGH:
+        return usual
+    if not asked.model.name and usual.model.name == LARGE_MODEL:
+        usual = usual.changed(model=usual.model.changed(name=DEFAULT_MODEL))
+    return _at(_SMALL_SIDE, asked, usual, work)
+
+
+def on_small_network(asked: Recipe, recipe: Recipe, work: Workload) -> Recipe:
+    """A position head on the first stages of ResNet-18, or on the user's own choice."""
+    recipe = with_head(recipe, "position")
+    if asked.model.name:
+        return recipe
+    recipe = recipe.changed(model=read_recipe("small-cnn").model)
+    is_tiny = native_side(recipe, work) <= _TINY_SIDE
+    return _at(_TINY_SIDE if is_tiny else _SMALL_SIDE, asked, recipe, work)
+
+
+def with_head(recipe: Recipe, kind: HeadKind) -> Recipe:
+    return recipe.changed(head=recipe.head.changed(kind=kind))
+
+
+def centred(asked: Recipe, recipe: Recipe, work: Workload) -> Recipe | None:
+    """Only the middle half of each side, for a small subject that is always in the centre."""
+    if asked.input.region != WHOLE_PICTURE or native_side(asked, work) < _LEAST_FOR_CENTRE:
+        return None
+    return recipe.changed(input=recipe.input.changed(region=_CENTRE))
+
+
+def padded(asked: Recipe, recipe: Recipe, work: Workload) -> Recipe | None:
+    """For images of mixed shapes: with bars, in a frame that most of them fill one way."""
+    typical = work.typical
+    if asked.input.fit != "stretch" or recipe.input.fit == "pad" or typical.spread < _MIXED_SHAPES:
+        return None
+    side, recipe = _side(recipe), recipe.changed(input=recipe.input.changed(fit="pad"))
+    return _at(_PADDED_GROWTH * side, asked, recipe, work)
+
+
+def with_patches(asked: Recipe, recipe: Recipe, work: Workload) -> Iterator[Recipe]:
+    """A patch head, at sizes from the best down, of which the first that there is time for."""
+    if (native := native_side(recipe, work)) < _LEAST_FOR_PATCHES:
+        return
+    recipe = with_head(recipe, "patches")
+    if not asked.model.name and patch_size(str(recipe.model.name)):
+        recipe = recipe.changed(model=recipe.model.changed(name=DEFAULT_MODEL, depth=_PATCH_BLOCKS))
+    for side in _PATCH_SIDES:
+        yield _at(min(side, native), asked, recipe, work)
+
+
+def enlarged(asked: Recipe, recipe: Recipe, work: Workload, by_far: bool) -> Iterator[Recipe]:
+    """Sizes from the best down, and none beyond the images' own."""
+    largest = min(native_side(recipe, work), _LARGEST_SIDE)
+    for growth in (_GROWTH**2, _GROWTH) if by_far else (_GROWTH,):
+        larger = _at(min(growth * _side(recipe), largest), asked, recipe, work)
+        if _side(larger) >= _LEAST_GROWTH * _side(recipe):
+            yield larger
+
+
+def for_longer_training(asked: Recipe, recipe: Recipe, work: Workload) -> Iterator[Recipe]:
+    """Rising sizes, for a budget with time to spare after all the epochs that pay."""
+    for side in _TRAINING_SIDES if asked.budget else ():
+        if _LEAST_GROWTH * _side(recipe) < side <= 1.1 * native_side(recipe, work):
+            yield _at(side, asked, recipe, work)
+
+
+def _side(recipe: Recipe) -> float:
+    return math.sqrt(pixels_of(recipe))
+
+
+def _at(side: float, asked: Recipe, recipe: Recipe, work: Workload) -> Recipe:
+    entry = find_model(str(recipe.model.name))
+    size = size_for(side, recipe, entry, work) if entry.takes_any_size else entry.size
+    return recipe.changed(input=recipe.input.changed(size=asked.input.size or size))

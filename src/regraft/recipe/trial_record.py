@@ -1,0 +1,32 @@
+"""The record of the planner's trials, which a run keeps for its report."""
+
+from pydantic import BaseModel
+
+
+class Tried(BaseModel):
+    """One candidate, scored on training images that it had not learned from."""
+
+    description: str
+    images: int  # that were scored
+    score: float  # balanced accuracy, or for a multi-label task mean average precision
+    loss: float
+    seconds: float
+    won: bool = False
+
+
+class TrialRecord(BaseModel):
+    candidates: list[Tried] = []
+    multi_label: bool = False
+
+    @property
+    def metric(self) -> str:
+        return "mean average precision" if self.multi_label else "balanced accuracy"
+
+    def verdict(self) -> str:
+        """What won, in a line."""
+        first, won = self.candidates[0], next((c for c in self.candidates if c.won), None)
+        tried = f"Of {len(self.candidates)} trials on training images"
+        if won is None or len(self.candidates) == 1:
+            return "Trials on training images found nothing better than the usual plan."
+        line = f"{tried}, {won.description} won, with {won.score:.1%} {self.metric}"
+        return line + ("." if won is first else f" (the first had {first.score:.1%}).")
