@@ -9,18 +9,20 @@ Results are kept in --results as they come, so a stopped benchmark goes on where
 """
 
 import argparse
+import csv
 import json
 import math
 import statistics
 import sys
 import tempfile
+from collections import defaultdict
 from pathlib import Path
-
-import numpy as np
 
 import regraft
 from regraft.data.sampling import typical_picture
 from regraft.data.sources import read_source
+from regraft.images.decoding import EXTENSIONS
+from regraft.recipe.plan import Plan
 from timing import HERE, REGRAFT, measured, print_heading, print_row
 
 RATES = 1e-3, 3e-3  # the second is tried at the smallest size
@@ -46,17 +48,29 @@ def run_fastai(command):
     return json.loads(output) | {"seconds": seconds}
 
 
+def balanced_accuracy(run, data):
+    """On the whole given split, as fastai is scored: Regraft may leave related images out."""
+    with (run.folder / "predictions.csv").open(encoding="utf-8-sig") as file:
+        rows = [(data / row["path"], row["label"]) for row in csv.DictReader(file)]
+    other = next(f for f in data.iterdir() if f.is_dir() and f.name != "train")
+    images = {path for path in other.glob("*/*") if path.suffix.lower() in EXTENSIONS}
+    assert images >= dict(rows).keys(), "Regraft has not used the given split"
+    if rest := sorted(images - dict(rows).keys()):
+        rows += zip(rest, (prediction.label for prediction in run.predict(rest)), strict=True)
+
+    names = dict(zip(run.model.spec.class_keys, run.model.spec.classes, strict=True))
+    right = defaultdict(list)
+    for path, label in rows:
+        right[path.parent.name].append(label == names[path.parent.name])
+    return statistics.mean(map(statistics.mean, right.values()))
+
+
 def run_regraft(data, *options):
-    """Scored on the whole given split, as fastai is."""
     with tempfile.TemporaryDirectory() as folder:
         seconds, _, peak = measured([*REGRAFT, "fit", data, "--out=run", *options], folder)
-        recipe = regraft.Run(Path(folder, "run")).recipe
-        with np.load(Path(folder, "run", "scores.npz")) as scores:
-            labels, right = scores["labels"], scores["decisions"] == scores["labels"]
-    balanced = statistics.mean(float(right[labels == label].mean()) for label in set(labels))
-    plan = [recipe.model.name, "{} × {}".format(*recipe.input.size), recipe.head.kind]
-    plan += [stage.describe() for stage in recipe.stages]
-    plan += ["centre"] * (recipe.input.region[0] > 0) + ["padded"] * (recipe.input.fit == "pad")
+        run = regraft.Run(Path(folder, "run"))
+        plan, balanced = Plan.of(run.recipe), balanced_accuracy(run, data)
+    plan = [plan.describe_model(), *(stage.describe() for stage in plan.stages)]
     return {"balanced_accuracy": balanced, "seconds": seconds, "peak": peak, "plan": plan}
 
 

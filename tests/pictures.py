@@ -53,3 +53,29 @@ def write_things(folder, name, things=range(40), shots=range(4)):
             path.parent.mkdir(parents=True, exist_ok=True)
             view(number, shot).save(path)
     return folder
+
+
+def noise(count, side, seed):
+    grey = np.random.default_rng(seed).normal(120, 12, (count, side, side, 1))
+    return grey.repeat(3, axis=3).clip(0, 255).astype(np.uint8)
+
+
+def placed(count, seed, side=64):
+    """The same square in one of four places, which is its class. Mirroring swaps 0 and 1."""
+    images, labels = noise(count, side, seed), np.arange(count) % 4
+    shifts = np.random.default_rng(seed).integers(-2, 3, (count, 2))
+    for image, label, shift in zip(images, labels, shifts, strict=True):
+        y, x = np.array(divmod(label, 2)) * side // 4 + side // 4 + side // 16 + shift
+        image[y : y + side // 8, x : x + side // 8] = 250
+    return images, labels
+
+
+def specked(count, seed, side=128):
+    """Blotchy surfaces, half of them with a small red speck. Also gives each speck's corner."""
+    random = np.random.default_rng(seed)
+    coarse = random.normal(120, 40, (count, 5, 5, 3)).clip(0, 255).astype(np.uint8)
+    images = np.stack([Image.fromarray(c).resize((side, side), Image.BICUBIC) for c in coarse])
+    labels, corners = np.arange(count) % 2, random.integers(8, side - 14, (count, 2))
+    for image, (y, x) in zip(images[1::2], corners[1::2], strict=True):
+        image[y : y + 6, x : x + 6] = 255, 0, 0
+    return images, labels, corners

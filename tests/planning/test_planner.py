@@ -1,5 +1,6 @@
 """The planner's rules, on a device of a given speed: no test here reads the clock."""
 
+import math
 from dataclasses import replace
 from types import SimpleNamespace
 
@@ -7,25 +8,27 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from regraft.planning.pilot import pilot_loss
 
 from pictures import picture, write_classes
 from regraft import clock
 from regraft.data.catalog import Catalog
 from regraft.data.listing import Split
 from regraft.data.sampling import Typical, limited, pilot_rows
+from regraft.data.scan import RECORD, Scan
 from regraft.data.sources import read_source
 from regraft.errors import InputError
 from regraft.events import Note
-from regraft.planning import candidates, finetuning, planner, speeds
+from regraft.planning import candidates, costs, speeds
+from regraft.planning.allowance import Allowance
 from regraft.planning.candidates import DEFAULT_MODEL, FAST_MODEL, LARGE_MODEL, choose
 from regraft.planning.costs import Workload
-from regraft.planning.planner import make_plan
+from regraft.planning.finetuning import finetuned
+from regraft.planning.planner import make_draft, make_plan
 from regraft.planning.speeds import Speed
 from regraft.recipe.files import read_recipe
 from regraft.recipe.overrides import with_overrides
 from regraft.recipe.policy import default_recipe
-from regraft.recipe.schema import Input, Probe
+from regraft.recipe.schema import Augment, Probe
 from regraft.runtime.devices import choose_device
 
 SPEEDS = {
@@ -39,10 +42,10 @@ SPEEDS = {
 def _known_speeds(monkeypatch):
     monkeypatch.setattr("regraft.planning.costs.cores", lambda: 2)
     monkeypatch.setattr(candidates, "speed_of", speed_of)
-    monkeypatch.setattr(finetuning, "speed_of", speed_of)
+    monkeypatch.setattr(costs, "speed_of", speed_of)
 
 
-def speed_of(entry, device, use="frozen", side=112):
+def speed_of(entry, device, use="frozen", side=112, depth=None):
     frozen = SPEEDS.get(entry.name, Speed(1e-7, 45))
     return replace(
         frozen, seconds_per_pixel=frozen.seconds_per_pixel * (3 if use == "training" else 1)
@@ -84,43 +87,51 @@ def test_limits_on_the_deployed_model_are_respected():
         chosen(2000, 600, max_megabytes=1)
 
 
-def test_only_a_budget_leaves_images_out_and_a_replay_decides_nothing(events, monkeypatch):
+def test_only_a_budget_leaves_images_out_and_a_replay_decides_nothing(monkeypatch):
     many = read_source(([np.asarray(picture("red", 0))] * 60_000, np.arange(60_000) % 2))
     device, probe = choose_device("cpu"), read_recipe("probe")
 
-    assert make_plan(probe, many, device, clock.now()).data.limit is None
-    hurried = make_plan(probe.changed(budget="20s"), many, device, clock.now())
+    assert make_draft(probe, many, device, clock.now()).plan.data.limit is None
+    hurried = make_draft(probe.changed(budget="20s"), many, device, clock.now()).plan
     assert hurried.data.limit < 30_000
-    assert any("of the 60,000 training images" in e.text for e in events if isinstance(e, Note))
 
     monkeypatch.setattr(candidates, "speed_of", None)
-    assert make_plan(hurried, many, device, began=-1e9) == hurried
+    assert make_draft(hurried, many, device, began=-1e9).plan == hurried
+
+
+def test_a_budget_says_how_many_images_it_leaves_out(events):
+    limit = planned(20_000, "10s").data.limit
+    assert any(f"{limit:,} of the 20,000" in e.text for e in events if isinstance(e, Note))
 
 
 def planned(images, budget, **settings):
+    """As if there were too few different images for trials."""
     pictures = [np.asarray(picture("red", 0, (28, 28)))] * images
     listing = read_source((pictures, np.arange(images) % 2))
-    recipe = default_recipe({"budget": budget, **settings})
-    return make_plan(recipe, listing, choose_device("cpu"), clock.now())
+    recipe, device = default_recipe({"budget": budget, **settings}), choose_device("cpu")
+    draft = make_draft(recipe, listing, device, clock.now())
+    catalog = Catalog.unsplit(Scan(listing, np.zeros(images, RECORD)), np.zeros(images, int))
+    return make_plan(draft, listing, catalog, set(), device, clock.now())[0]
 
 
-def test_spare_time_goes_to_mirrored_views_and_then_to_fine_tuning():
-    short, long, longer = (planned(500, budget).stages for budget in ("10s", "80s", "10m"))
+def test_spare_time_goes_to_fine_tuning_unless_the_stages_are_given():
+    short, long = (planned(500, budget).stages for budget in ("10s", "10m"))
 
-    assert [(stage.kind, stage.views) for stage in short + long] == [("probe", 1), ("probe", 2)]
-    assert [stage.kind for stage in longer] == ["probe", "train"]
+    assert [stage.kind for stage in short + long] == ["probe", "probe", "train"]
     assert planned(500, "10m", **{"probe.folds": 3}).stages == (Probe(folds=3),)
 
 
-@pytest.mark.parametrize(("suits", "kind"), [(True, "probe"), (False, "train")])
-def test_a_pilot_decides_whether_many_images_retrain_a_cheap_network(monkeypatch, suits, kind):
-    monkeypatch.setattr(planner, "default_is_clearly_better", lambda *_: suits)
-    recipe = planned(50_000, "10m")
+@given(st.integers(3000, 100_000), st.integers(20, 1000))
+def test_fine_tuning_fits_the_time_or_is_not_planned(images, budget):
+    asked, device = default_recipe({"budget": budget}), choose_device("cpu")
+    usual = with_overrides(asked, {"model.name": "resnet18", "input.size": 64, "data.pilot": 500})
+    work = Workload(images, 1000, 10, Typical(32, 32, 2000))
+    allowance = Allowance(asked, usual, work, device, began=math.inf)
+    plan = finetuned(usual, Augment(), allowance, allowance.left)
 
-    assert [stage.kind for stage in recipe.stages] == [kind]
-    assert recipe.model.name.startswith("vit" if suits else "resnet")
-    assert recipe.data.pilot
-    assert not recipe.augment.mirror
+    assert plan or allowance.left < 20
+    assert not plan or allowance.cost(plan) <= allowance.left
+    assert not plan or allowance.images(plan) >= 1000
 
 
 def test_the_pilots_images_are_never_held_out(fit, tmp_path):
@@ -135,15 +146,6 @@ def test_the_pilots_images_are_never_held_out(fit, tmp_path):
     assert not scored & pilot
 
 
-def test_the_pilots_loss_tells_learnable_labels_from_random_ones(tiny_resnet, photos):
-    real = read_source(photos)
-    shuffled = replace(real, labels=np.random.default_rng(0).permutation(real.labels))
-    device = choose_device("cpu")
-
-    losses = [pilot_loss(tiny_resnet, Input(size=32), rows, device) for rows in (real, shuffled)]
-    assert losses[0] < 0.3 < 0.9 < losses[1]
-
-
 def test_a_pilot_leaves_most_groups_free_and_a_limit_keeps_an_unsplit_sets_mix():
     listing = read_source(([np.zeros((8, 8), np.uint8)] * 3000, np.arange(3000) % 10 == 0))
     grouped = replace(listing, groups=[str(row % 30) for row in range(3000)])
@@ -155,9 +157,9 @@ def test_a_pilot_leaves_most_groups_free_and_a_limit_keeps_an_unsplit_sets_mix()
 def test_epochs_on_a_huge_set_do_not_shrink_its_pictures(monkeypatch):
     huge = Workload(1_300_000, 50_000, 1000, Typical(375, 500, 110_000))
     monkeypatch.setattr(Workload, "of", lambda *_, **__: huge)
-    recipe = planner._fitted_to_time(
-        read_recipe("retrain"), "resnet50", None, choose_device("cpu"), 0
-    )
+    listing = read_source(([np.zeros((8, 8), np.uint8)] * 2, [0, 1]))
+    asked = with_overrides(read_recipe("retrain"), {"model.name": "resnet50"})
+    recipe = make_draft(asked, listing, choose_device("cpu"), 0).plan
     assert recipe.input.size == (192, 256)
 
 

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from regraft.inference.spec import ReadoutShape
 
-_MOST_CELLS_A_SIDE, _MOST_VALUES, _FEWEST_CHANNELS = 8, 4608, 8
+_MOST_CELLS_A_SIDE, _MOST_VALUES, _FEWEST_CHANNELS = 8, 8192, 8
 _MOST_WEIGHTS = 1_200_000  # that a head spends on position, which keeps it small for many classes
 _USUAL_PATCHES, _MOST_PATCHES, _MOST_CHANNELS = 256, 1024, 384
 _FEWEST_DETECTORS, _MOST_DETECTORS = 32, 128

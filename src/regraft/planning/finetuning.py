@@ -6,7 +6,7 @@ from regraft.networks.registry import find_model
 from regraft.planning.allowance import Allowance
 from regraft.recipe.files import read_recipe
 from regraft.recipe.policy import with_finetuning
-from regraft.recipe.schema import Augment, Recipe, Train
+from regraft.recipe.schema import Augment, Probe, Recipe, Train
 from regraft.recipe.targets import TARGETS
 
 FEWEST_EPOCHS = 2
@@ -22,12 +22,8 @@ def finetuned(
     probe: Recipe, augment: Augment, allowance: Allowance, seconds: float
 ) -> Recipe | None:
     """The probe's network with all its layers trained, for as many epochs as pay and fit."""
-    is_resnet = find_model(str(probe.model.name)).architecture.startswith("resnet")
-    preset = read_recipe("small-cnn" if is_resnet else "small-vit")
-    first, train = preset.stages
-    if not TARGETS[probe.target].takes_any_model:
-        first = first.changed(depth_weights=0)
-
+    preset = _preset_for(probe)
+    first, train = starting_probe(probe), preset.stages[-1]
     recipe = probe.changed(stages=[first, train.changed(epochs=FEWEST_EPOCHS)], augment=augment)
     if allowance.images(recipe.changed(data=recipe.data.changed(limit=None))) > _MANY_IMAGES:
         recipe = recipe.changed(stages=recipe.stages[1:], head=recipe.head.changed(init="zeros"))
@@ -39,6 +35,13 @@ def finetuned(
     data = fitting.data.changed(choice_fraction=probe.data.choice_fraction or fraction)
     most = min(epochs_of(preset) * max(_USUAL_IMAGES / images, 1), _MOST_EPOCHS)
     return _filling(fitting.changed(data=data), allowance, seconds, FEWEST_EPOCHS, math.floor(most))
+
+
+def starting_probe(recipe: Recipe) -> Probe:
+    """The one whose head fine-tuning starts from."""
+    probe = _preset_for(recipe).stages[0]
+    assert isinstance(probe, Probe)
+    return probe if TARGETS[recipe.target].takes_any_model else probe.changed(depth_weights=0)
 
 
 def with_spare_time_finetuning(probe: Recipe, allowance: Allowance) -> Recipe | None:
@@ -55,6 +58,12 @@ def epochs_of(recipe: Recipe) -> float:
 
 def with_epochs(recipe: Recipe, epochs: float) -> Recipe:
     return recipe.changed(stages=[*recipe.stages[:-1], recipe.stages[-1].changed(epochs=epochs)])
+
+
+def _preset_for(recipe: Recipe) -> Recipe:
+    """Other networks than ResNets cannot bear their high rate."""
+    is_resnet = "resnet" in find_model(str(recipe.model.name)).architecture
+    return read_recipe("small-cnn" if is_resnet else "small-vit")
 
 
 def _filling(

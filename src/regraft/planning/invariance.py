@@ -35,24 +35,28 @@ _GENTLE = (
     Augment(scale=(0.9, 1.15)),
     Augment(brightness=0.2, contrast=0.2),
 )
-_PER_CLASS, _FEWEST_IMAGES, _MOST_IMAGES, _FOR_LOSS = 16, 320, 4000, 256
+_PER_CLASS, _FEWEST_IMAGES, _MOST_IMAGES, _FOR_LOSS = 16, 320, 4000, 400
 _SWAPPED, _ENOUGH_FOUND = 0.7, 5  # the share of a class's images that become one other class
-_MOST_LOSS, _MOST_LOSS_WHEN_GENTLE = 1.15, 1.3  # against that of unchanged images
+_MOST_LOSS, _MOST_LOSS_WHEN_GENTLE = 1.12, 1.3  # against that of unchanged images
 _MOST_KNOWLEDGE_LOST = 0.4  # of what the probe gains over knowing only the class frequencies
 _OUTLINE_SIDE, _OUTLINE_CELL = 32, 4
-_JOB = "Trying augmentations"
+_FOLDS, _JOB = 4, "Trying augmentations"
 
 
 class Invariance:
-    """Two probes, each on half of a sample, that score the other half as it is or changed."""
+    """Cross-validated probes on a sample, which score their held-out images as they are or changed."""
 
-    def __init__(self, context: Context, classifier: Classifier | None) -> None:
-        """Without a `classifier`, the features are outlines, which need no trained network."""
+    def __init__(self, context: Context, classifier: Classifier | None, images: int = 0) -> None:
+        """Without a `classifier`, the features are outlines, which need no trained network.
+
+        A probe on few `images` is too weak to notice that a gentle change does harm.
+        """
         self._context = context = replace(context, device=replace(context.device, group=ALONE))
         catalog, seed = context.catalog, context.plan.seed
         rows = np.random.default_rng(seed).permutation(training_side(catalog, seed))
         count = min(max(_PER_CLASS * len(catalog.classes), _FEWEST_IMAGES), _MOST_IMAGES)
-        self._rows = rows = rows[round_robin_order(catalog.labels[rows])[:count]]
+        self._rows = rows = rows[round_robin_order(catalog.labels[rows])[: max(count, images)]]
+        self._for_swaps = count
 
         self._extract: Compute = _outlines
         if classifier:
@@ -62,21 +66,19 @@ class Invariance:
             plain = self._features(lambda pixels: pixels, rows)
             widths = [plain.shape[1]]
 
-        self._half, labels = folds_of(catalog, rows, 2, seed), catalog.labels[rows]
-        problem = Problem(plain, widths, labels, catalog.task, len(catalog.classes), self._half)
+        self._folds, labels = folds_of(catalog, rows, _FOLDS, seed), catalog.labels[rows]
+        problem = Problem(plain, widths, labels, catalog.task, len(catalog.classes), self._folds)
         has_position = classifier is None or classifier.backbone.readout is not None
         problem = replace(problem, refit=False, has_position=has_position and len(widths) > 1)
         self._prior = log_prior(labels, problem.classes)
         settings, offsets = Probe(depth_weights=(1,), penalties=(0.05,)), np.zeros(problem.classes)
-        halves = (np.where(self._half == half, 0, NEVER_HELD) for half in (0, 1))
-        self._heads = [
-            best_head(replace(problem, folds=f), settings, offsets, seed) for f in halves
-        ]
+        held = (np.where(self._folds == fold, 0, NEVER_HELD) for fold in range(_FOLDS))
+        self._heads = [best_head(replace(problem, folds=f), settings, offsets, seed) for f in held]
         self._plain = self._scores(plain)
 
     def swapped_classes(self, flip: str) -> tuple[str, str] | None:
         """A class whose images this flip turns into another class's, and that other class."""
-        return self._swapped(self._after(_FLIPS[flip], len(self._rows)))
+        return self._swapped(self._after(_FLIPS[flip], self._for_swaps))
 
     def suited(self) -> Augment:
         """Small shifts, and each other change under which the probe does about as well."""
@@ -91,7 +93,7 @@ class Invariance:
             if self._tolerates(self._after(flip, _FOR_LOSS)) and not self.swapped_classes(name):
                 chosen = chosen.changed(**{name: True})
         if chosen.mirror and chosen.flip:
-            turned = self._after(self._random(Augment(rotate=180)), len(self._rows))
+            turned = self._after(self._random(Augment(rotate=180)), self._for_swaps)
             if self._tolerates(turned) and not self._swapped(turned):
                 chosen = chosen.changed(rotate=180)
         return chosen
@@ -104,15 +106,11 @@ class Invariance:
 
     def _swapped(self, changed: Scores) -> tuple[str, str] | None:
         names, task = self._context.catalog.classes.names, changed.task
-        truth, before, after = (
-            indicators(labels, len(names))
-            for labels in (
-                changed.labels,
-                *(
-                    task.decide(task.probabilities(s.logits - self._prior))
-                    for s in (self._plain, changed)
-                ),
-            )
+        plain = self._plain.take(np.arange(len(changed.rows)))
+        truth = indicators(changed.labels, len(names))
+        before, after = (
+            indicators(task.decide(task.probabilities(scores.logits - self._prior)), len(names))
+            for scores in (plain, changed)
         )
         found = truth & before
         moved = (found & ~after).T.astype(np.float32) @ (after & ~truth)
@@ -148,8 +146,10 @@ class Invariance:
             return np.concatenate([features for _, features in batches])
 
     def _scores(self, features: Floats) -> Scores:
-        first, second = (head.logits(features) for head in self._heads)
-        logits = np.where(self._half[: len(features), None] == 0, first, second)
+        logits = np.empty((len(features), len(self._prior)), np.float32)
+        for fold, head in enumerate(self._heads):
+            inside = self._folds[: len(features)] == fold
+            logits[inside] = head.logits(features[inside])
         return self._context.catalog.scores(self._rows[: len(features)], logits)
 
 

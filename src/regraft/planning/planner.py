@@ -40,7 +40,7 @@ _DEFAULT_SECONDS = 150
 _SOLVING_SHARE = 0.15  # of the time, above which a probe tries fewer settings
 _TRIAL_IMAGES = 1000, 700, 500, 350, 250, 180
 _FIRST_TRIALS_SHARE = 0.15  # of a budget, for the two trials that every selection begins with
-_FEWEST_TRIAL_IMAGES, _FEWEST_TRIAL_GROUPS = 80, 20
+_FEWEST_TRIAL_IMAGES, _FEWEST_TRIAL_GROUPS = 80, 5
 _ERROR_FOR_VIEWS, _MOST_MIRRORED = 0.05, 10_000
 
 
@@ -123,7 +123,7 @@ def _are_enough(catalog: Catalog, rows: Rows) -> bool:
         return False
     if catalog.listing.multi_label:
         return int(labels.any(axis=0).sum()) > 1
-    return int((np.bincount(np.unique([labels, groups], axis=1)[0]) >= 3).sum()) > 1
+    return int((np.bincount(np.unique([labels, groups], axis=1)[0]) >= 2).sum()) > 1
 
 
 def _mirrored(recipe: Recipe, allowance: Allowance) -> Recipe | None:

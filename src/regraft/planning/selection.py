@@ -13,7 +13,7 @@ from regraft.planning import variants
 from regraft.planning.allowance import Allowance
 from regraft.planning.candidates import choose, is_within_limits
 from regraft.planning.costs import Workload, pixels_of
-from regraft.planning.finetuning import epochs_of, finetuned, with_epochs
+from regraft.planning.finetuning import epochs_of, finetuned, starting_probe, with_epochs
 from regraft.planning.invariance import Invariance
 from regraft.planning.trials import Trial, Trials
 from regraft.recipe.schema import Augment, Recipe
@@ -48,6 +48,7 @@ class Selection:
         self._any_head = TARGETS[asked.target].takes_any_model
         self._credited: dict[Trial, Floats] = {}
         self._augment: Augment | None = None
+        self._ruled_out: Trial | None = None
 
     def run(self) -> tuple[Recipe, Trial | None]:
         """The plan, and the trial that won if the plan is that trial's."""
@@ -63,7 +64,7 @@ class Selection:
         else:
             usual = self._for_photos(first)
 
-        for trial in sorted(self._trials.done, key=lambda trial: self._ratio(trial, usual)):
+        for trial in self._ranked():
             if self._lead(trial, usual) > _CLEARLY and (plan := self._plan_of(trial)):
                 return plan, trial
         if usual is first and (grown := self._grown(first.recipe)) != first.recipe:
@@ -87,8 +88,8 @@ class Selection:
 
     def _for_other_images(self, first: Trial, cheap: Trial) -> Trial:
         """Position, a closer look and fine-tuning may each matter more than the backbone."""
-        start, centred = first, self._try(variants.centred(self._asked, cheap.recipe, self._work))
-        if centred and self._lead(centred, cheap) > _CLEARLY:
+        start = first
+        if centred := self._only_the_centre(cheap):
             cheap = centred
             start = self._try(variants.centred(self._asked, first.recipe, self._work)) or first
         elif self._best().error > _GOOD:
@@ -97,7 +98,7 @@ class Selection:
         if self._best().recipe.head.kind != "patches":
             tuned = self._try_finetuning(cheap)
             if start.recipe.model != cheap.recipe.model and (
-                not tuned or self._trials.ratio(tuned.losses, start.losses) > _FAR_BETTER
+                not tuned or self._ratio(tuned, start) > _FAR_BETTER
             ):
                 if self._ratio(cheap, start) < _CLOSE:
                     placed = self._try(variants.with_head(start.recipe, "position"))
@@ -110,6 +111,17 @@ class Selection:
             self._at_full_size(start)
             return first
         return self._at_full_size(first)
+
+    def _only_the_centre(self, whole: Trial) -> Trial | None:
+        """A closer look helps with defects too, and those can be anywhere. So the centre must also
+        beat the whole image at the same scale, which shows that the rest tells nothing."""
+        centred = self._try(variants.centred(self._asked, whole.recipe, self._work))
+        if centred and self._lead(centred, whole) > _CLEARLY:
+            doubled = self._try(variants.doubled(self._asked, whole.recipe, self._work))
+            if doubled and self._ratio(centred, doubled) < 1:
+                return centred
+        self._ruled_out = centred
+        return None
 
     def _at_full_size(self, small: Trial) -> Trial:
         """More pixels nearly always help, so they are given up only if they do worse."""
@@ -150,12 +162,11 @@ class Selection:
             full := finetuned(start.recipe, Augment(), allowance, allowance.left - 1.5 * seconds)
         ):
             return None
-        brief = full.changed(stages=full.stages[-1:])
-        one, two = (allowance.trial_cost(with_epochs(brief, n), images) for n in (1, 2))
+        one, two = (allowance.trial_cost(with_epochs(full, n), images) for n in (1, 2))
         epochs = round(
             min(max(seconds / (two - one), _FEWEST_TRIAL_IMAGES / images), _TRIAL_EPOCHS), 1
         )
-        brief = with_epochs(brief, epochs)
+        brief = with_epochs(full, epochs)
         left = allowance.left - allowance.trial_cost(brief, images)
         if not (
             self._plan_of(self._best(), left)
@@ -165,11 +176,13 @@ class Selection:
 
         if self._augment is None:
             allowance.charge(start.recipe, images)
-            self._augment = Invariance(start.context, start.model).suited()
+            self._augment = Invariance(start.context, start.model, images).suited()
         allowance.charge(brief, images)
-        trial = self._trials.finetune(start, brief.changed(augment=self._augment), epochs)
+        trial = self._trials.finetune(
+            start, starting_probe(full), brief.changed(augment=self._augment)
+        )
         learns = trial and self._trials.lead(trial.losses, self._trials.guessing) > _CLEARLY
-        if trial and learns and self._ratio(trial, start) < 1:
+        if trial and learns and self._ratio(trial, start) < _CLOSE:
             steps = epochs_of(full) * allowance.images(full) / (epochs * images)
             self._credited[trial] = trial.losses * max(steps, 1) ** _CREDIT_PER_STEP
         return trial
@@ -235,8 +248,11 @@ class Selection:
         return self._trials.probe(recipe)
 
     def _best(self) -> Trial:
-        first = self._trials.done[0]
-        return min(self._trials.done, key=lambda trial: self._ratio(trial, first))
+        return self._ranked()[0]
+
+    def _ranked(self) -> list[Trial]:
+        done = [trial for trial in self._trials.done if trial is not self._ruled_out]
+        return sorted(done, key=lambda trial: self._ratio(trial, done[0]))
 
     def _ratio(self, trial: Trial, other: Trial) -> float:
         return self._trials.ratio(*(self._credited.get(t, t.losses) for t in (trial, other)))

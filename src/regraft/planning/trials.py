@@ -40,7 +40,7 @@ from regraft.training.readout_fitting import fit_readout, readout_rows
 
 TRIAL_PROBE = Probe(depth_weights=(1,), penalties=(0.02,))
 
-_FEWEST_PER_CLASS, _FOLDS = 7, 5
+_FEWEST_PER_CLASS, _FOLDS, _MOST_RELATED = 7, 5, 20
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,12 +98,12 @@ class Trials:
         scores = catalog.scores(head.held_rows, head.held_logits)
         return self._recorded(recipe, scores, model, context, began)
 
-    def finetune(self, start: Trial, recipe: Recipe, epochs: float) -> Trial | None:
-        """The recipe's train stage in so many `epochs`, scored on one fold. None if it diverges."""
-        began, stage = clock.now(), recipe.stages[-1].changed(epochs=epochs, compile=False)
+    def finetune(self, start: Trial, first: Probe, recipe: Recipe) -> Trial | None:
+        """The recipe's train stage, on all folds but the one that scores it. None if it diverges."""
+        began, stage = clock.now(), recipe.stages[-1].changed(compile=False)
         assert isinstance(stage, Train)
         assert stage.lr != "find"
-        splits, recipe = self.catalog.listing.splits.copy(), recipe.changed(stages=[stage])
+        splits = self.catalog.listing.splits.copy()
         is_held = folds_of(self.catalog, self._rows, _FOLDS, recipe.seed) == 0
         splits[self._rows[is_held]] = Split.CHOICE
         listing = replace(self.catalog.listing, splits=splits)
@@ -111,11 +111,11 @@ class Trials:
         context = Context.of(self._plan(recipe), catalog, self._device)
 
         with only_progress():
-            prober = self._probe_stage.prober(start.model, context)
+            prober = ProbeStage(first).prober(start.model, context)
             head, _ = prober.solve(self._rows[~is_held], self._rows[is_held])
             learner = Learner(with_head(start.model, head), stage, stage.lr, context)
             loader = Loader(stage, 0, context)
-            steps = math.ceil(epochs * len(loader))
+            steps = math.ceil(stage.epochs * len(loader))
             learner.begin_training()
             with job("Trying fine-tuning", steps) as advance:
                 batches = islice(chain.from_iterable(map(loader.epoch, count())), steps)
@@ -136,10 +136,13 @@ class Trials:
         return float(np.nansum(weights * losses) / max(np.nansum(weights * others), 1e-12))
 
     def lead(self, losses: Floats, others: Floats) -> float:
-        """By how many standard errors `losses` are lower. A group's images count as one."""
+        """By how many standard errors `losses` are lower. Related images count as one, up to a
+        limit: a few large groups alone would give no usable error."""
         both = ~np.isnan(losses + others)
         gains, weights = (others - losses)[both], self._weights[both] / self._weights[both].sum()
         groups = np.unique(self.catalog.groups[self._rows[both]], return_inverse=True)[1]
+        pieces = -(-np.bincount(groups) // _MOST_RELATED)
+        groups = groups * pieces.max() + np.arange(len(groups)) % pieces[groups]
         mean = gains @ weights
         return float(
             mean / max(np.linalg.norm(np.bincount(groups, weights * (gains - mean))), 1e-9)

@@ -53,6 +53,11 @@ def centred(asked: Recipe, recipe: Recipe, work: Workload) -> Recipe | None:
     return recipe.changed(input=recipe.input.changed(region=_CENTRE))
 
 
+def doubled(asked: Recipe, recipe: Recipe, work: Workload) -> Recipe | None:
+    """The whole image at the scale of `centred`."""
+    return None if asked.input.size else _at(2 * _side(recipe), asked, recipe, work)
+
+
 def padded(asked: Recipe, recipe: Recipe, work: Workload) -> Recipe | None:
     """For images of mixed shapes: with bars, in a frame that most of them fill one way."""
     typical = work.typical

@@ -8,7 +8,7 @@ from regraft.probing.patches import epochs_for
 from regraft.probing.streaming import MOST_VALUES, passes_for
 from regraft.recipe.schema import HeadKind, Probe
 
-_WIDTHS = {"pooled": 3400, "position": 6500}  # of the default backbones' features
+_WIDTHS = {"pooled": 3400, "position": 9000}  # of the default backbones' features
 _PER_PATCH_ROW = 5e-4
 
 

@@ -16,6 +16,7 @@ from regraft.data.catalog import Catalog
 from regraft.data.lineage import Lineage, Seen
 from regraft.data.listing import Listing, Split
 from regraft.data.names import named, read_class_names
+from regraft.data.pixels import Pixels
 from regraft.data.related.relating import Related, find_related
 from regraft.data.sampling import limited, pilot_rows
 from regraft.data.scan import Scan, scan_rows
@@ -167,6 +168,7 @@ def run_trials(
     """Try other candidates on training images, where the recipe leaves the choice open."""
     from regraft.networks.build import starting_backbone
     from regraft.planning.planner import make_plan
+    from regraft.training.loader import cache_pixels
 
     first = drafted.plan
     check_decisions(first.decisions, catalog)
@@ -175,6 +177,8 @@ def run_trials(
     if (plan.model, plan.input, plan.head) != (first.model, first.input, first.head):
         backbone = starting_backbone(plan, None)
     announce(plan, device)
+    if plan.framing != first.framing and plan.data.limit == first.data.limit:
+        cache_pixels(Pixels(catalog, plan.framing), catalog.rows(*Split), device.group)
     return plan, backbone, record
 
 

@@ -1,0 +1,159 @@
+"""Trials on real small models. Speeds are given, so that no test reads the clock."""
+
+import json
+from functools import partial
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import regraft
+from pictures import noise, picture, placed, specked, thing
+from regraft.data.catalog import Catalog
+from regraft.data.listing import Split
+from regraft.data.scan import scan
+from regraft.data.sources import read_source
+from regraft.events import Note
+from regraft.images.framing import Framing
+from regraft.planning import planner, speeds
+from regraft.planning.speeds import Speed
+
+APART = {"data.guess_groups": False}
+
+
+@pytest.fixture(autouse=True)
+def _known_speeds(monkeypatch):
+    """Training is so slow that it gets only a few epochs."""
+
+    def measure(entry, architecture, device, use, side):
+        return Speed(1.5e-5 if use == "training" else 2e-7, 2)
+
+    monkeypatch.setattr(speeds, "_measure", measure)
+
+
+@pytest.fixture
+def fit(tiny_resnet):
+    return partial(regraft.fit, model=tiny_resnet, settings=APART, device="cpu", progress=False)
+
+
+@pytest.fixture
+def samples(monkeypatch):
+    """The Catalog of each sample that trials are run on."""
+    seen = []
+
+    class Watched(planner.Trials):
+        def __init__(self, *arguments):
+            super().__init__(*arguments)
+            seen.append(self.catalog)
+
+    monkeypatch.setattr(planner, "Trials", Watched)
+    return seen
+
+
+def tried(run):
+    return json.loads((run.folder / "planning.json").read_text())["candidates"]
+
+
+def facing(count, seed):
+    """A bar on the left or on the right of a busy scene. Its side is the class."""
+    images = np.stack([thing(1000 * seed + number) for number in range(count)]) // 2
+    labels = np.arange(count) % 2
+    for image, label in zip(images, labels, strict=True):
+        image[:, 20 + 16 * label : 28 + 16 * label] = 255
+    return images, labels
+
+
+def test_small_defects_get_a_patch_head_and_the_run_replays(fit, events):
+    data = {"train": specked(160, 0, 256)[:2], "test": specked(40, 1, 256)[:2]}
+    run = fit(data)
+    replay = regraft.fit(data, recipe=run, device="cpu", progress=False)
+    (winner,) = (candidate for candidate in tried(run) if candidate["won"])
+
+    assert run.recipe.head.kind == "patches"
+    assert run.metrics.accuracy >= 0.95
+    assert any(f"{winner['description']} won" in e.text for e in events if isinstance(e, Note))
+    assert winner["description"] in (run.folder / "report.html").read_text()
+    files = [(each.folder / "model.safetensors").read_bytes() for each in (run, replay)]
+    assert files[0] == files[1]
+    assert not (replay.folder / "planning.json").exists()
+
+
+def test_easy_images_end_after_one_trial(fit):
+    images = [picture(colour, seed) for seed in range(110) for colour in ("red", "blue")]
+    run = fit({"train": (images, [0, 1] * 110), "test": ([picture("red", 500)], [0])})
+
+    assert len(tried(run)) == 1
+    assert [(stage.kind, stage.views) for stage in run.recipe.stages] == [("probe", 1)]
+
+
+def test_random_labels_keep_the_usual_plan_and_score_as_chance(fit):
+    run = fit((noise(160, 40, 0), np.arange(160) % 2))
+
+    assert (run.recipe.head.kind, run.recipe.trains) == ("pooled", False)
+    assert run.metrics.accuracy_interval[0] < 0.5 < run.metrics.accuracy_interval[1]
+
+
+def test_trials_never_read_an_image_that_a_training_plan_holds_out(fit, samples):
+    data = placed(160, 0, 32)
+    fit(data)
+    trained = fit(data, size=32, epochs=1)
+    catalog = Catalog.load(trained.folder / "catalog.json.gz")
+
+    held_out = set(catalog.digests[catalog.rows(Split.TEST)])
+    assert (len(held_out), len(samples[0].digests)) == (32, 128)
+    assert not held_out & set(samples[0].digests)
+
+
+def test_held_out_labels_change_no_trial_and_groups_reach_the_folds(fit, samples):
+    (images, labels), (others, truth) = placed(120, 0, 32), placed(40, 1, 32)
+    training = np.concatenate([images, images]), np.tile(labels, 2)
+    runs = [fit({"train": training, "test": (others, y)}) for y in (truth, truth[::-1])]
+
+    assert [c["loss"] for c in tried(runs[0])] == [c["loss"] for c in tried(runs[1])]
+    assert runs[0].recipe == runs[1].recipe
+    assert set(np.unique(samples[0].groups, return_counts=True)[1]) == {2}
+
+
+def test_fine_tuning_that_wins_its_trial_is_the_plan(fit):
+    def striped(count, seed):
+        """Faint stripes that run one way or the other, which a random network hardly notices."""
+        images = np.stack([thing(1000 * seed + n).resize((32, 32)) for n in range(count)]) // 2
+        images[0::2, ::4] += 12
+        images[1::2, :, ::4] += 12
+        return images, np.arange(count) % 2
+
+    run = fit({"train": striped(500, 0), "test": striped(100, 1)}, size=32, budget="4m")
+    (winner,) = (candidate for candidate in tried(run) if candidate["won"])
+
+    assert "fine-tuned" in winner["description"]
+    assert [stage.kind for stage in run.recipe.stages] == ["probe", "train"]
+    assert run.metrics.accuracy >= 0.9 > tried(run)[0]["score"]
+
+
+@pytest.mark.parametrize("pretrained", [True, False])
+def test_epochs_mirror_only_where_the_label_stays(fit, events, pretrained):
+    settings = APART | {"model.pretrained": pretrained}
+    images, labels = facing(120, 0)
+    sideways, upright = (
+        fit((pixels, labels), size=32, epochs=1, settings=settings).recipe.augment
+        for pixels in (images, images.transpose(0, 2, 1, 3))
+    )
+
+    assert (sideways.mirror, upright.mirror) == (False, True)
+    assert sum("so it is off" in e.text for e in events if isinstance(e, Note)) == 1
+
+
+def test_a_mirror_that_was_asked_for_stays(fit):
+    run = fit(facing(60, 0), size=32, epochs=1, settings=APART | {"augment.mirror": True})
+    assert run.recipe.augment.mirror is True
+
+
+def test_every_size_finds_the_same_related_images(tmp_path):
+    (tmp_path / "a").mkdir()
+    (tmp_path / "b").mkdir()
+    for number in range(4):
+        thing(number).resize((900, 700), Image.BICUBIC).save(
+            tmp_path / "ab"[number % 2] / f"{number}.jpg"
+        )
+    small, large = (scan(read_source(tmp_path), Framing(side, side)).records for side in (32, 448))
+    assert small.tobytes() == large.tobytes()
