@@ -11,6 +11,7 @@ import tempfile
 from pathlib import Path
 
 import regraft
+from regraft.recipe.plan import Plan
 from timing import REGRAFT, accuracy_of, measured, print_heading, print_row, timed
 
 
@@ -31,7 +32,7 @@ def main(arguments):
         stages = (
             f"{s.epochs} epochs" if s.kind == "train" else f"{s.views} views" for s in recipe.stages
         )
-        plan = [recipe.model.name, "{} × {}".format(*recipe.input.size), *stages]
+        plan = [Plan.of(recipe).describe_model(), *stages]
         plan += [f"{recipe.data.limit:,} images"] if recipe.data.limit else []
         figures = (
             f"{accuracy_of(result):.2%}",

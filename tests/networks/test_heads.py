@@ -49,6 +49,11 @@ def test_it_learns_and_its_file_and_exports_agree(runs, kind, data):
 
 @pytest.mark.parametrize(("settings", "data"), [(POSITION, PLACES), (PATCHES, SPECKS)])
 def test_int8_is_for_the_backbone_and_keeps_the_predictions(default_weights, fit, settings, data):
+    random = np.random.default_rng(0)  # rounding would stand out in images without any grain
+    data = {
+        split: ((x + random.normal(0, 12, x.shape)).clip(0, 255).astype(np.uint8), y)
+        for split, (x, y) in data.items()
+    }
     images, labels = data["test"]
     run = fit(data, model="resnet18.tv_in1k", size=images.shape[1], settings=settings)
     small = regraft.export(run, int8=True, progress=False)
@@ -145,7 +150,7 @@ def test_a_transformer_takes_a_large_image_in_tiles(fit, monkeypatch):
     assert probabilities(exported.path, images) == pytest.approx(
         probabilities(run, images), abs=1e-3
     )
-    assert regraft.load(run).explain(images[:2], [1, 1]).shape == (2, 128, 150)
+    assert regraft.load(run).explain(images[:2], np.array([1, 1])).shape == (2, 128, 150)
 
 
 @given(st.integers(8, 200), st.integers(8, 200), st.sampled_from([4, 14]), st.integers(2, 9))

@@ -114,15 +114,16 @@ def test_held_out_labels_change_no_trial_and_groups_reach_the_folds(fit, samples
     assert set(np.unique(samples[0].groups, return_counts=True)[1]) == {2}
 
 
-def test_fine_tuning_that_wins_its_trial_is_the_plan(fit):
+def test_fine_tuning_that_wins_its_trial_is_the_plan(default_weights, fit):
     def striped(count, seed):
-        """Faint stripes that run one way or the other, which a random network hardly notices."""
+        """Faint stripes that run one way or the other, which frozen features hardly show."""
         images = np.stack([thing(1000 * seed + n).resize((32, 32)) for n in range(count)]) // 2
         images[0::2, ::4] += 12
         images[1::2, :, ::4] += 12
         return images, np.arange(count) % 2
 
-    run = fit({"train": striped(500, 0), "test": striped(100, 1)}, size=32, budget="4m")
+    data = {"train": striped(400, 0), "test": striped(100, 1)}
+    run = fit(data, model="resnet18.tv_in1k", size=32, budget="2m")
     (winner,) = (candidate for candidate in tried(run) if candidate["won"])
 
     assert "fine-tuned" in winner["description"]

@@ -53,9 +53,9 @@ def fit(
 ) -> Run:
     """Train a classifier, score it on images that it has not seen, and save it.
 
-    The run folder is `out`, or else the next free `runs/NAME-N`. Without a recipe the run is a
-    probe, and `epochs` adds fine-tuning after it. Progress is shown on stderr, unless `progress`
-    is False.
+    The run folder is `out`, or else the next free `runs/NAME-N`. Without a recipe, short trials
+    choose the network, the head and whether to fine-tune. With `epochs`, it is a probe and then
+    fine-tuning. Progress is shown on stderr, unless `progress` is False.
 
     >>> run = regraft.fit("photos/")  # doctest: +SKIP
     >>> run.metrics.accuracy, run.predict("new.jpg")[0].label  # doctest: +SKIP

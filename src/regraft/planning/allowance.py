@@ -26,8 +26,9 @@ class Allowance:
         self._began, self._has_budget = began, bool(asked.budget)
         self._spent = START_SECONDS + work.reading(draft, pixels_of(draft), self.images(draft))
         self._extracted: dict[object, int] = {}
+        self.margin = MARGIN * (asked.budget or _MOST_SECONDS)
         if asked.budget:
-            self._seconds = (1 - MARGIN) * asked.budget
+            self._seconds = asked.budget - self.margin
         else:
             self._seconds = max(_MOST_SECONDS, self._spent + 1.25 * self.cost(draft))
         # Images can be added or left out only if those of the trials are sure to stay in `train`.

@@ -16,6 +16,7 @@ _FEWEST_SPARE_EPOCHS, _MOST_SPARE_EPOCHS = 3, 12
 _USUAL_IMAGES, _MOST_EPOCHS = 1000, 40  # fewer images get more than their preset's epochs
 _MANY_IMAGES = 5000  # from here the head is learned sooner than it is solved
 _CHOICE_IMAGES = 1000
+_SURE_SHARE = 0.93  # of the time: making the splits again and validating are not estimated
 
 
 def finetuned(
@@ -27,7 +28,7 @@ def finetuned(
     recipe = probe.changed(stages=[first, train.changed(epochs=FEWEST_EPOCHS)], augment=augment)
     if allowance.images(recipe.changed(data=recipe.data.changed(limit=None))) > _MANY_IMAGES:
         recipe = recipe.changed(stages=recipe.stages[1:], head=recipe.head.changed(init="zeros"))
-    if not (fitting := allowance.fitted(recipe, 0, seconds)):
+    if not (fitting := allowance.fitted(recipe, 0, _SURE_SHARE * seconds)):
         return None
 
     images = allowance.images(fitting)
@@ -70,5 +71,5 @@ def _filling(
     recipe: Recipe, allowance: Allowance, seconds: float, fewest: float, most: float
 ) -> Recipe | None:
     one, two = (allowance.cost(with_epochs(recipe, epochs)) for epochs in (1, 2))
-    epochs = min(math.floor(10 * (1 + (seconds - one) / (two - one))) / 10, most)
+    epochs = min(math.floor(10 * (1 + (_SURE_SHARE * seconds - one) / (two - one))) / 10, most)
     return with_epochs(recipe, epochs) if epochs >= fewest else None

@@ -44,7 +44,7 @@ _FOLDS, _JOB = 4, "Trying augmentations"
 
 
 class Invariance:
-    """Cross-validated probes on a sample, which score their held-out images as they are or changed."""
+    """Cross-validated probes, which score their held-out images as they are or changed."""
 
     def __init__(self, context: Context, classifier: Classifier | None, images: int = 0) -> None:
         """Without a `classifier`, the features are outlines, which need no trained network.

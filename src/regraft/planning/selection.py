@@ -5,6 +5,7 @@ both for itself and for finishing the run. docs/budgets.md gives the reasons for
 """
 
 from contextlib import suppress
+from functools import partial
 
 from regraft.errors import InputError
 from regraft.events import Note, emit
@@ -25,9 +26,10 @@ _SOLVED, _GOOD, _POOR = 0.005, 0.03, 0.08  # errors
 _CLEARLY, _LIKELY = 2.0, 1.0  # leads, in standard errors
 # Ratios of two losses.
 _UNLIKE_PHOTOS = 1.5  # the small network's to the usual one's, which on photos is far ahead
-_CLOSE, _FAR_BETTER = 1.15, 0.55
+_CLOSE, _AS_GOOD, _FAR_BETTER = 1.15, 1.05, 0.55
+_NEXT_TO_NOTHING = 0.1  # of what the centre tells
 _CREDIT_PER_STEP = -0.1  # a trial's loss is multiplied by (the run's steps / its own) to this power
-_TRIAL_EPOCHS, _TRIAL_SHARE, _FEWEST_TRIAL_IMAGES = 3, 0.12, 400
+_TRIAL_SHARE, _FEWEST_SEEN, _MOST_SEEN = 0.13, 1500, 3000  # of the time left; images, in a trial
 _USUAL_SECONDS = 150
 
 
@@ -48,7 +50,8 @@ class Selection:
         self._any_head = TARGETS[asked.target].takes_any_model
         self._credited: dict[Trial, Floats] = {}
         self._augment: Augment | None = None
-        self._ruled_out: Trial | None = None
+        self._ruled_out: list[Trial] = []
+        self._untried: Trial | None = None  # a start for fine-tuning that had no time for a trial
 
     def run(self) -> tuple[Recipe, Trial | None]:
         """The plan, and the trial that won if the plan is that trial's."""
@@ -64,14 +67,25 @@ class Selection:
         else:
             usual = self._for_photos(first)
 
+        if self._untried and self._ratio(self._untried, self._best()) < _AS_GOOD:
+            augment = self._augmentation(self._untried)
+            if plan := finetuned(
+                self._untried.recipe, augment, self._allowance, self._allowance.left
+            ):
+                return plan.changed(
+                    stages=[*plan.stages[:-1], plan.stages[-1].changed(must_win=True)]
+                ), self._untried
+
         for trial in self._ranked():
-            if self._lead(trial, usual) > _CLEARLY and (plan := self._plan_of(trial)):
+            if self._lead(trial, usual) > _CLEARLY and (
+                plan := self._plan_of(trial, is_final=True)
+            ):
                 return plan, trial
-        if usual is first and (grown := self._grown(first.recipe)) != first.recipe:
-            is_tried = any(trial.recipe.input == grown.input for trial in self._trials.done)
-            if not is_tried:
-                return grown, None
-        return self._plan_of(usual) or self._grown(usual.recipe), usual
+        grown = self._grown(usual.recipe)
+        is_tried = any(trial.recipe.input == grown.input for trial in self._trials.done)
+        if usual is first and not is_tried and pixels_of(grown) > pixels_of(first.recipe):
+            return grown, None
+        return self._plan_of(usual, is_final=True) or grown, usual
 
     def mirroring_is_safe(self) -> bool:
         readers = [t for t in self._trials.done if t.recipe.head.kind != "patches"]
@@ -81,22 +95,25 @@ class Selection:
     def _for_photos(self, first: Trial) -> Trial:
         """The usual backbone leads, so more pixels come first. Gives the best usual plan."""
         usual = self._at_full_size(first)
-        if usual.error > _POOR:
+        if usual.error > _POOR and (usual is not first or not self._asked.budget):
             self._try_patches([usual.recipe])
             self._try_finetuning(usual)
         return usual
 
     def _for_other_images(self, first: Trial, cheap: Trial) -> Trial:
         """Position, a closer look and fine-tuning may each matter more than the backbone."""
-        start = first
+        start, wholes = first, [cheap.recipe, first.recipe]
         if centred := self._only_the_centre(cheap):
             cheap = centred
             start = self._try(variants.centred(self._asked, first.recipe, self._work)) or first
-        elif self._best().error > _GOOD:
-            self._try_patches([cheap.recipe, first.recipe])
+        if self._best().error > _GOOD:
+            self._try_patches(wholes, is_long_shot=bool(centred))
 
         if self._best().recipe.head.kind != "patches":
             tuned = self._try_finetuning(cheap)
+            self._untried = None if tuned or self._asked.model.name else cheap
+            if self._untried and self._ratio(cheap, self._best()) < _AS_GOOD:
+                return first
             if start.recipe.model != cheap.recipe.model and (
                 not tuned or self._ratio(tuned, start) > _FAR_BETTER
             ):
@@ -113,14 +130,19 @@ class Selection:
         return self._at_full_size(first)
 
     def _only_the_centre(self, whole: Trial) -> Trial | None:
-        """A closer look helps with defects too, and those can be anywhere. So the centre must also
-        beat the whole image at the same scale, which shows that the rest tells nothing."""
+        """A closer look helps with defects too, and those can be anywhere. So a strip of the same
+        area at the edge must tell next to nothing."""
         centred = self._try(variants.centred(self._asked, whole.recipe, self._work))
-        if centred and self._lead(centred, whole) > _CLEARLY:
-            doubled = self._try(variants.doubled(self._asked, whole.recipe, self._work))
-            if doubled and self._ratio(centred, doubled) < 1:
+        if not centred:
+            return None
+        edge = self._lead(centred, whole) > _CLEARLY and self._try(
+            variants.at_the_edge(centred.recipe)
+        )
+        if edge:
+            self._ruled_out.append(edge)
+            if self._knowledge(edge) < _NEXT_TO_NOTHING * self._knowledge(centred):
                 return centred
-        self._ruled_out = centred
+        self._ruled_out.append(centred)
         return None
 
     def _at_full_size(self, small: Trial) -> Trial:
@@ -128,18 +150,28 @@ class Selection:
         grown = self._grown(small.recipe)
         if pixels_of(grown) <= pixels_of(small.recipe) and grown.model == small.recipe.model:
             return small
+        if self._asked.budget and grown == self._usual and self._best() is small:
+            allowance = self._allowance
+            if (
+                allowance.cost(grown) + allowance.trial_cost(grown, self._trials.images)
+                > allowance.left
+            ):
+                return small  # it is the plan in any case, and there is no time for another
         large = self._try(grown, is_usual=self._best() is small)
         return large if large and self._ratio(large, small) < 1 else small
 
-    def _try_patches(self, starts: list[Recipe]) -> None:
+    def _try_patches(self, starts: list[Recipe], is_long_shot: bool = False) -> None:
         """On each network while that looks promising; then padded, and larger while that pays."""
         before, best = self._best(), None
         for start in starts if self._any_head else ():
             recipes = variants.with_patches(self._asked, start, self._work)
+            if is_long_shot and best is None:
+                most, images = _TRIAL_SHARE * self._allowance.left, self._trials.images
+                recipes = (r for r in recipes if self._allowance.trial_cost(r, images) < most)
             trial = next(filter(None, map(self._try, recipes)), None)
             if trial and (best is None or self._lead(trial, best) > _LIKELY):
                 best = trial
-            if best is None or self._ratio(best, before) > _CLOSE:
+            if best is None or self._ratio(best, before) > (1 if is_long_shot else _CLOSE):
                 return
         if best is None:
             return
@@ -156,6 +188,7 @@ class Selection:
             before, best = best, trial
 
     def _try_finetuning(self, start: Trial) -> Trial | None:
+        """A trial that is too short shows only the harm of its first steps, and is not run."""
         allowance, images = self._allowance, self._trials.images
         seconds = _TRIAL_SHARE * allowance.left
         if start.recipe.head.kind == "patches" or not (
@@ -163,36 +196,37 @@ class Selection:
         ):
             return None
         one, two = (allowance.trial_cost(with_epochs(full, n), images) for n in (1, 2))
-        epochs = round(
-            min(max(seconds / (two - one), _FEWEST_TRIAL_IMAGES / images), _TRIAL_EPOCHS), 1
-        )
+        epochs = round(min(seconds / (two - one), _MOST_SEEN / images), 1)
+        if epochs * images < _FEWEST_SEEN:
+            return None
         brief = with_epochs(full, epochs)
-        left = allowance.left - allowance.trial_cost(brief, images)
-        if not (
-            self._plan_of(self._best(), left)
-            and finetuned(start.recipe, Augment(), allowance, left)
-        ):
+        if not self._plan_of(self._best(), allowance.left - allowance.trial_cost(brief, images)):
             return None
 
-        if self._augment is None:
-            allowance.charge(start.recipe, images)
-            self._augment = Invariance(start.context, start.model, images).suited()
+        brief = brief.changed(augment=self._augmentation(start))
         allowance.charge(brief, images)
-        trial = self._trials.finetune(
-            start, starting_probe(full), brief.changed(augment=self._augment)
-        )
+        trial = self._trials.finetune(start, starting_probe(full), brief)
         learns = trial and self._trials.lead(trial.losses, self._trials.guessing) > _CLEARLY
         if trial and learns and self._ratio(trial, start) < _CLOSE:
             steps = epochs_of(full) * allowance.images(full) / (epochs * images)
             self._credited[trial] = trial.losses * max(steps, 1) ** _CREDIT_PER_STEP
         return trial
 
-    def _plan_of(self, trial: Trial, seconds: float | None = None) -> Recipe | None:
+    def _augmentation(self, start: Trial) -> Augment:
+        if self._augment is None:
+            self._allowance.charge(start.recipe, self._trials.images)
+            self._augment = Invariance(start.context, start.model, self._trials.images).suited()
+        return self._augment
+
+    def _plan_of(
+        self, trial: Trial, seconds: float | None = None, is_final: bool = False
+    ) -> Recipe | None:
         """The whole run that a trial stands for, if there is time for it."""
         allowance, recipe = self._allowance, trial.recipe
         seconds = allowance.left if seconds is None else seconds
         if not recipe.trains:
-            return allowance.fitted(recipe, self._trials.images, seconds)
+            fitted = partial(allowance.fitted, recipe, self._trials.images)
+            return fitted(seconds) or (fitted(seconds + allowance.margin) if is_final else None)
 
         probe = recipe.changed(stages=self._usual.stages, data=self._usual.data)
         plan = finetuned(probe, recipe.augment, allowance, seconds)
@@ -210,7 +244,7 @@ class Selection:
         allowance, usual = self._allowance, self._usual
         framed = recipe.input.changed(size=self._asked.input.size)
         is_whole = framed == self._asked.input
-        if is_whole and allowance.cost(usual) <= 1.03 * allowance.left:
+        if is_whole and allowance.cost(usual) <= allowance.left + allowance.margin / 2:
             return usual
         seconds = allowance.left if self._asked.budget else min(allowance.left, _USUAL_SECONDS)
         fixed = usual.data.changed(limit=allowance.images(usual))
@@ -251,8 +285,12 @@ class Selection:
         return self._ranked()[0]
 
     def _ranked(self) -> list[Trial]:
-        done = [trial for trial in self._trials.done if trial is not self._ruled_out]
+        done = [trial for trial in self._trials.done if trial not in self._ruled_out]
         return sorted(done, key=lambda trial: self._ratio(trial, done[0]))
+
+    def _knowledge(self, trial: Trial) -> float:
+        """The share of the loss of guessing that it saves."""
+        return 1 - self._trials.ratio(trial.losses, self._trials.guessing)
 
     def _ratio(self, trial: Trial, other: Trial) -> float:
         return self._trials.ratio(*(self._credited.get(t, t.losses) for t in (trial, other)))

@@ -99,7 +99,7 @@ class Trials:
         return self._recorded(recipe, scores, model, context, began)
 
     def finetune(self, start: Trial, first: Probe, recipe: Recipe) -> Trial | None:
-        """The recipe's train stage, on all folds but the one that scores it. None if it diverges."""
+        """The recipe's train stage after `first`, scored on one fold. None if it diverges."""
         began, stage = clock.now(), recipe.stages[-1].changed(compile=False)
         assert isinstance(stage, Train)
         assert stage.lr != "find"

@@ -48,14 +48,18 @@ def with_head(recipe: Recipe, kind: HeadKind) -> Recipe:
 
 def centred(asked: Recipe, recipe: Recipe, work: Workload) -> Recipe | None:
     """Only the middle half of each side, for a small subject that is always in the centre."""
-    if asked.input.region != WHOLE_PICTURE or native_side(asked, work) < _LEAST_FOR_CENTRE:
+    is_open = asked.input.region == WHOLE_PICTURE and not asked.input.size
+    if not is_open or native_side(asked, work) < _LEAST_FOR_CENTRE:
         return None
     return recipe.changed(input=recipe.input.changed(region=_CENTRE))
 
 
-def doubled(asked: Recipe, recipe: Recipe, work: Workload) -> Recipe | None:
-    """The whole image at the scale of `centred`."""
-    return None if asked.input.size else _at(2 * _side(recipe), asked, recipe, work)
+def at_the_edge(centre: Recipe) -> Recipe:
+    """The top quarter of each image, at the same scale as `centre`."""
+    assert centre.input.size
+    height, width = centre.input.size
+    size = max(height // 2, 8), 2 * width
+    return centre.changed(input=centre.input.changed(region=(0, 0, 1, 0.25), size=size))
 
 
 def padded(asked: Recipe, recipe: Recipe, work: Workload) -> Recipe | None:
