@@ -150,7 +150,8 @@ def test_a_transformer_takes_a_large_image_in_tiles(fit, monkeypatch):
     assert probabilities(exported.path, images) == pytest.approx(
         probabilities(run, images), abs=1e-3
     )
-    assert regraft.load(run).explain(images[:2], np.array([1, 1])).shape == (2, 128, 150)
+    framed = np.stack([run.model.spec.framing(image) for image in images[:2]])
+    assert regraft.load(run).explain(framed, np.array([1, 1])).shape == (2, 128, 150)
 
 
 @given(st.integers(8, 200), st.integers(8, 200), st.sampled_from([4, 14]), st.integers(2, 9))
@@ -192,3 +193,11 @@ def test_a_network_without_inner_maps_or_stages_says_so(fit, photos):
         fit(photos, model="vgg-a", settings={"head.kind": "patches"})
     with pytest.raises(InputError, match="cannot be cut"):
         fit(photos, settings={"model.depth": 7})
+
+
+def test_another_size_from_a_trained_position_head_solves_it_again(fit):
+    parent = fit(PLACES, size=32, recipe="small-cnn", epochs=1, settings=POSITION)
+    child = regraft.fit(PLACES, start_from=parent, size=48, device="cpu", progress=False)
+
+    assert [stage.kind for stage in child.recipe.stages] == ["probe", "train"]
+    assert child.metrics.accuracy >= 0.95

@@ -136,7 +136,7 @@ def rewritten(run, change):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda spec: spec.update(format=2), "Upgrade Regraft"),
+        (lambda spec: spec.update(format=3), "Upgrade Regraft"),
         (lambda spec: spec["framing"].update(height=10**6), "damaged"),
         (lambda spec: spec["architecture"].update(name="hf-hub:a/b"), "has no model"),
         (lambda spec: spec["architecture"].update(name="test_vit", taps=[]), "do not fit"),

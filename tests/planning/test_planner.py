@@ -111,7 +111,7 @@ def planned(images, budget, **settings):
     recipe, device = default_recipe({"budget": budget, **settings}), choose_device("cpu")
     draft = make_draft(recipe, listing, device, clock.now())
     catalog = Catalog.unsplit(Scan(listing, np.zeros(images, RECORD)), np.zeros(images, int))
-    return make_plan(draft, listing, catalog, set(), device, clock.now())[0]
+    return make_plan(draft, listing, catalog, device, clock.now())[0]
 
 
 def test_spare_time_goes_to_fine_tuning_unless_the_stages_are_given():
@@ -124,9 +124,9 @@ def test_spare_time_goes_to_fine_tuning_unless_the_stages_are_given():
 @given(st.integers(3000, 100_000), st.integers(20, 1000))
 def test_fine_tuning_fits_the_time_or_is_not_planned(images, budget):
     asked, device = default_recipe({"budget": budget}), choose_device("cpu")
-    usual = with_overrides(asked, {"model.name": "resnet18", "input.size": 64, "data.pilot": 500})
+    usual = with_overrides(asked, {"model.name": "resnet18", "input.size": 64})
     work = Workload(images, 1000, 10, Typical(32, 32, 2000))
-    allowance = Allowance(asked, usual, work, device, began=math.inf)
+    allowance = Allowance(asked, usual, work, device, began=math.inf, can_resize=True)
     plan = finetuned(usual, Augment(), allowance, allowance.left)
 
     assert plan or allowance.left < 20

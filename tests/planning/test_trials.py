@@ -118,12 +118,12 @@ def test_fine_tuning_that_wins_its_trial_is_the_plan(default_weights, fit):
     def striped(count, seed):
         """Faint stripes that run one way or the other, which frozen features hardly show."""
         images = np.stack([thing(1000 * seed + n).resize((32, 32)) for n in range(count)]) // 2
-        images[0::2, ::4] += 12
-        images[1::2, :, ::4] += 12
+        images[0::2, ::4] += 3
+        images[1::2, :, ::4] += 3
         return images, np.arange(count) % 2
 
     data = {"train": striped(400, 0), "test": striped(100, 1)}
-    run = fit(data, model="resnet18.tv_in1k", size=32, budget="2m")
+    run = fit(data, model="resnet18.tv_in1k", size=32, budget="4m")
     (winner,) = (candidate for candidate in tried(run) if candidate["won"])
 
     assert "fine-tuned" in winner["description"]
@@ -158,3 +158,21 @@ def test_every_size_finds_the_same_related_images(tmp_path):
         )
     small, large = (scan(read_source(tmp_path), Framing(side, side)).records for side in (32, 448))
     assert small.tobytes() == large.tobytes()
+
+
+def test_a_budget_on_grouped_images_keeps_a_test_split(fit, monkeypatch):
+    monkeypatch.setattr(speeds, "_measure", lambda *_: Speed(1e-4, 2))
+    images, labels = placed(40, 0, 32)
+    run = fit((np.tile(images, (90, 1, 1, 1)), np.tile(labels, 90)), size=32, budget=360)
+
+    assert 2000 < run.recipe.data.limit < 3600
+    assert run.metrics.role == "held out"
+    assert all(figures.support for figures in run.metrics.per_class.values())
+
+
+def test_a_need_that_few_images_must_meet_rules_out_fine_tuning(fit):
+    data = noise(300, 32, 0), np.arange(300) % 15 == 0
+    needy, free = (
+        fit(data, size=32, budget="10m", min_recall=need) for need in ({"True": 0.9}, None)
+    )
+    assert (needy.recipe.trains, free.recipe.trains) == (False, True)

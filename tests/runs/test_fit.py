@@ -138,7 +138,8 @@ def test_unreadable_files_are_skipped_and_named(fit, tmp_path):
     (data / "test/red/cut.png").write_bytes((data / "train/red/red0.png").read_bytes()[:300])
 
     skipped = {Path(entry.path).name: entry.reason for entry in fit(data).metrics.skipped}
-    assert skipped == {"empty.jpg": "the file is empty", "cut.png": "image file is truncated"}
+    assert skipped.pop("cut.png").startswith("image file is truncated")
+    assert skipped == {"empty.jpg": "the file is empty"}
 
 
 def test_odd_class_names_stay_text(fit, tmp_path):

@@ -65,7 +65,7 @@ def round_robin_order(labels: Labels, keep_mix: bool = False) -> Rows:
 
 
 def pilot_rows(listing: Listing, count: int, seed: int) -> Rows:
-    """The rows that the planner's trials may use. None of them is ever held out.
+    """The rows that a stored recipe's `data.pilot` keeps from being held out.
 
     Each takes its group with it, so they come from the groups of a third of the images.
     """

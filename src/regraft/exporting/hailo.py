@@ -46,6 +46,11 @@ def hailo_graph(classifier: Classifier, opset: int = DEFAULT_OPSET) -> onnx.Mode
     )
     if classifier.backbone.is_transformer:
         raise InputError(f"{name} is a transformer, which cannot be exported for Hailo. {advice}")
+    if (kind := classifier.spec.architecture.head.kind) != "pooled":
+        raise InputError(
+            f"A {kind} head cannot be exported for Hailo. Train with {usage(target='hailo')}, and "
+            "leave head.kind unset."
+        )
     if classifier.spec.architecture.taps:
         raise InputError(
             "This run's head also pools early, large feature maps, which quantise badly on the "

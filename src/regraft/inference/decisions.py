@@ -103,10 +103,7 @@ def _with_thresholds(scores: Scores, classes: Classes) -> Task:
         if recall is None:
             continue
         if not truth[:, index].any():
-            raise InputError(
-                f'No image of "{classes.names[index]}" is free to choose its threshold on. Add '
-                "more different pictures or groups of it."
-            )
+            raise _nothing_to_choose_on(classes.names[index])
         needed = for_recall(probabilities[truth[:, index], index], recall)
         thresholds[index] = min(needed, highest[index])
 
@@ -117,6 +114,13 @@ def _with_thresholds(scores: Scores, classes: Classes) -> Task:
         task = replace(task, unsure_below=max(task.unsure_below, enough))
     has_any = any(threshold is not None for threshold in thresholds)
     return replace(task, thresholds=tuple(thresholds) if has_any else ())
+
+
+def _nothing_to_choose_on(name: str) -> InputError:
+    return InputError(
+        f'No image of "{name}" is free to choose its threshold on. Add more different pictures or '
+        "groups of it."
+    )
 
 
 def recall_needs(needs: Decisions, classes: Classes) -> dict[int, float]:
@@ -160,6 +164,8 @@ def check_images_for_needs(needs: Decisions, catalog: Catalog, trains: bool) -> 
     for index, recall in recall_needs(needs, catalog.classes).items():
         has_it = labels[:, index] if catalog.task.multi_label else labels == index
         count = len(set(catalog.groups[rows[has_it]].tolist()))
+        if not count:
+            raise _nothing_to_choose_on(catalog.classes.names[index])
         if (count + 1) * (1 - recall) < 1 - 1e-9:
             where = " set aside by data.choice_fraction" if len(catalog.choice_rows) else ""
             few = f'The {count} different pictures or groups of "{catalog.classes.names[index]}"'

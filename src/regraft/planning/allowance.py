@@ -20,8 +20,16 @@ class Allowance:
     not change the plan. With a budget, the clock counts too."""
 
     def __init__(
-        self, asked: Recipe, draft: Recipe, work: Workload, device: Device, began: float
+        self,
+        asked: Recipe,
+        draft: Recipe,
+        work: Workload,
+        device: Device,
+        began: float,
+        can_resize: bool,
     ) -> None:
+        """`can_resize` says that the number of training images may change: it cannot where that
+        would change the held-out ones."""
         self._draft, self._work, self._device = draft, work, device
         self._began, self._has_budget = began, bool(asked.budget)
         self._spent = START_SECONDS + work.reading(draft, pixels_of(draft), self.images(draft))
@@ -31,8 +39,7 @@ class Allowance:
             self._seconds = asked.budget - self.margin
         else:
             self._seconds = max(_MOST_SECONDS, self._spent + 1.25 * self.cost(draft))
-        # Images can be added or left out only if those of the trials are sure to stay in `train`.
-        self._can_resize = draft.data.pilot is not None and not asked.data.limit
+        self._can_resize = can_resize and self._has_budget and not asked.data.limit
 
     @property
     def left(self) -> float:
@@ -74,7 +81,7 @@ class Allowance:
             recipe = recipe.changed(data=recipe.data.changed(limit=None))
         while self.cost(recipe) > seconds:
             images = math.floor(_FEWER * self.images(recipe))
-            if not self._can_resize or images < max(fewest, 2 * (self._draft.data.pilot or 0)):
+            if not self._can_resize or images < fewest:
                 return None
             recipe = recipe.changed(data=recipe.data.changed(limit=images))
         return recipe

@@ -1,6 +1,7 @@
 """Plans that fine-tune: which recipe suits a network, and how many epochs fit."""
 
 import math
+from functools import partial
 
 from regraft.networks.registry import find_model
 from regraft.planning.allowance import Allowance
@@ -16,6 +17,7 @@ _FEWEST_SPARE_EPOCHS, _MOST_SPARE_EPOCHS = 3, 12
 _USUAL_IMAGES, _MOST_EPOCHS = 1000, 40  # fewer images get more than their preset's epochs
 _MANY_IMAGES = 5000  # from here the head is learned sooner than it is solved
 _CHOICE_IMAGES = 1000
+_FEWEST_IMAGES = 1000  # to which a budget may cut the data down, to have time for fine-tuning
 _SURE_SHARE = 0.93  # of the time: making the splits again and validating are not estimated
 
 
@@ -26,14 +28,19 @@ def finetuned(
     preset = _preset_for(probe)
     first, train = starting_probe(probe), preset.stages[-1]
     recipe = probe.changed(stages=[first, train.changed(epochs=FEWEST_EPOCHS)], augment=augment)
-    if allowance.images(recipe.changed(data=recipe.data.changed(limit=None))) > _MANY_IMAGES:
-        recipe = recipe.changed(stages=recipe.stages[1:], head=recipe.head.changed(init="zeros"))
-    if not (fitting := allowance.fitted(recipe, 0, _SURE_SHARE * seconds)):
+    fitted = partial(allowance.fitted, fewest=_FEWEST_IMAGES, seconds=_SURE_SHARE * seconds)
+    fitting = fitted(
+        recipe.changed(stages=recipe.stages[1:], head=recipe.head.changed(init="zeros"))
+    )
+    if fitting and allowance.images(fitting) <= _MANY_IMAGES:
+        fitting = fitted(recipe)
+    if not fitting:
         return None
 
-    images = allowance.images(fitting)
-    fraction = min(preset.data.choice_fraction or 0, round(_CHOICE_IMAGES / images, 4))
-    data = fitting.data.changed(choice_fraction=probe.data.choice_fraction or fraction)
+    images, data = allowance.images(fitting), fitting.data
+    if data.choice_fraction is None:
+        most_aside = round(_CHOICE_IMAGES / images, 4)
+        data = data.changed(choice_fraction=min(preset.data.choice_fraction or 0, most_aside))
     most = min(epochs_of(preset) * max(_USUAL_IMAGES / images, 1), _MOST_EPOCHS)
     return _filling(fitting.changed(data=data), allowance, seconds, FEWEST_EPOCHS, math.floor(most))
 

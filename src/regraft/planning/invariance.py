@@ -37,6 +37,7 @@ _GENTLE = (
 )
 _PER_CLASS, _FEWEST_IMAGES, _MOST_IMAGES, _FOR_LOSS = 16, 320, 4000, 400
 _SWAPPED, _ENOUGH_FOUND = 0.7, 5  # the share of a class's images that become one other class
+_ENOUGH_BOTH_WAYS = 3  # images, where two classes become each other
 _MOST_LOSS, _MOST_LOSS_WHEN_GENTLE = 1.12, 1.3  # against that of unchanged images
 _MOST_KNOWLEDGE_LOST = 0.4  # of what the probe gains over knowing only the class frequencies
 _OUTLINE_SIDE, _OUTLINE_CELL = 32, 4
@@ -115,7 +116,9 @@ class Invariance:
         found = truth & before
         moved = (found & ~after).T.astype(np.float32) @ (after & ~truth)
         is_known = found.sum(axis=0) >= np.maximum(_ENOUGH_FOUND, truth.sum(axis=0) / 2)
-        shares = moved / np.maximum(found.sum(axis=0), 1)[:, None] * is_known[:, None]
+        shares = moved / np.maximum(found.sum(axis=0), 1)[:, None]
+        both_ways = np.minimum(shares, shares.T) * (moved + moved.T >= _ENOUGH_BOTH_WAYS)
+        shares = np.maximum(shares * is_known[:, None], both_ways)
         source, target = np.unravel_index(shares.argmax(), shares.shape)
         return (names[source], names[target]) if shares.max() >= _SWAPPED else None
 

@@ -16,6 +16,7 @@ from regraft.data.listing import Listing, Split
 from regraft.data.splits import training_side
 from regraft.errors import InputError
 from regraft.events import Note, emit
+from regraft.inference.decisions import recall_needs
 from regraft.networks.registry import CUSTOM
 from regraft.planning import variants
 from regraft.planning.allowance import MARGIN, START_SECONDS, Allowance
@@ -29,11 +30,11 @@ from regraft.probing.linear import SEARCH_ROWS
 from regraft.probing.probe import QUICK_PROBE
 from regraft.probing.timing import solving_seconds
 from regraft.recipe.plan import Plan
-from regraft.recipe.schema import Head, Probe, Recipe
+from regraft.recipe.schema import Decisions, Head, Probe, Recipe
 from regraft.recipe.targets import TARGETS
 from regraft.recipe.trial_record import TrialRecord
 from regraft.runtime.devices import Device
-from regraft.scoring.task import Rows
+from regraft.scoring.task import Rows, indicators
 from regraft.training.stages import stage_for
 
 _DEFAULT_SECONDS = 150
@@ -41,6 +42,7 @@ _SOLVING_SHARE = 0.15  # of the time, above which a probe tries fewer settings
 _TRIAL_IMAGES = 1000, 700, 500, 350, 250, 180
 _FIRST_TRIALS_SHARE = 0.15  # of a budget, for the two trials that every selection begins with
 _FEWEST_TRIAL_IMAGES, _FEWEST_TRIAL_GROUPS = 80, 5
+_CHOICE_SHARE, _FEWEST_FOR_A_NEED = 0.1, 5
 _ERROR_FOR_VIEWS, _MOST_MIRRORED = 0.05, 10_000
 
 
@@ -57,6 +59,7 @@ class Draft:
 def make_draft(recipe: Recipe, listing: Listing, device: Device, began: float) -> Draft:
     """What the recipe has set stays as it is. Its budget counts from the time `began`."""
     name = recipe.model.name or TARGETS[recipe.target].backbone
+    name = name or (DEFAULT_MODEL if recipe.model.depth else None)
     recipe = with_backbone(recipe, name or DEFAULT_MODEL)
     stages = [stage_for(stage).for_target(recipe.target) for stage in recipe.stages]
     recipe = recipe.changed(stages=stages)
@@ -76,21 +79,21 @@ def make_draft(recipe: Recipe, listing: Listing, device: Device, began: float) -
 
 
 def make_plan(
-    draft: Draft, listing: Listing, catalog: Catalog, pilot: set[str], device: Device, began: float
+    draft: Draft, listing: Listing, catalog: Catalog, device: Device, began: float
 ) -> tuple[Plan, TrialRecord]:
-    """Run the trials. If there is a `pilot`, only the images at those paths may take part."""
+    """Run the trials, on the `catalog` that was made for the draft."""
     asked, recipe, record = draft.asked, draft.usual, TrialRecord(multi_label=listing.multi_label)
     if recipe is None:
         _note_limit(asked, draft.plan, listing)
         return draft.plan, record
     work = Workload.of(listing, device)
-    allowance = Allowance(asked, recipe, work, device, began)
+    allowance = Allowance(asked, recipe, work, device, began, _has_own_split(listing, catalog))
 
     rows = training_side(catalog, asked.seed)
-    rows = rows[[catalog.listing.paths[row] in pilot for row in rows]] if pilot else rows
+    may_train = _can_spare_images_for_needs(asked.decisions, catalog, rows)
     if draft.trial_images and _are_enough(catalog, rows):
         trials = Trials(draft.plan, catalog, rows, draft.trial_images, device)
-        selection = Selection(asked, recipe, trials, allowance, work, device)
+        selection = Selection(asked, recipe, trials, allowance, work, device, may_train)
         recipe, winner = selection.run()
         record.candidates = [t.record.model_copy(update={"won": t is winner}) for t in trials.done]
         emit(Note(record.verdict()))
@@ -99,7 +102,7 @@ def make_plan(
         if (has_errors or asked.budget) and (mirrored := _mirrored(recipe, allowance)):
             recipe = mirrored if selection.mirroring_is_safe() else recipe
 
-    if asked.budget and not recipe.trains and recipe.head.kind == "pooled":
+    if asked.budget and may_train and not recipe.trains and recipe.head.kind == "pooled":
         recipe = with_spare_time_finetuning(recipe, allowance) or recipe
     _note_limit(asked, recipe, listing)
     return with_defaults(with_backbone(recipe, str(recipe.model.name)), listing, device), record
@@ -114,6 +117,22 @@ def _note_limit(asked: Recipe, planned: Recipe, listing: Listing) -> None:
 def _is_open(asked: Recipe) -> bool:
     is_one_probe = len(asked.stages) == 1 and not asked.trains
     return asked.plan_stages and is_one_probe and asked.model.pretrained and not asked.start_from
+
+
+def _has_own_split(listing: Listing, catalog: Catalog) -> bool:
+    """Whether the held-out images are the data's own, and so stay the same under another limit."""
+    given = {listing.paths[row] for row in np.flatnonzero(listing.splits > Split.TRAIN)}
+    return catalog.listing.paths[catalog.rows(catalog.reports_on)[0]] in given
+
+
+def _can_spare_images_for_needs(needs: Decisions, catalog: Catalog, rows: Rows) -> bool:
+    """A probe chooses its thresholds on all these rows, and a trained model on a small share."""
+    has_class = indicators(catalog.labels[rows], len(catalog.classes))
+    for index, recall in recall_needs(needs, catalog.classes).items():
+        spared = _CHOICE_SHARE * len(np.unique(catalog.groups[rows[has_class[:, index]]]))
+        if spared < _FEWEST_FOR_A_NEED or (spared + 1) * (1 - recall) < 1:
+            return False
+    return not needs.min_accuracy or _CHOICE_SHARE * len(rows) * (1 - needs.min_accuracy) >= 1
 
 
 def _are_enough(catalog: Catalog, rows: Rows) -> bool:
@@ -149,11 +168,7 @@ def _fitted_to_time(
         images, needed = _first_trials(asked, candidate, work, device, seconds)
         candidate = choose(recipe, name, work, device, seconds - needed)
 
-    recipe = _following(candidate, recipe, work, seconds + MARGIN * budget)
-    if images and (candidate.training < work.training or work.training > 3 * images):
-        pilot = recipe.data.pilot or min(images, candidate.training // 2)
-        recipe = recipe.changed(data=recipe.data.changed(pilot=pilot))
-    return recipe, images
+    return _following(candidate, recipe, work, seconds + MARGIN * budget), images
 
 
 def _first_trials(

@@ -44,7 +44,9 @@ class Selection:
         allowance: Allowance,
         work: Workload,
         device: Device,
+        may_train: bool,
     ) -> None:
+        self._may_train = may_train
         self._asked, self._usual, self._trials = asked, usual, trials
         self._allowance, self._work, self._device = allowance, work, device
         self._any_head = TARGETS[asked.target].takes_any_model
@@ -88,8 +90,8 @@ class Selection:
         return self._plan_of(usual, is_final=True) or grown, usual
 
     def mirroring_is_safe(self) -> bool:
-        readers = [t for t in self._trials.done if t.recipe.head.kind != "patches"]
-        judge = min(readers, key=lambda t: (t.recipe.head.kind != "position", t.record.seconds))
+        placed = (trial for trial in self._trials.done if trial.recipe.head.kind == "position")
+        judge = next(placed, self._trials.done[0])
         return not Invariance(judge.context, judge.model).swapped_classes("mirror")
 
     def _for_photos(self, first: Trial) -> Trial:
@@ -111,7 +113,9 @@ class Selection:
 
         if self._best().recipe.head.kind != "patches":
             tuned = self._try_finetuning(cheap)
-            self._untried = None if tuned or self._asked.model.name else cheap
+            self._untried = (
+                cheap if self._may_train and not (tuned or self._asked.model.name) else None
+            )
             if self._untried and self._ratio(cheap, self._best()) < _AS_GOOD:
                 return first
             if start.recipe.model != cheap.recipe.model and (
@@ -191,8 +195,14 @@ class Selection:
         """A trial that is too short shows only the harm of its first steps, and is not run."""
         allowance, images = self._allowance, self._trials.images
         seconds = _TRIAL_SHARE * allowance.left
-        if start.recipe.head.kind == "patches" or not (
-            full := finetuned(start.recipe, Augment(), allowance, allowance.left - 1.5 * seconds)
+        if (
+            not self._may_train
+            or start.recipe.head.kind == "patches"
+            or not (
+                full := finetuned(
+                    start.recipe, Augment(), allowance, allowance.left - 1.5 * seconds
+                )
+            )
         ):
             return None
         one, two = (allowance.trial_cost(with_epochs(full, n), images) for n in (1, 2))

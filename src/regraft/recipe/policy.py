@@ -10,6 +10,7 @@ from regraft.recipe.schema import Head, Input, Model, Probe, Recipe
 from regraft.storage import PathLike
 
 _OF_THE_MACHINE = "precision", "train.compile"  # which a run may change when it resumes on another
+_INSTEAD_OF_TRIALS = "probe.", "stages.", "head.", "model.depth", "input.fit", "input.region"
 
 
 @dataclass(frozen=True)
@@ -38,7 +39,7 @@ def default_recipe(settings: Settings, trains: bool = False) -> Recipe:
         return named_recipe("scratch", settings)
     if trains or asks_for_training(settings):
         return named_recipe("finetune", settings)
-    shapes_the_probe = any(key.startswith(("probe.", "stages.", "head.")) for key in settings)
+    shapes_the_probe = any(key.startswith(_INSTEAD_OF_TRIALS) for key in settings)
     return named_recipe(read_recipe("probe").changed(plan_stages=not shapes_the_probe), settings)
 
 
@@ -93,14 +94,16 @@ def on_network_of(saved: SavedNetwork | None, recipe: Recipe) -> Recipe:
 def suited_to(saved: SavedNetwork, recipe: Recipe, has_new_classes: bool) -> Recipe:
     """Spell the network as the saved one does, and put a probe first where its head cannot serve.
 
-    That is where there are new classes, or where it is a probe's: one of those has learned from
-    every training image, and would leave none to choose on.
+    That is where the classes or the head's shape are new, or where it is a probe's: one of those
+    has learned from every training image, and would leave none to choose on.
     """
     if str(saved.model.name).startswith(f"{recipe.model.name}."):
         recipe = with_overrides(recipe, {"model.name": saved.model.name})
 
     was_probed = not (saved.recipe and all(stage.trains for stage in saved.recipe.stages))
-    is_stale = has_new_classes or (was_probed and not saved.tuned)
+    is_resized = recipe.head.kind != "pooled" and recipe.input.size != saved.input.size
+    has_new_head = has_new_classes or is_resized or recipe.head.kind != saved.head.kind
+    is_stale = has_new_head or (was_probed and not saved.tuned)
     if is_stale and recipe.stages[0].trains and not recipe.head.hidden:
         return recipe.changed(stages=(Probe(), *recipe.stages))
     return recipe

@@ -95,7 +95,7 @@ class Data(Section):
     limit: Count | None = None
     """Use at most so many images outside the held-out splits. A budget may set it."""
     pilot: Count | None = None
-    """So many images that the planner's trials may use, and that are therefore not held out."""
+    """So many images are never held out. Recipes of 0.1.0 have it for the images of a pilot."""
     test_fraction: Annotated[float, Field(gt=0, lt=1)] | None = None
     """The share held out when the data has no held-out split. Unset: 0.2, up to 20,000 images;
     or every image scored out of fold if there are at most 2,000 and the only stage is a probe."""

@@ -141,8 +141,8 @@ def split(
     lineage: Lineage,
     processes: ProcessGroup = ALONE,
 ) -> Catalog:
-    """The images of `listing` that trials may use are never held out."""
-    pilot = _pilot_paths(listing, plan)
+    """The images of `listing` that `data.pilot` counts are never held out."""
+    pilot = {listing.paths[row] for row in pilot_rows(listing, plan.data.pilot or 0, plan.seed)}
     catalog = processes.on_main(
         lambda: make_catalog(scan, related, plan, lineage, pilot).with_items(())
     )
@@ -172,8 +172,7 @@ def run_trials(
 
     first = drafted.plan
     check_decisions(first.decisions, catalog)
-    given = drafted, listing, catalog, _pilot_paths(listing, first), device, began
-    plan, record = device.group.on_main(make_plan, *given)
+    plan, record = device.group.on_main(make_plan, drafted, listing, catalog, device, began)
     if (plan.model, plan.input, plan.head) != (first.model, first.input, first.head):
         backbone = starting_backbone(plan, None)
     announce(plan, device)
@@ -309,10 +308,6 @@ def score(outcome: Outcome, context: Context, lineage: Lineage) -> Scores:
 
     scores = stage_for(context.plan.stages[-1]).score(outcome.classifier, context)
     return replace(scores, role=lineage.role_of(context.catalog))
-
-
-def _pilot_paths(listing: Listing, plan: Plan) -> set[str]:
-    return {listing.paths[row] for row in pilot_rows(listing, plan.data.pilot or 0, plan.seed)}
 
 
 def _stored_catalog(folder: Path, scan: Scan) -> Catalog:
