@@ -13,4 +13,5 @@ SAMPLE = Path(__file__).parents[1] / "samples" / "fashion-demo"
 @documented
 def demo(*, out: options.Out = None, progress: bool = True) -> Run:
     """Train on a built-in sample of Fashion-MNIST: 1,500 images, and 500 more to score on."""
-    return fit(SAMPLE, out=out, size=84, class_names=SAMPLE / "class-names.txt", progress=progress)
+    names = SAMPLE / "class-names.txt"
+    return fit(SAMPLE, out=out, recipe="probe", size=84, class_names=names, progress=progress)
