@@ -69,30 +69,41 @@ class Selection:
         else:
             usual = self._for_photos(first)
 
-        if self._untried and self._ratio(self._untried, self._best()) < _AS_GOOD:
-            augment = self._augmentation(self._untried)
-            if plan := finetuned(
-                self._untried.recipe, augment, self._allowance, self._allowance.left
-            ):
-                return plan.changed(
-                    stages=[*plan.stages[:-1], plan.stages[-1].changed(must_win=True)]
-                ), self._untried
-
-        for trial in self._ranked():
-            if self._lead(trial, usual) > _CLEARLY and (
-                plan := self._plan_of(trial, is_final=True)
-            ):
-                return plan, trial
-        grown = self._grown(usual.recipe)
-        is_tried = any(trial.recipe.input == grown.input for trial in self._trials.done)
-        if usual is first and not is_tried and pixels_of(grown) > pixels_of(first.recipe):
-            return grown, None
-        return self._plan_of(usual, is_final=True) or grown, usual
+        if plan := self._untried_finetuning():
+            return plan, self._untried
+        return self._clear_winner(usual) or self._usual_plan(usual, is_small=usual is first)
 
     def mirroring_is_safe(self) -> bool:
         placed = (trial for trial in self._trials.done if trial.recipe.head.kind == "position")
         judge = next(placed, self._trials.done[0])
         return not Invariance(judge.context, judge.model).swapped_classes("mirror")
+
+    def _untried_finetuning(self) -> Recipe | None:
+        """With no trial to vouch for it, it has to beat the probe that it starts from."""
+        start, allowance = self._untried, self._allowance
+        if not start or self._ratio(start, self._best()) >= _AS_GOOD:
+            return None
+        if not (
+            plan := finetuned(start.recipe, self._augmentation(start), allowance, allowance.left)
+        ):
+            return None
+        return plan.changed(stages=[*plan.stages[:-1], plan.stages[-1].changed(must_win=True)])
+
+    def _clear_winner(self, usual: Trial) -> tuple[Recipe, Trial] | None:
+        """The best trial that clearly beats the usual plan's, and that there is time to follow."""
+        for trial in self._ranked():
+            is_ahead = self._lead(trial, usual) > _CLEARLY
+            if is_ahead and (plan := self._plan_of(trial, is_final=True)):
+                return plan, trial
+        return None
+
+    def _usual_plan(self, usual: Trial, is_small: bool) -> tuple[Recipe, Trial | None]:
+        """At its full size, unless a trial has found that to be no better."""
+        grown = self._grown(usual.recipe)
+        is_tried = any(trial.recipe.input == grown.input for trial in self._trials.done)
+        if is_small and not is_tried and pixels_of(grown) > pixels_of(usual.recipe):
+            return grown, None
+        return self._plan_of(usual, is_final=True) or grown, usual
 
     def _for_photos(self, first: Trial) -> Trial:
         """The usual backbone leads, so more pixels come first. Gives the best usual plan."""
