@@ -121,8 +121,8 @@ def _is_open(asked: Recipe) -> bool:
 
 def _has_own_split(listing: Listing, catalog: Catalog) -> bool:
     """Whether the held-out images are the data's own, and so stay the same under another limit."""
-    given = {listing.paths[row] for row in np.flatnonzero(listing.splits > Split.TRAIN)}
-    return catalog.listing.paths[catalog.rows(catalog.reports_on)[0]] in given
+    given = {listing.paths[row] for row in np.flatnonzero(listing.splits > Split.TRAIN).tolist()}
+    return catalog.listing.paths[int(catalog.rows(catalog.reports_on)[0])] in given
 
 
 def _can_spare_images_for_needs(needs: Decisions, catalog: Catalog, rows: Rows) -> bool:
