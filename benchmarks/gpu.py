@@ -2,9 +2,10 @@
 
     python benchmarks/gpu.py [photos/]
 
-Without a folder of class folders it generates one. The plain loop has mixed precision, pinned
-memory and a worker for each core. The ceiling is the same step on one batch that is on the GPU
-already. Each rate leaves out the first epoch; the seconds are for all epochs, with any start-up.
+Without a folder of class folders it generates one. The hand-tuned loop has mixed precision,
+channels-last weights, cuDNN's autotuner, a fused optimiser, pinned memory and a worker for each
+core. It is also run on one batch that is on the GPU already, so with no loading or augmentation.
+Each rate leaves out the first epoch; the seconds are for all epochs, with any start-up.
 """
 
 import argparse
@@ -23,27 +24,36 @@ from torchvision import transforms as T
 
 import regraft
 from regraft.events import Epoch, listening
-from regraft.parallel import cores
+from regraft.parallel import cores, thread_map
 from regraft.recipe.schema import Augment, Recipe, Train
 from regraft.runtime.devices import choose_device
 from timing import print_heading, print_row
 
 EPOCHS = 4
+CASES = [  # network, size, batch
+    ("resnet18", 96, 32),
+    ("resnet18", 224, 64),
+    ("resnet18", 224, 256),
+    ("resnet50", 224, 64),
+    ("resnet50", 224, 256),
+]
 
 
 def generate(folder, count):
-    random = np.random.default_rng(0)
-    for number in range(count):
+    def write(number):
+        random = np.random.default_rng(number)
         (folder / str(number % 10)).mkdir(parents=True, exist_ok=True)
         coarse = Image.fromarray(random.integers(256, size=(48, 64, 3), dtype=np.uint8))
         coarse.resize((500, 375), Image.BICUBIC).save(folder / str(number % 10) / f"{number}.jpg")
+
+    list(thread_map(write, range(count)))
     return folder
 
 
 def loop(name, batches, classes, device):
     """The clock at the end of each epoch."""
     model = device.place(timm.create_model(name, num_classes=classes))
-    optimizer = torch.optim.SGD(model.parameters(), 0.01, momentum=0.9)
+    optimizer = torch.optim.SGD(model.parameters(), 0.01, momentum=0.9, fused=True)
     scaler = torch.GradScaler(device.where.type, enabled=device.precision == "fp16")
     for _ in range(EPOCHS):
         for images, labels in batches:
@@ -80,45 +90,39 @@ def with_regraft(name, data, size, batch_size):
     return ends
 
 
-def main(data, images, size, batch_size):
+def compare(data, name, size, batch_size, device):
+    steps = [T.RandomResizedCrop(size), T.RandomHorizontalFlip(), T.ToTensor()]
+    pictures = datasets.ImageFolder(data, T.Compose([*steps, T.Normalize(0.45, 0.22)]))
+    workers = {"num_workers": cores(), "pin_memory": device.accelerated, "persistent_workers": True}
+    loader = DataLoader(pictures, batch_size, True, **workers)
+    one_batch = next(iter(DataLoader(pictures, batch_size, True)))
+    resident = [[part.to(device.where) for part in one_batch]] * len(loader)
+
+    trainers = {
+        "Hand-tuned loop": (loop, loader, len(pictures.classes), device),
+        "The same, no loading": (loop, resident, len(pictures.classes), device),
+        "Regraft": (with_regraft, data, size, batch_size),
+    }
+    rates = []
+    for title, (trainer, *arguments) in trainers.items():
+        torch.backends.cudnn.benchmark, start = trainer is loop, time.perf_counter()
+        first, *_, last = trainer(name, *arguments)
+        rates.append((EPOCHS - 1) * len(pictures) / (last - first))
+        figures = f"{rates[-1]:,.0f}", f"{rates[-1] / rates[0]:.2f}", f"{last - start:.1f}"
+        print_row(f"{name}, {size} pixels, batch {batch_size}", title, *figures)
+
+
+def main(data, images):
     device = choose_device()
     with tempfile.TemporaryDirectory() as scratch:
         data = data or generate(Path(scratch), images)
-        steps = [
-            T.RandomResizedCrop(size),
-            T.RandomHorizontalFlip(),
-            T.ToTensor(),
-            T.Normalize(0.45, 0.22),
-        ]
-        pictures = datasets.ImageFolder(data, T.Compose(steps))
-        loader = DataLoader(
-            pictures,
-            batch_size,
-            True,
-            num_workers=cores(),
-            pin_memory=device.accelerated,
-            persistent_workers=True,
-        )
-        resident = [[part.to(device.where) for part in next(iter(loader))]] * len(loader)
-
-        print_heading(str(device), "Trainer", "Images a second", "Seconds")
-        for name in ("resnet18", "resnet50"):
-            trainers = {
-                "Plain loop": (loop, loader, len(pictures.classes), device),
-                "Ceiling": (loop, resident, len(pictures.classes), device),
-                "Regraft": (with_regraft, data, size, batch_size),
-            }
-            for title, (trainer, *arguments) in trainers.items():
-                start = time.perf_counter()
-                first, *_, last = trainer(name, *arguments)
-                rate = (EPOCHS - 1) * len(pictures) / (last - first)
-                print_row(name, title, f"{rate:,.0f}", f"{last - start:.1f}")
+        print_heading(str(device), "Trainer", "Images a second", "Ratio", "Seconds")
+        for case in CASES:
+            compare(data, *case, device)
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, nargs="?")
-    parser.add_argument("--images", type=int, default=20_480, help="how many to generate")
-    parser.add_argument("--size", type=int, default=224)
-    parser.add_argument("--batch-size", type=int, default=256)
+    parser.add_argument("--images", type=int, default=10_240, help="how many to generate")
     main(**vars(parser.parse_args()))

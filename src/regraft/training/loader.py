@@ -64,29 +64,28 @@ class Loader:
         """The batches of an epoch, from its step `start` on."""
         order = np.random.default_rng([*self._seed, number]).permutation(len(self._rows))
         device, mixup = self._context.device, self._context.plan.augment.mixup
+        steps = [order[place] for place in self._places[start:]]
+        images = self._images(chosen[_own_pairs(len(chosen), device.group)[0]] for chosen in steps)
 
-        def load(step: int) -> Batch:
-            random = np.random.default_rng([*self._seed, number, step + 1])
-            chosen = order[self._places[step]]
-            own = _own_pairs(len(chosen), device.group)
-            part = own if own.stop > own.start else slice(2)
-            return Batch(
-                images=self._images(chosen[part]),
+        for step, (chosen, own_images) in enumerate(zip(steps, images, strict=True), start + 1):
+            random = np.random.default_rng([*self._seed, number, step])
+            part, counts = _own_pairs(len(chosen), device.group)
+            yield Batch(
+                images=own_images,
                 labels=device.upload(self._context.catalog.labels[self._rows[chosen[part]]]),
                 draws=draws_for(len(chosen), random)[part],
                 blend=0.5 + abs(random.beta(mixup, mixup) - 0.5) if mixup else 1.0,
                 seed=int(random.integers(2**32)) + device.group.rank,
                 global_size=len(chosen),
-                counts=part == own,
+                counts=counts,
             )
 
-        return prefetch(load, range(start, len(self)))
-
-    def _images(self, chosen: Rows) -> Tensor:
-        device = self._context.device
-        if self._resident is None:
-            return device.images(self._pixels[self._rows[chosen]])
-        return self._resident[device.upload(chosen)].permute(0, 3, 1, 2)
+    def _images(self, steps: Iterator[Rows]) -> Iterator[Tensor]:
+        """Pixels are read ahead in another thread, which must leave the device alone."""
+        device, resident = self._context.device, self._resident
+        if resident is not None:
+            return (resident[device.upload(chosen)].permute(0, 3, 1, 2) for chosen in steps)
+        return map(device.images, prefetch(lambda chosen: self._pixels[self._rows[chosen]], steps))
 
     def _upload_all(self) -> Tensor:
         device, shape = self._context.device, (len(self._rows), *self._pixels.framing.shape)
@@ -119,7 +118,11 @@ def batches(count: int, size: int) -> list[slice]:
     return [slice(start, end) for start, end in zip(starts, [*starts[1:], count], strict=True)]
 
 
-def _own_pairs(count: int, group: ProcessGroup) -> slice:
-    """Processes share a batch in pairs, for batch norm and mixup. The last takes an odd one."""
+def _own_pairs(count: int, group: ProcessGroup) -> tuple[slice, bool]:
+    """Processes share a batch in pairs, for batch norm and mixup. The last takes an odd one.
+
+    Also says whether they count: a process that is left with none takes two stand-ins.
+    """
     pairs, is_last = group.share_of(count // 2), group.rank == group.size - 1
-    return slice(2 * pairs.start, count if is_last else 2 * pairs.stop)
+    start, stop = 2 * pairs.start, count if is_last else 2 * pairs.stop
+    return (slice(start, stop), True) if stop > start else (slice(2), False)
