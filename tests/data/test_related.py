@@ -83,6 +83,17 @@ def test_a_fixed_background_does_not_make_one_group(views):
     assert np.bincount(groups).max() <= 40
 
 
+def test_blank_images_are_joined_only_to_their_copies():
+    random = np.random.default_rng(0)
+    tints = random.uniform(40, 120, (12, 3))[np.arange(120) % 12] + random.normal(0, 2, (120, 3))
+    tiles = [Image.fromarray(np.uint8(tint + random.normal(0, 2, (32, 32, 3)))) for tint in tints]
+    copies = [ImageOps.mirror(tile) for tile in tiles[:10]]
+    groups = inferred(tiles + copies, classes=np.arange(130) % 2).groups
+
+    assert (groups[120:] == groups[:10]).all()
+    assert groups.max() > 80
+
+
 def test_different_things_stay_apart_whatever_their_names():
     paths = [f"2024-01-{row // 20:02}/IMG_{row:04}.jpg" for row in range(200)]
     found = inferred([thing(row) for row in range(200)], paths, taken=np.arange(200.0))

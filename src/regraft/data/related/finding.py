@@ -26,6 +26,7 @@ LOOKS = "similar looks"
 # Distances, as shares of the usual one.
 _VERY_ALIKE, _CLOSE, _ALIKE = 0.25, 0.4, (0.38, 0.7)
 _EXPLAINED = 0.75
+_BLANK = 4  # the spread of a sketch's grey levels, under which an image shows no thing
 _ROUNDS = 3  # of joining groups whose centres look alike, for things with many images
 _SIGMAS, _LEAST_LIFT = 4.5, 2  # above chance, for a suggestion to be taken
 _TESTED = 3  # neighbours of each image
@@ -107,7 +108,8 @@ def _links(clues: Clues, groups: Groups) -> Iterator[tuple[str, Pairs, NDArray[n
     if len(vectors) < FEWEST:
         return
     by_name = groups.numbers
-    yield _by_looks(around, np.arange(len(vectors)), groups, _VERY_ALIKE, by_name.max() < certain)
+    is_blank, rows = clues.sketches.std(axis=1, dtype=np.float32) < _BLANK, np.arange(len(vectors))
+    yield _by_looks(around, rows, is_blank, groups, _VERY_ALIKE, by_name.max() < certain)
     for order in orders:
         yield from _runs(order, clues.classes, by_name, vectors, around)
     for _ in range(_ROUNDS):
@@ -115,24 +117,32 @@ def _links(clues: Clues, groups: Groups) -> Iterator[tuple[str, Pairs, NDArray[n
         if not FEWEST <= len(firsts) < by_name.max() - 0.1 * len(vectors):  # looks did little
             break
         around = Neighbourhood.of(centres(vectors, groups.numbers), clues.classes[firsts])
-        yield _by_looks(around, firsts, groups, strong=_CLOSE)  # centres have less noise
+        yield _by_looks(around, firsts, is_blank, groups, _CLOSE)  # centres have less noise
         if groups.numbers.max() > 0.98 * len(firsts):
             break
 
 
 def _by_looks(
-    around: Neighbourhood, rows: Rows, groups: Groups, strong: float, by_names: bool = False
+    around: Neighbourhood,
+    rows: Rows,
+    is_blank: NDArray[np.bool_],
+    groups: Groups,
+    strong: float,
+    by_names: bool = False,
 ) -> tuple[str, Pairs, NDArray[np.bool_]]:
     """The more images have a close match that nothing explains yet, the less doubt a match gets.
 
     But where the groups `by_names` explain most close matches, the rest are probably chance.
+    So are all but the closest matches of blank images, such as tiles of open sea.
     """
-    numbers, is_close = groups.numbers[rows], around.ratios[:, 0] < _CLOSE
+    numbers, is_blank = groups.numbers[rows], is_blank[rows]
+    is_close = (around.ratios[:, 0] < _CLOSE) & ~is_blank
     is_known = numbers[around.nearest[:, 0]] == numbers
     bound = np.interp((is_close & ~is_known).mean(), (0, 1), _ALIKE)
     is_explained = np.count_nonzero(is_close & is_known) > _EXPLAINED * np.count_nonzero(is_close)
     pairs, ratios = around.links(_VERY_ALIKE if is_explained and by_names else bound)
     order = ratios.argsort(kind="stable")
+    order = order[~is_blank[pairs[order]].all(axis=1) | (ratios[order] < _VERY_ALIKE)]
     return LOOKS, rows[pairs[order]], ratios[order] < strong
 
 
