@@ -47,7 +47,10 @@ def test_it_learns_and_its_file_and_exports_agree(runs, kind, data):
         regraft.export(run, out="a.pth", progress=False)
 
 
-@pytest.mark.parametrize(("settings", "data"), [(POSITION, PLACES), (PATCHES, SPECKS)])
+@pytest.mark.parametrize(
+    ("settings", "data"),  # among 120 images, one changed answer is more than int8 may lose
+    [(POSITION, PLACES), (PATCHES, SPECKS | {"train": specked(400, 0)[:2]})],
+)
 def test_int8_is_for_the_backbone_and_keeps_the_predictions(default_weights, fit, settings, data):
     random = np.random.default_rng(0)  # rounding would stand out in images without any grain
     data = {
@@ -169,12 +172,16 @@ def test_a_readout_whitens_and_keeps_the_unusual_patch():
     torch.manual_seed(0)
     found = (torch.randn(4, 20, 20, 6) @ torch.randn(6, 6) + 5).permute(0, 3, 1, 2)
     readout = Readout(patches_shape(6, 20, 20, classes=2))
-    readout.fit(readout.places(found).flatten(0, 2))
-    covariance = readout.whitened(found).flatten(0, 2).T.cov()
+    of_position = Readout(position_shape(6, 8, 8, classes=2))
+    for one in (readout, of_position):
+        one.fit(one.places(found).flatten(0, 2))
+    damped, covariance = (r.whitened(found).flatten(0, 2).T.cov() for r in (readout, of_position))
     found[0, :, 7, 9] += 50
 
     assert torch.allclose(covariance, covariance.diag().diag(), atol=0.01)
     assert 0.9 < covariance.diag().median() < 1.01
+    assert torch.allclose(damped, damped.diag().diag(), atol=0.01)
+    assert damped.diag().min() < damped.diag().max() / 10  # faint axes stay faint
     assert torch.equal(readout(found)[0, :6], readout.whitened(found)[0, 7, 9])
 
 

@@ -21,7 +21,7 @@ from regraft.scoring.metrics import Skipped
 from regraft.scoring.task import Rows
 
 OUT_OF_FOLD_UP_TO = 2000
-_TEST_FRACTION, _CHOICE_FRACTION = 0.2, 0.15
+TEST_FRACTION, _CHOICE_FRACTION = 0.2, 0.15
 _MOST_TEST, _MOST_CHOICE = 20_000, 10_000  # more images would hardly narrow a figure's interval
 _MOST_TRAINING_LOST = 0.25  # to leaks
 
@@ -114,7 +114,7 @@ def training_side(catalog: Catalog, seed: int) -> Rows:
     rows = catalog.training_rows
     if catalog.reports_on != Split.TRAIN:
         return rows
-    shares = [1 - _TEST_FRACTION, _TEST_FRACTION]  # as `_with_test_split` would make them
+    shares = [1 - TEST_FRACTION, TEST_FRACTION]  # as `_with_test_split` would make them
     return rows[
         stratified_group_split(catalog.labels[rows], catalog.groups[rows], shares, seed) == 0
     ]
@@ -135,7 +135,7 @@ def with_choice_fraction(recipe: Recipe, listing: Listing) -> Recipe:
 
 
 def _usual_test_fraction(images: int) -> float:
-    return min(_TEST_FRACTION, _MOST_TEST / images)
+    return min(TEST_FRACTION, _MOST_TEST / images)
 
 
 def _usual_choice_fraction(images: int) -> float:

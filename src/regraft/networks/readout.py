@@ -16,7 +16,8 @@ _MOST_CELLS_A_SIDE, _MOST_VALUES, _FEWEST_CHANNELS = 8, 8192, 8
 _MOST_WEIGHTS = 1_200_000  # that a head spends on position, which keeps it small for many classes
 _USUAL_PATCHES, _MOST_PATCHES, _MOST_CHANNELS = 256, 1024, 384
 _FEWEST_DETECTORS, _MOST_DETECTORS = 32, 128
-_DAMPING = 0.02  # keeps whitening from magnifying noise
+# These keep whitening from magnifying noise. A search for the strongest patches would find it.
+_DAMPING, _PATCH_DAMPING = 0.02, 2
 
 
 def position_shape(channels: int, rows: int, columns: int, classes: int) -> ReadoutShape:
@@ -77,12 +78,13 @@ class Readout(nn.Module):
 
     @torch.no_grad()
     def fit(self, places: Tensor) -> None:
-        """To sample features of shape (places, channels): their leading axes, at unit variance."""
+        """To sample features of shape (places, channels): their leading axes, evened out."""
         spread = places.std(0, correction=0)
         spread = spread + 0.01 * spread.mean() + 1e-6
         standard = (places - places.mean(0)) / spread
         variances, axes = torch.linalg.eigh(standard.T @ standard / len(standard))
         kept = slice(-self.shape.channels, None)
-        units = (variances[kept].clamp(min=0) + _DAMPING).rsqrt()
+        damping = _PATCH_DAMPING if self.shape.patches else _DAMPING
+        units = (variances[kept].clamp(min=0) + damping).rsqrt()
         self.centre.copy_(places.mean(0))
         self.projection.copy_(axes[:, kept] * units / spread[:, None])

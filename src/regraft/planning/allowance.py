@@ -1,7 +1,6 @@
 """Allowance: the time that a run has left for its trials and its plan, and what fits in it."""
 
 import math
-from dataclasses import replace
 
 from regraft import clock
 from regraft.planning.costs import Workload, pace_of, pixels_of
@@ -60,8 +59,7 @@ class Allowance:
         return seconds - reused * pixels * pace.frozen / work.processes
 
     def trial_cost(self, recipe: Recipe, images: int) -> float:
-        work = replace(self._work, classes=min(self._work.classes, images // 7))
-        return work.trial_seconds(recipe, pace_of(recipe, self._device), images)
+        return self._work.trial_seconds(recipe, pace_of(recipe, self._device), images)
 
     def allows(self, recipe: Recipe, images: int, fallback: Recipe | None) -> bool:
         """Whether a trial leaves time to finish the recipe that was tried, or else `fallback`."""
@@ -72,11 +70,11 @@ class Allowance:
 
     def charge(self, recipe: Recipe, images: int) -> None:
         self._spent += self.trial_cost(recipe, images)
-        self._extracted[_features_of(recipe)] = images
+        if not recipe.trains:
+            self._extracted[_features_of(recipe)] = images
 
-    def fitted(self, recipe: Recipe, fewest: int, seconds: float | None = None) -> Recipe | None:
+    def fitted(self, recipe: Recipe, fewest: int, seconds: float) -> Recipe | None:
         """With as many training images as there is time for, if that is at least `fewest`."""
-        seconds = self.left if seconds is None else seconds
         if self._can_resize:
             recipe = recipe.changed(data=recipe.data.changed(limit=None))
         while self.cost(recipe) > seconds:

@@ -7,14 +7,18 @@ import numpy as np
 
 from regraft.data.listing import Listing, Split
 from regraft.data.sampling import Typical, typical_picture
-from regraft.data.splits import OUT_OF_FOLD_UP_TO
+from regraft.data.splits import OUT_OF_FOLD_UP_TO, TEST_FRACTION
 from regraft.networks.registry import find_model
 from regraft.parallel import cores
 from regraft.planning.speeds import speed_of
-from regraft.recipe.schema import Recipe
+from regraft.recipe.schema import Probe, Recipe
 from regraft.runtime.devices import Device
 from regraft.training.stage import SAVE_SECONDS_PER_MEGABYTE, Pace, Work
 from regraft.training.stages import stage_for
+
+USUAL_SECONDS = 150  # that the usual plan may take without a budget
+TRIAL_PROBE = Probe(depth_weights=(1,), penalties=(0.02,))
+TRIAL_IMAGES_A_CLASS = 7  # at least; a trial leaves classes out to have so many
 
 # Seconds on one core of a 2025 server, fitted to the timings that a report gives. Reading a file
 # includes finding its related images.
@@ -22,7 +26,6 @@ _READ_PER_FILE, _READ_PER_BYTE, _READ_PER_PIXEL = 4.5e-4, 2.5e-8, 1.5e-8
 _FINISH = 1.3  # loading, reloading, the report, exiting
 _NESTED_SOLVES = 4.5  # to score out of fold, against one solve on all rows
 _BUILD = 0.35  # a network for a trial
-_LEARNED_SHARE = 0.8  # of images that come without a held-out split
 _FROZEN_SIDES, _TRAINING_SIDES = (112, 384), (64, 112, 224)  # at which speeds are measured
 
 
@@ -65,7 +68,7 @@ class Workload:
         alone += _FINISH + SAVE_SECONDS_PER_MEGABYTE * pace.megabytes
         scored: float = self.held_out
         if recipe.trains and not scored:
-            scored, training = training * (1 - _LEARNED_SHARE), round(training * _LEARNED_SHARE)
+            scored, training = training * TEST_FRACTION, round(training * (1 - TEST_FRACTION))
         shared = scored * pixels * pace.frozen
 
         is_nested = not self.held_out and not recipe.trains and training <= OUT_OF_FOLD_UP_TO
@@ -85,11 +88,11 @@ class Workload:
     def trial_seconds(self, recipe: Recipe, pace: Pace, images: int) -> float:
         """Of one quick solve or else the train stage, on so many images and in one process."""
         pixels, stage = pixels_of(recipe), recipe.stages[-1]
-        work = Work(images, pixels, self.classes, pace, self.on_cpu, 1, recipe.head.kind)
+        classes = min(self.classes, images // TRIAL_IMAGES_A_CLASS)
+        work = Work(images, pixels, classes, pace, self.on_cpu, 1, recipe.head.kind)
         if stage.trains:
             return 2 * _BUILD + stage_for(stage).cost(work).shared
-        quick = stage.changed(depth_weights=1, penalties=0.02, views=1)
-        return _BUILD + images * self._per_file(pixels) + sum(stage_for(quick).cost(work))
+        return _BUILD + images * self._per_file(pixels) + sum(stage_for(TRIAL_PROBE).cost(work))
 
     def _per_file(self, pixels: int) -> float:
         alone = _READ_PER_FILE + _READ_PER_BYTE * self.typical.bytes + _READ_PER_PIXEL * pixels

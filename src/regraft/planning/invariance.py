@@ -69,8 +69,8 @@ class Invariance:
 
         self._folds, labels = folds_of(catalog, rows, _FOLDS, seed), catalog.labels[rows]
         problem = Problem(plain, widths, labels, catalog.task, len(catalog.classes), self._folds)
-        has_position = classifier is None or classifier.backbone.readout is not None
-        problem = replace(problem, refit=False, has_position=has_position and len(widths) > 1)
+        has_position = bool(classifier and classifier.backbone.readout) and len(widths) > 1
+        problem = replace(problem, refit=False, has_position=has_position)
         self._prior = log_prior(labels, problem.classes)
         settings, offsets = Probe(depth_weights=(1,), penalties=(0.05,)), np.zeros(problem.classes)
         held = (np.where(self._folds == fold, 0, NEVER_HELD) for fold in range(_FOLDS))
@@ -91,7 +91,8 @@ class Invariance:
             ):
                 chosen = chosen.changed(**gentle.model_dump(exclude_defaults=True))
         for name, flip in _FLIPS.items():
-            if self._tolerates(self._after(flip, _FOR_LOSS)) and not self.swapped_classes(name):
+            flipped = self._after(flip, max(_FOR_LOSS, self._for_swaps))
+            if self._tolerates(flipped) and not self._swapped(flipped):
                 chosen = chosen.changed(**{name: True})
         if chosen.mirror and chosen.flip:
             turned = self._after(self._random(Augment(rotate=180)), self._for_swaps)

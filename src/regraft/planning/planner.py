@@ -21,11 +21,11 @@ from regraft.networks.registry import CUSTOM
 from regraft.planning import variants
 from regraft.planning.allowance import MARGIN, START_SECONDS, Allowance
 from regraft.planning.candidates import DEFAULT_MODEL, Candidate, choose
-from regraft.planning.costs import Workload, pace_of
+from regraft.planning.costs import USUAL_SECONDS, Workload, pace_of
 from regraft.planning.defaults import with_backbone, with_defaults
 from regraft.planning.finetuning import with_spare_time_finetuning
 from regraft.planning.selection import Selection
-from regraft.planning.trials import TRIAL_PROBE, Trials
+from regraft.planning.trials import Trials
 from regraft.probing.linear import SEARCH_ROWS
 from regraft.probing.probe import QUICK_PROBE
 from regraft.probing.timing import solving_seconds
@@ -37,11 +37,10 @@ from regraft.runtime.devices import Device
 from regraft.scoring.task import Rows, indicators
 from regraft.training.stages import stage_for
 
-_DEFAULT_SECONDS = 150
 _SOLVING_SHARE = 0.15  # of the time, above which a probe tries fewer settings
 _TRIAL_IMAGES = 1000, 700, 500, 350, 250, 180
 _FIRST_TRIALS_SHARE = 0.15  # of a budget, for the two trials that every selection begins with
-_FEWEST_TRIAL_IMAGES, _FEWEST_TRIAL_GROUPS = 80, 5
+_FEWEST_TRIAL_IMAGES, _FEWEST_TRIAL_GROUPS = 80, 3
 _CHOICE_SHARE, _FEWEST_FOR_A_NEED = 0.1, 5
 _ERROR_FOR_VIEWS, _MOST_MIRRORED = 0.05, 10_000
 
@@ -53,6 +52,7 @@ class Draft:
     plan: Plan
     asked: Recipe
     usual: Recipe | None = None  # the plan before its defaults, if its stages are the planner's
+    work: Workload | None = None
     trial_images: int = 0
 
 
@@ -75,7 +75,7 @@ def make_draft(recipe: Recipe, listing: Listing, device: Device, began: float) -
     work = Workload.of(listing, device)
     usual, images = _fitted_to_time(asked, work, device, began)
     plan = with_defaults(usual, listing, device)
-    return Draft(plan, asked, usual if _is_open(asked) else None, images)
+    return Draft(plan, asked, usual if _is_open(asked) else None, work, images)
 
 
 def make_plan(
@@ -83,10 +83,9 @@ def make_plan(
 ) -> tuple[Plan, TrialRecord]:
     """Run the trials, on the `catalog` that was made for the draft."""
     asked, recipe, record = draft.asked, draft.usual, TrialRecord(multi_label=listing.multi_label)
-    if recipe is None:
+    if recipe is None or (work := draft.work) is None:
         _note_limit(asked, draft.plan, listing)
         return draft.plan, record
-    work = Workload.of(listing, device)
     allowance = Allowance(asked, recipe, work, device, began, _has_own_split(listing, catalog))
 
     rows = training_side(catalog, asked.seed)
@@ -159,7 +158,7 @@ def _fitted_to_time(
     name, budget = asked.model.name, asked.budget
     if not budget:
         candidate = _without_a_budget(asked, work, device)
-        return _following(candidate, asked, work, 2 * _DEFAULT_SECONDS), _TRIAL_IMAGES[0]
+        return _following(candidate, asked, work, 2 * USUAL_SECONDS), _TRIAL_IMAGES[0]
 
     seconds = (1 - MARGIN) * budget - max(clock.now() - began, START_SECONDS)
     recipe = _hurried(asked, work, seconds)
@@ -176,7 +175,7 @@ def _first_trials(
 ) -> tuple[int, float]:
     """The largest sample that a budget allows, and the seconds that it adds to the usual plan."""
     usual = candidate.applied_to(asked)
-    first = variants.small(asked, usual, work).changed(stages=[TRIAL_PROBE])
+    first = variants.small(asked, usual, work)
     pace = pace_of(first, device)
     for images in _TRIAL_IMAGES:
         images = min(images, candidate.training)
@@ -195,8 +194,8 @@ def _without_a_budget(recipe: Recipe, work: Workload, device: Device) -> Candida
     """
     least_side = math.sqrt(work.typical.height * work.typical.width) if recipe.trains else 0
     as_probe, name = recipe.changed(head=Head(), stages=[Probe()]), recipe.model.name
-    candidate = choose(as_probe, name, work, device, _DEFAULT_SECONDS, least_side)
-    if candidate.seconds > _DEFAULT_SECONDS:
+    candidate = choose(as_probe, name, work, device, USUAL_SECONDS, least_side)
+    if candidate.seconds > USUAL_SECONDS:
         return choose(as_probe, name, work, device, 2 * candidate.seconds, least_side)
     return candidate
 

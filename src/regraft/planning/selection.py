@@ -13,7 +13,7 @@ from regraft.networks.registry import find_model, published_weights
 from regraft.planning import variants
 from regraft.planning.allowance import Allowance
 from regraft.planning.candidates import choose, is_within_limits
-from regraft.planning.costs import Workload, pixels_of
+from regraft.planning.costs import USUAL_SECONDS, Workload, pixels_of
 from regraft.planning.finetuning import epochs_of, finetuned, starting_probe, with_epochs
 from regraft.planning.invariance import Invariance
 from regraft.planning.trials import Trial, Trials
@@ -30,7 +30,6 @@ _CLOSE, _AS_GOOD, _FAR_BETTER = 1.15, 1.05, 0.55
 _NEXT_TO_NOTHING = 0.1  # of what the centre tells
 _CREDIT_PER_STEP = -0.1  # a trial's loss is multiplied by (the run's steps / its own) to this power
 _TRIAL_SHARE, _FEWEST_SEEN, _MOST_SEEN = 0.13, 1500, 3000  # of the time left; images, in a trial
-_USUAL_SECONDS = 150
 
 
 class Selection:
@@ -79,15 +78,11 @@ class Selection:
         return not Invariance(judge.context, judge.model).swapped_classes("mirror")
 
     def _untried_finetuning(self) -> Recipe | None:
-        """With no trial to vouch for it, it has to beat the probe that it starts from."""
+        """A position head that is as good as any gains from it, even with no time to try that."""
         start, allowance = self._untried, self._allowance
         if not start or self._ratio(start, self._best()) >= _AS_GOOD:
             return None
-        if not (
-            plan := finetuned(start.recipe, self._augmentation(start), allowance, allowance.left)
-        ):
-            return None
-        return plan.changed(stages=[*plan.stages[:-1], plan.stages[-1].changed(must_win=True)])
+        return finetuned(start.recipe, self._augmentation(start), allowance, allowance.left)
 
     def _clear_winner(self, usual: Trial) -> tuple[Recipe, Trial] | None:
         """The best trial that clearly beats the usual plan's, and that there is time to follow."""
@@ -267,7 +262,7 @@ class Selection:
         is_whole = framed == self._asked.input
         if is_whole and allowance.cost(usual) <= allowance.left + allowance.margin / 2:
             return usual
-        seconds = allowance.left if self._asked.budget else min(allowance.left, _USUAL_SECONDS)
+        seconds = allowance.left if self._asked.budget else min(allowance.left, USUAL_SECONDS)
         fixed = usual.data.changed(limit=allowance.images(usual))
         opened = variants.with_head(recipe, "pooled").changed(input=framed, data=fixed)
         candidate = choose(opened, recipe.model.name, self._work, self._device, 0.9 * seconds)

@@ -6,7 +6,6 @@ the cache, so the run that follows does not extract the winner's again.
 
 import math
 from dataclasses import dataclass, replace
-from itertools import chain, count, islice
 
 import numpy as np
 
@@ -19,6 +18,7 @@ from regraft.events import Note, emit, job, only_progress
 from regraft.inference.decisions import balancing_offsets
 from regraft.networks.build import starting_backbone, starting_model
 from regraft.networks.classifier import Classifier
+from regraft.planning.costs import TRIAL_IMAGES_A_CLASS, TRIAL_PROBE
 from regraft.planning.defaults import with_backbone, with_defaults
 from regraft.probing.probe import folds_of
 from regraft.recipe.plan import Plan
@@ -33,14 +33,12 @@ from regraft.scoring.scores import Scores
 from regraft.scoring.task import Floats, Rows, class_counts, log_prior
 from regraft.training.context import Context
 from regraft.training.learner import Learner
-from regraft.training.loader import Loader
+from regraft.training.loader import Loader, cache_pixels
 from regraft.training.optimizers import lr_factor
 from regraft.training.probe_stage import ProbeStage, with_head
 from regraft.training.readout_fitting import fit_readout, readout_rows
 
-TRIAL_PROBE = Probe(depth_weights=(1,), penalties=(0.02,))
-
-_FEWEST_PER_CLASS, _FOLDS, _MOST_RELATED = 7, 5, 20
+_FOLDS, _MOST_RELATED = 5, 20
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,8 +88,7 @@ class Trials:
         context, catalog = Context.of(plan, self.catalog, self._device), self.catalog
         backbone = starting_backbone(plan, None)
         with only_progress():
-            if context.pixels.cache(np.arange(len(catalog.digests))):
-                context.pixels.refresh()
+            cache_pixels(context.pixels, np.arange(len(catalog.digests)), ALONE)
             model = starting_model(plan, backbone, catalog.classes, catalog.task, None)
             fit_readout(model, context, self._readout_rows)
             head, _ = self._probe_stage.prober(model, context).solve(self._rows, None)
@@ -104,7 +101,8 @@ class Trials:
         assert isinstance(stage, Train)
         assert stage.lr != "find"
         splits = self.catalog.listing.splits.copy()
-        is_held = folds_of(self.catalog, self._rows, _FOLDS, recipe.seed) == 0
+        folds = folds_of(self.catalog, self._rows, _FOLDS, recipe.seed)
+        is_held = folds == folds.min()
         splits[self._rows[is_held]] = Split.CHOICE
         listing = replace(self.catalog.listing, splits=splits)
         catalog = replace(self.catalog, listing=listing, chooses_on=Split.CHOICE)
@@ -118,8 +116,7 @@ class Trials:
             steps = math.ceil(stage.epochs * len(loader))
             learner.begin_training()
             with job("Trying fine-tuning", steps) as advance:
-                batches = islice(chain.from_iterable(map(loader.epoch, count())), steps)
-                for step, batch in enumerate(batches):
+                for step, batch in enumerate(loader.first(steps)):
                     learner.step(batch, lr_factor(stage, step, steps))
                     advance(1)
             try:
@@ -186,12 +183,12 @@ class Trials:
 def _sample(catalog: Catalog, rows: Rows, images: int, seed: int) -> Rows:
     """Rare classes keep their images. Of many classes, it has as many as leave each enough."""
     random = np.random.default_rng(seed)
-    rows, most = random.permutation(rows), max(images // _FEWEST_PER_CLASS, 2)
+    rows, most = random.permutation(rows), max(images // TRIAL_IMAGES_A_CLASS, 2)
     if not catalog.listing.multi_label and len(rows) > images:
         counts = catalog.listing.counts(rows)
         classes = random.permutation(len(counts))
         classes = classes[
-            np.argsort(-np.minimum(counts[classes], _FEWEST_PER_CLASS), kind="stable")
+            np.argsort(-np.minimum(counts[classes], TRIAL_IMAGES_A_CLASS), kind="stable")
         ]
         rows = rows[np.isin(catalog.labels[rows], classes[:most])]
     return np.sort(rows[round_robin_order(catalog.labels[rows])[:images]])

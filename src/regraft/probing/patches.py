@@ -15,8 +15,8 @@ from regraft.inference.decisions import balancing_offsets, calibrate
 from regraft.inference.spec import ReadoutShape
 from regraft.networks.head import strongest_responses
 from regraft.networks.losses import losses
-from regraft.probing.linear import NEVER_HELD, needs_every_fold, scorable
-from regraft.probing.probe import EXTRACTING, SOLVING, folds_of
+from regraft.probing.linear import scorable
+from regraft.probing.probe import EXTRACTING, SOLVING, held_folds, with_check
 from regraft.recipe.plan import Plan
 from regraft.recipe.schema import Decisions, Probe
 from regraft.runtime.devices import Device
@@ -63,8 +63,7 @@ class PatchProber:
         if check_on is None:
             used, folds = rows, self._folds(rows, self.settings.folds)
         else:
-            used = np.concatenate([rows, check_on])
-            folds = np.repeat([NEVER_HELD, 0], [len(rows), len(check_on)])
+            used, folds = with_check(rows, check_on)
         heads, logits, held = self._train(used, folds, refit=check_on is None)
 
         labels, task = self.catalog.labels[used], self.catalog.task
@@ -98,10 +97,7 @@ class PatchProber:
         return self.catalog.scores(rows[held], (logits[held, 0] - offsets).astype(np.float32))
 
     def _folds(self, rows: Rows, count: int) -> Rows:
-        folds = folds_of(self.catalog, rows, count, self.plan.seed)
-        if not needs_every_fold(len(rows), len(self.catalog.classes)):
-            folds[folds > 0] = NEVER_HELD
-        return folds
+        return held_folds(self.catalog, rows, count, self.plan.seed)
 
     def _train(
         self, rows: Rows, folds: Rows, refit: bool
@@ -122,7 +118,7 @@ class PatchProber:
         optimizer, seen = heads.optimizer(), 0
         with job(SOLVING, epochs * len(rows)) as advance, torch.enable_grad():
             for order in (random.permutation(len(rows)) for _ in range(epochs)):
-                for chosen, values in patches.batches(order):
+                for chosen, values in patches.batches(order, device.dtype or torch.float32):
                     seen += len(chosen)
                     done = seen / (epochs * len(rows))
                     for group in optimizer.param_groups:
@@ -138,8 +134,8 @@ class PatchProber:
 
         own, parts = device.upload(np.maximum(folds, 0)), []
         with torch.no_grad():
-            for chosen, values in patches.batches(np.arange(len(rows))):
-                logits = heads(values.float())
+            for chosen, values in patches.batches(np.arange(len(rows)), torch.float32):
+                logits = heads(values)
                 without = logits[torch.arange(len(chosen), device=device.where), own[chosen]]
                 parts.append(torch.stack([without, logits[:, -1]], 1).cpu())
         return heads, torch.cat(parts).numpy(), scorable(labels, folds, classes)
@@ -155,9 +151,9 @@ class _Patches:
             for place, values in features.chunks(rows, EXTRACTING):
                 self._kept[place] = torch.from_numpy(values)
 
-    def batches(self, order: Rows) -> Iterator[tuple[Tensor, Tensor]]:
+    def batches(self, order: Rows, dtype: torch.dtype) -> Iterator[tuple[Tensor, Tensor]]:
         """Positions among the rows, and their features."""
-        where, dtype = self._device.where, self._device.dtype or torch.float32
+        where = self._device.where
         if self._kept is not None:
             for chosen in torch.from_numpy(order).split(_BATCH):
                 yield chosen.to(where), self._kept.index_select(0, chosen).to(where, dtype)

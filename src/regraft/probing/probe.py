@@ -42,6 +42,19 @@ def folds_of(catalog: Catalog, rows: Rows, count: int, seed: int) -> Rows:
     return stratified_group_split(catalog.labels[rows], catalog.groups[rows], shares, seed)
 
 
+def held_folds(catalog: Catalog, rows: Rows, count: int, seed: int) -> Rows:
+    """Those that are held out in turn: with enough rows, only the first."""
+    folds = folds_of(catalog, rows, count, seed)
+    if not needs_every_fold(len(rows), len(catalog.classes)):
+        folds[folds > 0] = NEVER_HELD
+    return folds
+
+
+def with_check(rows: Rows, check_on: Rows) -> tuple[Rows, Rows]:
+    """Both sets of rows, and folds that hold out only the second."""
+    return np.concatenate([rows, check_on]), np.repeat([NEVER_HELD, 0], [len(rows), len(check_on)])
+
+
 @dataclass(frozen=True)
 class Prober:
     features: Features
@@ -169,17 +182,15 @@ class Prober:
 
     def _checked_problem(self, rows: Rows, check_on: Rows | None) -> tuple[Problem, Rows]:
         """To be cross-validated, or else checked on other rows. Also gives the rows that it has."""
-        used = rows if check_on is None else np.concatenate([rows, check_on])
+        if check_on is None:
+            return self._problem(self.features.of(rows, EXTRACTING), rows), rows
+        used, folds = with_check(rows, check_on)
         problem = self._problem(self.features.of(used, EXTRACTING), used)
-        if check_on is not None:
-            folds = np.repeat([NEVER_HELD, 0], [len(rows), len(check_on)])
-            problem = replace(problem, folds=folds, refit=False)
-        return problem, used
+        return replace(problem, folds=folds, refit=False), used
 
     def _problem(self, values: Floats, rows: Rows) -> Problem:
-        catalog, folds, classes = self.catalog, self._folds(rows), len(self.catalog.classes)
-        if not needs_every_fold(len(rows), classes):
-            folds[folds > 0] = NEVER_HELD
+        catalog, classes = self.catalog, len(self.catalog.classes)
+        folds = held_folds(catalog, rows, self.settings.folds, self.plan.seed)
         labels = catalog.labels[rows]
         problem = Problem(values, self.features.widths, labels, catalog.task, classes, folds)
         return replace(problem, has_position=self.plan.head.kind == "position")

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from itertools import chain, islice
 
 import numpy as np
 import torch
@@ -79,6 +80,10 @@ class Loader:
                 global_size=len(chosen),
                 counts=counts,
             )
+
+    def first(self, steps: int) -> Iterator[Batch]:
+        """So many batches, of as many epochs as it takes."""
+        return islice(chain.from_iterable(map(self.epoch, range(steps))), steps)
 
     def _images(self, steps: Iterator[Rows]) -> Iterator[Tensor]:
         """Pixels are read ahead in another thread, which must leave the device alone."""

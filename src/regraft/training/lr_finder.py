@@ -1,6 +1,5 @@
 """The learning-rate range test (Smith, arXiv 1506.01186)."""
 
-import itertools
 import math
 
 import numpy as np
@@ -29,12 +28,12 @@ def find_lr(
         classifier, stage.changed(ema=None, rates={}, layers=layers, compile=False), 1.0, context
     )
     learner.begin_training()
-    batches = itertools.chain.from_iterable(map(loader.epoch, itertools.count()))
+    batches = loader.first(len(_RATES))
 
     curve: list[tuple[float, float]] = []
     average = 0.0
     with job("Finding a learning rate", len(_RATES)) as advance:
-        for step, (rate, batch) in enumerate(zip(_RATES, batches, strict=False), start=1):
+        for step, (rate, batch) in enumerate(zip(_RATES, batches, strict=True), start=1):
             loss = float(learner.step(batch, rate)[0])
             average = _SMOOTHING * average + (1 - _SMOOTHING) * loss / batch.global_size
             smoothed = average / (1 - _SMOOTHING**step)
