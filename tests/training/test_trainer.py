@@ -64,6 +64,22 @@ def test_batch_norm_statistics_can_stay_while_its_weights_train(fit, photos, tin
     assert not torch.equal(trained.bias, published["bn1.bias"])
 
 
+@pytest.mark.parametrize("ema", [None, 0.9])
+def test_precise_batch_norm_describes_the_plain_images_in_trained_layers(fit, tiny_resnet, ema):
+    images = np.random.default_rng(0).integers(256, size=(50, 32, 32, 3), dtype=np.uint8)
+    data = {"train": (images[:40], np.arange(40) % 2), "test": (images[40:], np.arange(10) % 2)}
+    stage = Train(epochs=1, batch_size=16, batch_norm="precise", layers=("conv1", "bn1"), ema=ema)
+    augment = Augment(rotate=30, brightness=0.5)
+    recipe = Recipe(precision="fp32", augment=augment, stages=[stage.changed(keep="last")])
+    model = fit(data, recipe=recipe).model
+    net, pixels = model.backbone.net, torch.from_numpy(images[:40]).permute(0, 3, 1, 2)
+
+    first = net.conv1[0](model.normalise(pixels)).mean((0, 2, 3))
+    assert torch.allclose(net.conv1[1].running_mean, first, atol=1e-4)
+    untrained = weights(tiny_resnet)["layer1.0.bn1.running_mean"]
+    assert torch.equal(net.layer1[0].bn1.running_mean, untrained)
+
+
 def test_training_starts_from_the_probes_logits(fit, photos, events):
     stages = [Probe(), Train(epochs=1, layers="head", batch_size=60, log_every=1)]
     run = fit(photos, recipe=Recipe(precision="fp32", stages=stages))

@@ -4,6 +4,7 @@ It starts with two cheap probes. Each further trial needs a reason in the result
 both for itself and for finishing the run. docs/budgets.md gives the reasons for the numbers.
 """
 
+import math
 from contextlib import suppress
 from functools import partial
 
@@ -20,7 +21,6 @@ from regraft.planning.trials import Trial, Trials
 from regraft.recipe.schema import Augment, Recipe
 from regraft.recipe.targets import TARGETS
 from regraft.runtime.devices import Device
-from regraft.scoring.task import Floats
 
 _SOLVED, _GOOD, _POOR = 0.005, 0.03, 0.08  # errors
 _CLEARLY, _LIKELY = 2.0, 1.0  # leads, in standard errors
@@ -28,7 +28,7 @@ _CLEARLY, _LIKELY = 2.0, 1.0  # leads, in standard errors
 _UNLIKE_PHOTOS = 1.5  # the small network's to the usual one's, which on photos is far ahead
 _CLOSE, _AS_GOOD, _FAR_BETTER = 1.15, 1.05, 0.55
 _NEXT_TO_NOTHING = 0.1  # of what the centre tells
-_CREDIT_PER_STEP = -0.1  # a trial's loss is multiplied by (the run's steps / its own) to this power
+_CREDIT_POWER = -0.1  # of how much longer the run trains than its trial
 _TRIAL_SHARE, _FEWEST_SEEN, _MOST_SEEN = 0.13, 1500, 3000  # of the time left; images, in a trial
 
 
@@ -49,7 +49,7 @@ class Selection:
         self._asked, self._usual, self._trials = asked, usual, trials
         self._allowance, self._work, self._device = allowance, work, device
         self._any_head = TARGETS[asked.target].takes_any_model
-        self._credited: dict[Trial, Floats] = {}
+        self._credit: dict[Trial, float] = {}  # by which a fine-tuning trial's loss is multiplied
         self._augment: Augment | None = None
         self._ruled_out: list[Trial] = []
         self._untried: Trial | None = None  # a start for fine-tuning that had no time for a trial
@@ -68,6 +68,8 @@ class Selection:
         else:
             usual = self._for_photos(first)
 
+        for trial in self._credit:  # later trials have taken some of its time
+            self._credit[trial] = self._credit_for(trial)
         if plan := self._untried_finetuning():
             return plan, self._untried
         return self._clear_winner(usual) or self._usual_plan(usual, is_small=usual is first)
@@ -224,9 +226,16 @@ class Selection:
         trial = self._trials.finetune(start, starting_probe(full), brief)
         learns = trial and self._trials.lead(trial.losses, self._trials.guessing) > _CLEARLY
         if trial and learns and self._ratio(trial, start) < _CLOSE:
-            steps = epochs_of(full) * allowance.images(full) / (epochs * images)
-            self._credited[trial] = trial.losses * max(steps, 1) ** _CREDIT_PER_STEP
+            self._credit[trial] = self._credit_for(trial)
         return trial
+
+    def _credit_for(self, trial: Trial) -> float:
+        """The run trains for longer. Its further images count less, as they help a probe too."""
+        if not (plan := self._plan_of(trial)):
+            return 1
+        images = self._allowance.images(plan) / self._trials.images
+        longer = epochs_of(plan) / epochs_of(trial.recipe) * math.sqrt(images)
+        return float(max(longer, 1) ** _CREDIT_POWER)
 
     def _augmentation(self, start: Trial) -> Augment:
         if self._augment is None:
@@ -309,7 +318,7 @@ class Selection:
         return 1 - self._trials.ratio(trial.losses, self._trials.guessing)
 
     def _ratio(self, trial: Trial, other: Trial) -> float:
-        return self._trials.ratio(*(self._credited.get(t, t.losses) for t in (trial, other)))
+        return self._trials.ratio(*(self._credit.get(t, 1) * t.losses for t in (trial, other)))
 
     def _lead(self, trial: Trial, other: Trial) -> float:
-        return self._trials.lead(*(self._credited.get(t, t.losses) for t in (trial, other)))
+        return self._trials.lead(*(self._credit.get(t, 1) * t.losses for t in (trial, other)))

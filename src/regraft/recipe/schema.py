@@ -268,9 +268,10 @@ class Train(StageSettings):
     """Passes over the training images. The last may be a fraction of one."""
     layers: Annotated[tuple[str, ...], Several, Field(min_length=1)] = ("all",)
     """`"all"`, `"head"`, or layer names from `regraft models NAME`. The head always trains."""
-    batch_norm: Literal["update", "frozen"] = "update"
-    """Whether trained layers update their batch-norm statistics. `frozen` keeps the features that
-    a probe's head was solved on, which batch statistics of a new domain would shift at once."""
+    batch_norm: Literal["update", "precise", "frozen"] = "update"
+    """Whether trained layers update their batch-norm statistics. `precise` also measures them
+    again after the last step, on 512 plain training images. `frozen` keeps the features that a
+    probe's head was solved on, which batch statistics of a new domain would shift at once."""
     batch_size: Count = 32
     """Images in one batch, over all devices. If memory runs out, it is taken in smaller passes."""
     accumulate: Count = 1

@@ -22,6 +22,7 @@ from regraft.runtime.distributed import replicated
 from regraft.runtime.frozen import frozen_copy, use_fast_attention
 from regraft.runtime.torch_private import BatchNorm
 from regraft.training.augment import augment, partners
+from regraft.training.batch_norm import measure_statistics
 from regraft.training.context import Context
 from regraft.training.loader import Batch, batches
 from regraft.training.optimizers import build_optimizer
@@ -88,6 +89,13 @@ class Learner:
         for layer in self.model.modules() if self.stage.batch_norm == "frozen" else ():
             if isinstance(layer, BatchNorm):
                 layer.eval()
+
+    def end_training(self, context: Context) -> None:
+        """After the last step, and before it is scored."""
+        if self.stage.batch_norm == "precise":
+            pairs = zip(self.model.modules(), self.product.modules(), strict=True)
+            norms = [kept for own, kept in pairs if own.training and isinstance(kept, BatchNorm)]
+            measure_statistics(self.product, norms, self._pass_size, context)
 
     def step(self, batch: Batch, factor: float) -> Tensor:
         """Learn from a batch at `factor` of the peak rates.

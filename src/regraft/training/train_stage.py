@@ -8,6 +8,7 @@ from regraft.networks.classifier import Classifier
 from regraft.networks.layers import HEAD, find_layers
 from regraft.recipe.schema import Train
 from regraft.runtime.devices import Device
+from regraft.training.batch_norm import MEASURED_IMAGES
 from regraft.training.checkpoints import Checkpoints, TrainerState
 from regraft.training.context import Context
 from regraft.training.lr_finder import find_lr
@@ -33,7 +34,9 @@ class TrainStage(Stage[Train]):
             on_cpu += _STEP_PER_MEGABYTE * pace.megabytes / settings.batch_size
         steps = work.images * (network + work.on_cpu * on_cpu)
         checkpoint = SAVE_SECONDS_PER_MEGABYTE * pace.megabytes
-        return Cost(settings.epochs * steps, settings.epochs * checkpoint)
+        measured = min(work.images, MEASURED_IMAGES) * (settings.batch_norm == "precise")
+        alone = settings.epochs * checkpoint + measured * work.pixels * pace.frozen
+        return Cost(settings.epochs * steps, alone)
 
     @property
     def must_win(self) -> bool:
@@ -43,7 +46,7 @@ class TrainStage(Stage[Train]):
         settings = self.settings
         layers = find_layers(classifier, (*settings.layers, *settings.rates))
         normalises = any(isinstance(m, nn.BatchNorm2d) for layer in layers for m in layer.modules())
-        if settings.batch_size == 1 and normalises and settings.batch_norm == "update":
+        if settings.batch_size == 1 and normalises and settings.batch_norm != "frozen":
             raise InputError(
                 "Batch norm cannot train on one image at a time. Raise train.batch_size."
             )

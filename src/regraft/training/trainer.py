@@ -74,6 +74,8 @@ class Trainer:
                     advance(1)
 
                     epoch_ends = state.step % len(self.loader) == 0 or state.step == self.steps
+                    if state.step == self.steps:
+                        self.learner.end_training(self.context)
                     if epoch_ends:
                         self._end_epoch(epoch + 1, self.rate * factor)
                     stops = self.group.any(bool(signals))
