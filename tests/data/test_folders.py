@@ -1,4 +1,5 @@
 import os
+import re
 import shutil
 import unicodedata
 from pathlib import Path
@@ -58,6 +59,17 @@ def test_labels_and_groups_can_come_from_file_names(clean, tmp_path):
     assert set(listing.groups) == {"0", "1", "1000", "2000"}
     with pytest.raises(InputError, match="matches no file"):
         read_source(clean, Data(group="patient"))
+
+
+def test_a_folder_for_each_patient_above_the_classes_is_not_guessed_at(tmp_path):
+    for patient in ("patient1", "patient2"):
+        write_classes(tmp_path / patient, {"red": 2, "blue": 2})
+    with pytest.raises(InputError, match='either "patient1" or the "blue"') as refusal:
+        read_source(tmp_path, Data())
+
+    patterns = re.findall(r"\(\S+\$", str(refusal.value))
+    inner, outer = (read_source(tmp_path, Data(labels=p)).classes.names for p in patterns)
+    assert (inner, outer) == (("blue", "red"), ("patient1", "patient2"))
 
 
 def test_train_is_a_class_among_vehicles(tmp_path):

@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from PIL import ExifTags, Image, ImageOps
+from PIL import ExifTags, Image, ImageEnhance, ImageOps
 
 from pictures import thing, view
-from regraft.data.listing import codes_of
+from regraft.data.listing import Split, codes_of
 from regraft.data.related import similarity
 from regraft.data.related.finding import Clues, infer_groups
 from regraft.data.related.merging import Groups
@@ -26,12 +26,12 @@ def hashed(*parts):
     return hashlib.md5(repr(parts).encode()).hexdigest()
 
 
-def inferred(images, paths=None, classes=THINGS % 2, taken=None, **columns):
+def inferred(images, paths=None, classes=THINGS % 2, taken=None, splits=None, **columns):
     count = len(images)
     clues = Clues(
         paths or [f"{hashed(row)}.jpg" for row in range(count)],
         classes,
-        np.zeros(count, np.int8),
+        np.zeros(count, np.int8) if splits is None else splits,
         np.stack([appearance(image) for image in images]),
         np.stack([sketch(image) for image in images]),
         np.full(count, np.nan) if taken is None else taken,
@@ -83,15 +83,38 @@ def test_a_fixed_background_does_not_make_one_group(views):
     assert np.bincount(groups).max() <= 40
 
 
-def test_blank_images_are_joined_only_to_their_copies():
+@pytest.mark.parametrize("axis", [0, 1])
+def test_windows_that_slide_over_one_picture_are_one_group(axis):
+    random = np.random.default_rng(0)
+    strips = [Image.fromarray(random.random((8, 18)) < 0.5).resize((216, 96)) for _ in range(40)]
+    windows = [s.crop((30 * n, 0, 30 * n + 96, 96)) for s in strips for n in range(5)]
+    found = inferred([window.rotate(90 * axis).convert("RGB") for window in windows])
+
+    assert whole_share(found.groups) >= 0.9
+    assert found.merges["overlapping views"] > 140
+
+
+def test_blank_test_images_are_joined_only_to_their_copies():
     random = np.random.default_rng(0)
     tints = random.uniform(40, 120, (12, 3))[np.arange(120) % 12] + random.normal(0, 2, (120, 3))
     tiles = [Image.fromarray(np.uint8(tint + random.normal(0, 2, (32, 32, 3)))) for tint in tints]
     copies = [ImageOps.mirror(tile) for tile in tiles[:10]]
-    groups = inferred(tiles + copies, classes=np.arange(130) % 2).groups
+    splits = np.repeat([Split.TRAIN, Split.TEST], [84, 46])
+    groups = inferred(tiles + copies, classes=np.arange(130) % 2, splits=splits).groups
 
     assert (groups[120:] == groups[:10]).all()
-    assert groups.max() > 80
+    assert np.isin(groups[84:120], groups[:84]).mean() < 0.6  # a split is set aside at 0.8
+
+
+def test_faint_training_images_are_joined_like_any_others(views):
+    faint = [ImageEnhance.Contrast(image).enhance(0.07) for image in views]
+    assert whole_share(inferred(faint).groups) >= 0.9
+
+
+def test_a_test_image_joins_a_training_group_that_is_full():
+    groups = Groups(np.array([0] * 50 + [*range(1, 51)]), np.zeros(100, int), np.arange(100) >= 98)
+    groups.join(np.array([[0, 50], [0, 98], [98, 51]]), np.zeros(3, bool))
+    assert np.flatnonzero(groups.numbers == groups.numbers[0]).tolist() == [*range(50), 98]
 
 
 def test_different_things_stay_apart_whatever_their_names():
@@ -170,7 +193,7 @@ def test_a_class_that_is_one_slow_video_is_divided_and_named():
 @given(st.lists(st.tuples(st.integers(0, 59), st.integers(0, 59), st.booleans()), min_size=1))
 def test_no_links_can_put_a_whole_class_in_one_group(links):
     classes, links = np.arange(60) % 3, np.array(links)
-    groups = Groups(np.arange(60), classes)
+    groups = Groups(np.arange(60), classes, np.zeros(60, bool))
     groups.join(links[:, :2], links[:, 2].astype(bool))
     assert all(np.bincount(groups.numbers[classes == c]).max() <= 15 for c in range(3))
 
@@ -184,7 +207,7 @@ def test_the_trees_find_close_pairs_and_compare_a_bounded_number(monkeypatch):
 
     assert (around.nearest[:, 0] == np.arange(3000) ^ 1).mean() > 0.97
     assert all(len(set(row)) == len(row) for row in around.nearest.tolist())
-    assert max(map(len, similarity._leaves(vectors, np.arange(3000), random))) <= 100
+    assert max(map(len, similarity._leaves(vectors, np.arange(3000), 100, random))) <= 100
 
 
 def test_empty_values_have_no_code():

@@ -98,6 +98,12 @@ def test_killing_one_loses_only_its_step_and_the_run_resumes_on_one_device(data,
     assert_same_within_rounding(resumed, alone)
 
 
+def test_rehearsing_a_step_leaves_batch_norm_alone(fit, data):
+    stage = Train(epochs=2, batch_size=57, keep="last")
+    run = fit(data, recipe=Recipe(stages=[stage]), devices=2)
+    assert run.model.backbone.net.bn1.num_batches_tracked == 2
+
+
 def note_of(event):
     return event if isinstance(event, Note) else None
 

@@ -64,13 +64,16 @@ def test_batch_norm_statistics_can_stay_while_its_weights_train(fit, photos, tin
     assert not torch.equal(trained.bias, published["bn1.bias"])
 
 
-@pytest.mark.parametrize("ema", [None, 0.9])
-def test_precise_batch_norm_describes_the_plain_images_in_trained_layers(fit, tiny_resnet, ema):
-    images = np.random.default_rng(0).integers(256, size=(50, 32, 32, 3), dtype=np.uint8)
-    data = {"train": (images[:40], np.arange(40) % 2), "test": (images[40:], np.arange(10) % 2)}
-    stage = Train(epochs=1, batch_size=16, batch_norm="precise", layers=("conv1", "bn1"), ema=ema)
+@pytest.mark.parametrize("change", [{}, {"ema": 0.9}, {"epochs": 3, "stop_loss": 1000}])
+def test_precise_batch_norm_describes_plain_images_in_trained_layers(fit, tiny_resnet, change):
+    images = np.random.default_rng(0).integers(256, size=(60, 32, 32, 3), dtype=np.uint8)
+    parts = {"train": images[:40], "val": images[40:50], "test": images[50:]}
+    data = {split: (part, np.arange(len(part)) % 2) for split, part in parts.items()}
+    stage = Train(epochs=1, batch_size=16, batch_norm="precise", layers=("conv1", "bn1"))
     augment = Augment(rotate=30, brightness=0.5)
-    recipe = Recipe(precision="fp32", augment=augment, stages=[stage.changed(keep="last")])
+    recipe = Recipe(
+        precision="fp32", augment=augment, stages=[stage.changed(keep="last", **change)]
+    )
     model = fit(data, recipe=recipe).model
     net, pixels = model.backbone.net, torch.from_numpy(images[:40]).permute(0, 3, 1, 2)
 

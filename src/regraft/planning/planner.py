@@ -40,7 +40,7 @@ from regraft.training.stages import stage_for
 _SOLVING_SHARE = 0.15  # of the time, above which a probe tries fewer settings
 _TRIAL_IMAGES = 1000, 700, 500, 350, 250, 180
 _FIRST_TRIALS_SHARE = 0.15  # of a budget, for the two trials that every selection begins with
-_FEWEST_TRIAL_IMAGES, _FEWEST_TRIAL_GROUPS = 80, 3
+_FEWEST_TRIAL_IMAGES = 80
 _CHOICE_SHARE, _FEWEST_FOR_A_NEED = 0.1, 5
 _ERROR_FOR_VIEWS, _MOST_MIRRORED = 0.05, 10_000
 
@@ -137,7 +137,7 @@ def _can_spare_images_for_needs(needs: Decisions, catalog: Catalog, rows: Rows) 
 def _are_enough(catalog: Catalog, rows: Rows) -> bool:
     """For trials: two classes at least must have images in several groups."""
     groups, labels = catalog.groups[rows], catalog.labels[rows]
-    if len(rows) < _FEWEST_TRIAL_IMAGES or len(np.unique(groups)) < _FEWEST_TRIAL_GROUPS:
+    if len(rows) < _FEWEST_TRIAL_IMAGES or len(np.unique(groups)) < 2:
         return False
     if catalog.listing.multi_label:
         return int(labels.any(axis=0).sum()) > 1

@@ -119,7 +119,7 @@ class Trials:
                 for step, batch in enumerate(loader.first(steps)):
                     learner.step(batch, lr_factor(stage, step, steps))
                     advance(1)
-            learner.end_training(context)
+            learner.end_epoch(context)
             try:
                 scores = context.validate(learner.to_score())
             except NotFinite:

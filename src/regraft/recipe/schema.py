@@ -270,7 +270,7 @@ class Train(StageSettings):
     """`"all"`, `"head"`, or layer names from `regraft models NAME`. The head always trains."""
     batch_norm: Literal["update", "precise", "frozen"] = "update"
     """Whether trained layers update their batch-norm statistics. `precise` also measures them
-    again after the last step, on 512 plain training images. `frozen` keeps the features that a
+    again after each epoch, on 128 plain training images. `frozen` keeps the features that a
     probe's head was solved on, which batch statistics of a new domain would shift at once."""
     batch_size: Count = 32
     """Images in one batch, over all devices. If memory runs out, it is taken in smaller passes."""

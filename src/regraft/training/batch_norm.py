@@ -1,4 +1,4 @@
-"""Precise batch norm (Wu and Johnson, arXiv 2105.07576): statistics measured after training.
+"""Precise batch norm (Wu and Johnson, arXiv 2105.07576): statistics measured on fixed weights.
 
 Running averages lag behind the weights in a short run, and describe augmented images.
 """
@@ -12,7 +12,7 @@ from regraft.runtime.torch_private import BatchNorm
 from regraft.training.context import Context
 from regraft.training.loader import batches
 
-MEASURED_IMAGES = 512
+MEASURED_IMAGES = 128
 
 
 @torch.no_grad()

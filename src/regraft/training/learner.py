@@ -90,8 +90,8 @@ class Learner:
             if isinstance(layer, BatchNorm):
                 layer.eval()
 
-    def end_training(self, context: Context) -> None:
-        """After the last step, and before it is scored."""
+    def end_epoch(self, context: Context) -> None:
+        """Before the model is scored."""
         if self.stage.batch_norm == "precise":
             pairs = zip(self.model.modules(), self.product.modules(), strict=True)
             norms = [kept for own, kept in pairs if own.training and isinstance(kept, BatchNorm)]
@@ -114,7 +114,10 @@ class Learner:
 
         if self._rehearsals:  # where running out of memory is safe: it is not, in an exchange
             self._rehearsals -= 1
+            before = [buffer.clone() for buffer in self.model.buffers()]
             self._within_memory(batch, exchanges=False)
+            for buffer, value in zip(self.model.buffers(), before, strict=True):
+                buffer.copy_(value)
         totals = self._within_memory(batch, exchanges=self.device.group.size > 1)
         self._update(factor)
         return self.device.group.all_reduce(totals)

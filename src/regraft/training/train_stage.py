@@ -35,8 +35,8 @@ class TrainStage(Stage[Train]):
         steps = work.images * (network + work.on_cpu * on_cpu)
         checkpoint = SAVE_SECONDS_PER_MEGABYTE * pace.megabytes
         measured = min(work.images, MEASURED_IMAGES) * (settings.batch_norm == "precise")
-        alone = settings.epochs * checkpoint + measured * work.pixels * pace.frozen
-        return Cost(settings.epochs * steps, alone)
+        alone = checkpoint + measured * work.pixels * pace.frozen
+        return Cost(settings.epochs * steps, settings.epochs * alone)
 
     @property
     def must_win(self) -> bool:

@@ -74,9 +74,8 @@ class Trainer:
                     advance(1)
 
                     epoch_ends = state.step % len(self.loader) == 0 or state.step == self.steps
-                    if state.step == self.steps:
-                        self.learner.end_training(self.context)
                     if epoch_ends:
+                        self.learner.end_epoch(self.context)
                         self._end_epoch(epoch + 1, self.rate * factor)
                     stops = self.group.any(bool(signals))
                     if stops or self.checkpoints.is_due(epoch_ends, stage.checkpoint_seconds):

@@ -16,12 +16,13 @@ from numpy.typing import NDArray
 from regraft.data.listing import Split
 from regraft.data.related.merging import Groups
 from regraft.data.related.names import Key, Names, Order, column_keys
+from regraft.data.related.overlaps import overlapping
 from regraft.data.related.similarity import Neighbourhood, centres, distances, embed
 from regraft.data.sketches import Pairs, Sketches
 from regraft.scoring.task import Floats, Rows
 from regraft.storage import digest
 
-LOOKS = "similar looks"
+LOOKS, OVERLAPS = "similar looks", "overlapping views"
 
 # Distances, as shares of the usual one.
 _VERY_ALIKE, _CLOSE, _ALIKE = 0.25, 0.4, (0.38, 0.7)
@@ -71,7 +72,7 @@ class Inferred:
 
 def infer_groups(clues: Clues, known: Rows) -> Inferred:
     """Merge the `known` groups, which are numbered from 0, wherever the clues call for it."""
-    groups, merges = Groups(known, clues.classes), Counter[str]()
+    groups, merges = Groups(known, clues.classes, clues.splits > Split.TRAIN), Counter[str]()
     if len(known) > 1:
         for evidence, links, strong in _links(clues, groups):
             merges[evidence] += groups.join(links, strong)
@@ -108,8 +109,12 @@ def _links(clues: Clues, groups: Groups) -> Iterator[tuple[str, Pairs, NDArray[n
     if len(vectors) < FEWEST:
         return
     by_name = groups.numbers
-    is_blank, rows = clues.sketches.std(axis=1, dtype=np.float32) < _BLANK, np.arange(len(vectors))
-    yield _by_looks(around, rows, is_blank, groups, _VERY_ALIKE, by_name.max() < certain)
+    windows = overlapping(clues.sketches, vectors, by_name)
+    yield OVERLAPS, windows, np.zeros(len(windows), bool)
+    is_blank = groups.is_held_out & (clues.sketches.std(axis=1, dtype=np.float32) < _BLANK)
+    yield _by_looks(
+        around, np.arange(len(vectors)), is_blank, groups, _VERY_ALIKE, by_name.max() < certain
+    )
     for order in orders:
         yield from _runs(order, clues.classes, by_name, vectors, around)
     for _ in range(_ROUNDS):
@@ -133,7 +138,8 @@ def _by_looks(
     """The more images have a close match that nothing explains yet, the less doubt a match gets.
 
     But where the groups `by_names` explain most close matches, the rest are probably chance.
-    So are all but the closest matches of blank images, such as tiles of open sea.
+    So are all but the closest matches of a held-out image that `is_blank`, such as open sea. Among
+    training images those do no harm, but here they would cost the user their split.
     """
     numbers, is_blank = groups.numbers[rows], is_blank[rows]
     is_close = (around.ratios[:, 0] < _CLOSE) & ~is_blank
@@ -142,7 +148,7 @@ def _by_looks(
     is_explained = np.count_nonzero(is_close & is_known) > _EXPLAINED * np.count_nonzero(is_close)
     pairs, ratios = around.links(_VERY_ALIKE if is_explained and by_names else bound)
     order = ratios.argsort(kind="stable")
-    order = order[~is_blank[pairs[order]].all(axis=1) | (ratios[order] < _VERY_ALIKE)]
+    order = order[~is_blank[pairs[order]].any(axis=1) | (ratios[order] < _VERY_ALIKE)]
     return LOOKS, rows[pairs[order]], ratios[order] < strong
 
 

@@ -17,8 +17,8 @@ _SMALL_GROUP = 12  # one of this size is allowed in any class that has room for 
 class Groups:
     """`numbers` has each row's group, counted from 0."""
 
-    def __init__(self, numbers: Rows, classes: Rows) -> None:
-        self.numbers, self._classes = numbers, classes
+    def __init__(self, numbers: Rows, classes: Rows, is_held_out: NDArray[np.bool_]) -> None:
+        self.numbers, self._classes, self.is_held_out = numbers, classes, is_held_out
         self._sizes = np.bincount(classes)
         self.collapsing: set[int] = set()  # the classes in which a strong link had to be cut
 
@@ -47,7 +47,10 @@ class Groups:
         return np.maximum(share * self._sizes, small)
 
     def _within_limits(self, pairs: Pairs, strong: NDArray[np.bool_], rows: Rows) -> list[bool]:
-        """Kruskal's algorithm, passing over each link that would make a group too large."""
+        """Kruskal's algorithm, passing over each link that would make a group too large.
+
+        Held-out images may join training images however many those are, or a leak would be hidden.
+        """
         from scipy.cluster.hierarchy import DisjointSet
 
         contents: dict[int, Counter[int]] = {}
@@ -57,10 +60,14 @@ class Groups:
             contents.setdefault(group, Counter())[label] += 1
         by_strength = self._limits(_WEAK_SHARE).tolist(), self._limits(_STRONG_SHARE).tolist()
         sets, allowed = DisjointSet(contents), []
+        in_training = set(self.numbers[~self.is_held_out].tolist())
         for (a, b), is_strong in zip(pairs.tolist(), strong.tolist(), strict=True):
             a, b, limits = sets[a], sets[b], by_strength[is_strong]
             small, large = sorted((contents[a], contents[b]), key=len)
             full = [c for c in small if large[c] and small[c] + large[c] > limits[c] and a != b]
+            if (a in in_training) != (b in in_training):
+                full = []
+                in_training |= {a, b}
             allowed.append(not full)
             if is_strong:
                 self.collapsing.update(full)

@@ -69,7 +69,7 @@ class Names:
         for level in range(1, _MOST_LEVELS + 1):
             name = {folder: "".join(found[-level:][:1]) for folder, found in parts.items()}
             scope = IN_CLASS_AND_SPLIT if has_splits else ACROSS_CLASSES
-            trusted = scope if _most(_THING, set(name.values())) else None
+            trusted = scope if are_things(set(name.values())) else None
             yield _key(FOLDERS, map(name.get, self._folders), trusted)
         yield _key(FOLDERS, self._folders)
 
@@ -116,5 +116,6 @@ def _key(evidence: str, values: Iterable[Hashable], trusted: int | None = None) 
     return Key(evidence, codes_of(values), trusted)
 
 
-def _most(pattern: re.Pattern[str], names: set[str]) -> bool:
-    return sum(bool(pattern.fullmatch(name)) for name in names) > 0.7 * len(names)
+def are_things(names: set[str]) -> bool:
+    """Whether most of these folders are named for a thing that is photographed several times."""
+    return sum(bool(_THING.fullmatch(name)) for name in names) > 0.7 * len(names)

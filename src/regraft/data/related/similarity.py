@@ -13,7 +13,7 @@ from regraft.scoring.task import Floats, Rows
 _SAMPLE, _CHUNK = 5000, 20_000
 _LAYOUT_WEIGHT, _LAYOUT_AXES, _AXES = 0.3, 32, 40
 _LEAF, _TREES = 1500, 3  # up to a leaf's size, neighbours are exact
-_USUAL_RANK, _CLASS_QUANTILE, _CLASSMATES = 20, 0.6, 24
+USUAL_RANK, _CLASS_QUANTILE, _CLASSMATES = 20, 0.6, 24
 _NEAREST = 6
 
 
@@ -22,7 +22,7 @@ def embed(appearances: NDArray[np.float16], sketches: Sketches) -> Floats:
 
     So a fixed camera's background drops out, and what differs in front of it remains.
     """
-    return _unit(
+    return unit(
         np.hstack(
             [
                 _whitened(appearances[:, :HISTOGRAM], _AXES, standardise=True),
@@ -50,7 +50,7 @@ class Neighbourhood:
 
     @classmethod
     def of(cls, vectors: Floats, classes: Rows) -> "Neighbourhood":
-        nearest, apart = _neighbours(vectors, min(_USUAL_RANK, len(vectors) - 1))
+        nearest, apart = _neighbours(vectors, min(USUAL_RANK, len(vectors) - 1))
         to_classmates = _to_classmates(vectors, classes)
         # A class that is tight, or smaller than the rank, must not pass for one thing.
         usual = np.minimum(apart[:, -1], np.quantile(to_classmates, _CLASS_QUANTILE, axis=1))
@@ -74,10 +74,10 @@ def centres(vectors: Floats, groups: Rows) -> Floats:
     sums = np.zeros((groups.max() + 1, vectors.shape[1]), np.float32)
     order = groups.argsort(kind="stable")
     np.add.reduceat(vectors[order], groups[order].searchsorted(np.arange(len(sums))), out=sums)
-    return _unit(sums)
+    return unit(sums)
 
 
-def _unit(values: Floats) -> Floats:
+def unit(values: Floats) -> Floats:
     values /= np.maximum(np.sqrt(np.einsum("ij,ij->i", values, values)), 1e-9)[:, None]
     return values
 
@@ -88,7 +88,7 @@ def _layouts(sketches: Sketches) -> Floats:
 
     logs = np.log(sketches.astype(np.float32) + 8).reshape(-1, SIDE, SIDE)
     logs -= gaussian_filter(logs, (0, 1.5, 1.5), truncate=2)
-    return _unit(logs.reshape(len(logs), -1))
+    return unit(logs.reshape(len(logs), -1))
 
 
 def _whitened(values: NDArray[np.floating], axes: int, standardise: bool) -> Floats:
@@ -99,7 +99,7 @@ def _whitened(values: NDArray[np.floating], axes: int, standardise: bool) -> Flo
     sample = (sample - centre) * scale
     variances, basis = (part[..., -axes:] for part in np.linalg.eigh(sample.T @ sample))
     basis = scale[:, None] * basis / np.sqrt(variances.clip(0) + 0.01 * variances[-1] + 1e-9)
-    return _unit((values - centre.astype(np.float32)) @ basis.astype(np.float32))
+    return unit((values - centre.astype(np.float32)) @ basis.astype(np.float32))
 
 
 def _to_classmates(vectors: Floats, classes: Rows) -> Floats:
@@ -121,8 +121,9 @@ def _neighbours(vectors: Floats, count: int) -> tuple[NDArray[np.intp], Floats]:
     """The nearest among those that share a leaf in any of a few trees, in N log N time."""
     nearest = np.zeros((len(vectors), count), np.intp)
     apart, random = np.full(nearest.shape, 2, np.float32), np.random.default_rng(0)
-    for _ in range(_TREES if len(vectors) > _LEAF else 1):
-        for leaf in _leaves(vectors, np.arange(len(vectors)), random):
+    trees, most = (_TREES, _LEAF // 3) if len(vectors) > _LEAF else (1, _LEAF)
+    for _ in range(trees):
+        for leaf in _leaves(vectors, np.arange(len(vectors)), most, random):
             within = 1 - (points := vectors[leaf]) @ points.T
             np.fill_diagonal(within, 3)
             place = leaf.searchsorted(nearest[leaf]).clip(max=len(leaf) - 1)
@@ -138,13 +139,18 @@ def _neighbours(vectors: Floats, count: int) -> tuple[NDArray[np.intp], Floats]:
     return nearest, apart
 
 
-def _leaves(vectors: Floats, rows: Rows, random: np.random.Generator) -> Iterator[Rows]:
+def blocks(vectors: Floats) -> Iterator[Rows]:
+    """All rows, in parts that are alike and small enough to compare each with each."""
+    return _leaves(vectors, np.arange(len(vectors)), _LEAF, np.random.default_rng(0))
+
+
+def _leaves(vectors: Floats, rows: Rows, most: int, random: np.random.Generator) -> Iterator[Rows]:
     """Halve the rows along a direction in which they are spread, until the parts are small."""
-    if len(rows) <= (_LEAF if len(vectors) <= _LEAF else _LEAF // 3):
+    if len(rows) <= most:
         yield np.sort(rows)
         return
     sample = vectors[random.choice(rows, 64)]
     sample -= sample.mean(axis=0)
     order = (vectors[rows] @ (sample.T @ (sample @ sample[0]))).argsort(kind="stable")
     for half in np.array_split(rows[order], 2):
-        yield from _leaves(vectors, half, random)
+        yield from _leaves(vectors, half, most, random)

@@ -8,8 +8,11 @@ import numpy as np
 
 from regraft.data.items import files
 from regraft.data.listing import Listing, Split, index_labels
+from regraft.data.related.names import are_things
 from regraft.data.sources.tree import contents, has_image_name, split_named, walk
+from regraft.errors import InputError
 from regraft.events import Note, emit
+from regraft.flags import usage
 from regraft.scoring.metrics import Skipped
 
 
@@ -41,6 +44,23 @@ def read_folders(root: Path) -> Listing:
         np.array(splits, np.int8),
         None,
         tuple(skipped),
+    )
+
+
+def unambiguous(listing: Listing) -> Listing:
+    """Refuse `patient7/benign/1.jpg`, where the classes could be at either level."""
+    if not are_things(set(listing.classes.names)):
+        return listing
+    inner = {Path(path).parts[-3:-1] for path in listing.paths}
+    inner = {pair for pair in inner if pair[0] in listing.classes.names}
+    names = {name for _, name in inner}
+    if not 2 <= len(names) <= len(inner) / 2 or are_things(names) or any(map(split_named, names)):
+        return listing
+    thing, name = min(inner)
+    raise InputError(
+        f'In {listing.name}, either "{thing}" or the "{name}" inside it could be the class. For '
+        f"the inner folders, add {usage(labels='([^/]+)/[^/]+$')}. For the outer ones, add "
+        f"{usage(labels='([^/]+)/[^/]+/[^/]+$')}."
     )
 
 

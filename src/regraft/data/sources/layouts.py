@@ -6,7 +6,7 @@ from pathlib import Path
 from regraft.data.listing import Listing
 from regraft.data.sources.cifar import read_cifar_folder
 from regraft.data.sources.columns import has_groups
-from regraft.data.sources.folders import read_folders
+from regraft.data.sources.folders import read_folders, unambiguous
 from regraft.data.sources.idx import read_idx_folder
 from regraft.data.sources.imagenet import read_imagenet_folder
 from regraft.data.sources.patterns import read_by_pattern
@@ -54,7 +54,9 @@ def _by_folders_or_table(folder: Path, settings: Data) -> Listing:
         in_table = None
 
     if in_table is None:
-        return read_by_pattern(folder, settings.labels) if settings.labels else in_folders
+        return (
+            read_by_pattern(folder, settings.labels) if settings.labels else unambiguous(in_folders)
+        )
     if not has_classes or settings.labels or _agree(in_table, in_folders):
         return in_table
     raise InputError(
