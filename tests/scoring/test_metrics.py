@@ -6,6 +6,7 @@ from scipy.special import expit, softmax
 from scipy.stats import binomtest
 from sklearn import metrics as sk
 
+from regraft.report.findings import about_accuracy
 from regraft.scoring.calibration import LOWEST, fit_temperature
 from regraft.scoring.metrics import compute_metrics, wilson_interval
 from regraft.scoring.scores import Role, Scores
@@ -99,3 +100,21 @@ def test_a_set_without_mistakes_does_not_drive_the_temperature_to_zero():
 
     assert temperature > LOWEST * 2
     assert 0.9 < expit(1 / temperature) < 0.99
+
+
+def test_the_interval_of_balanced_accuracy_covers_the_truth_with_a_rare_class():
+    random, labels = np.random.default_rng(0), np.repeat([0, 1, 2], [300, 40, 6])
+    recalls, covered = np.array([0.9, 0.7, 0.5]), []
+    for _ in range(200):
+        answers = (labels + (random.random(len(labels)) > recalls[labels])) % 3
+        low, high = measured(np.eye(3)[answers], labels).mean_recall_interval
+        covered.append(low <= recalls.mean() <= high)
+    assert 0.9 < np.mean(covered) < 1
+
+
+@pytest.mark.parametrize(("found", "is_guessing"), [(7, False), (5, True)])
+def test_a_model_that_finds_each_class_is_not_said_to_guess(found, is_guessing):
+    labels = np.repeat([0, 1], [900, 100])
+    answers = np.where(np.arange(1000) % 10 < found, labels, 1 - labels)
+    problems = [finding.problem for finding in about_accuracy(measured(np.eye(2)[answers], labels))]
+    assert any("guessing" in problem for problem in problems) == is_guessing

@@ -223,8 +223,9 @@ def _other_figures(metrics: Metrics) -> str:
         baseline, f1 = percent(metrics.baseline), percent(metrics.macro.f1)
         return f"Label frequencies alone give {baseline}. Macro F1 {f1}."
     top5 = "" if metrics.top5_accuracy is None else f" Top-5 {percent(metrics.top5_accuracy)}."
+    ends = " to ".join(map(percent, metrics.mean_recall_interval or ()))
     return (
-        f"Balanced accuracy {percent(metrics.balanced_accuracy)}.{top5} "
+        f"Balanced accuracy {percent(metrics.balanced_accuracy)}{ends and f' ({ends})'}.{top5} "
         f"Always answering the commonest class gives {percent(metrics.baseline)}."
     )
 

@@ -60,7 +60,9 @@ def about_accuracy(metrics: Metrics) -> Iterator[Finding]:
         f"{option('epochs')}."
     )
     # A balanced model may trail the commonest class's share and still find every class.
-    finds_all = not metrics.multi_label and metrics.balanced_accuracy > _POOR
+    least, _ = metrics.mean_recall_interval or (0, 1)
+    scored = sum(bool(figures.support) for figures in metrics.per_class.values())
+    finds_all = not metrics.multi_label and least > min(_POOR, 1 / scored + _WEAK_BY)
     if reached - (high - low) / 2 <= metrics.baseline < 1 and not finds_all:
         problem = "The model is not clearly better than guessing from the class frequencies."
         yield Finding(

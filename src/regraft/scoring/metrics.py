@@ -141,6 +141,16 @@ class Metrics(BaseModel):
         return self.macro.f1
 
     @property
+    def mean_recall_interval(self) -> Interval | None:
+        """The classes' intervals, combined as independent errors. Runs of format 1 have none."""
+        known = [c for c in self.per_class.values() if c.recall_interval and c.recall is not None]
+        if not known:
+            return None
+        errors = np.array([c.recall_interval for c in known]) - [[c.recall] for c in known]
+        below, above = (np.linalg.norm(errors, axis=0) / len(known)).tolist()
+        return self.macro.recall - below, self.macro.recall + above
+
+    @property
     def headline(self) -> float:
         """Accuracy, or for a multi-label model mean average precision."""
         return self.mean_average_precision if self.multi_label else self.accuracy
