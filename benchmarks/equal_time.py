@@ -4,7 +4,7 @@
 
 Each DATA has train/ and one other split. After the colon come the flips that suit it, which only
 fastai is told. fastai's size and rate are the best in short trials on training images, whose time
-is not counted. With --sooner, Regraft also gets rising budgets until it has fastai's accuracy.
+is not counted. With --sooner, Regraft also gets shorter budgets to reach fastai's accuracy in.
 Results are kept in --results as they come, so a stopped benchmark goes on where it was.
 """
 
@@ -26,7 +26,6 @@ from regraft.recipe.plan import Plan
 from timing import HERE, REGRAFT, measured, print_heading, print_row
 
 RATES = 1e-3, 3e-3  # the second is tried at the smallest size
-BUDGET_SHARES = 1 / 8, 1 / 4, 1 / 2  # of fastai's time
 
 
 class Results:
@@ -90,11 +89,17 @@ def tuned(results, data, fastai):
 
 
 def times_sooner(results, data, theirs, ours):
-    for share in BUDGET_SHARES:
+    """With a quarter of fastai's time; and then an eighth if that was enough, or else a half."""
+
+    def sooner(share):
         budget = max(round(share * theirs["seconds"]), 10)
         run = results.of(data, f"budget {budget}", run_regraft, data, f"--budget={budget}")
-        if run["balanced_accuracy"] >= theirs["balanced_accuracy"]:
-            return theirs["seconds"] / run["seconds"]
+        is_enough = run["balanced_accuracy"] >= theirs["balanced_accuracy"]
+        return is_enough * theirs["seconds"] / run["seconds"]
+
+    quarter = sooner(1 / 4)
+    if best := max(quarter, sooner(1 / 8 if quarter else 1 / 2)):
+        return best
     return 1.0 if ours["balanced_accuracy"] >= theirs["balanced_accuracy"] else math.nan
 
 
