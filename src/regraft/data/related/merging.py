@@ -49,7 +49,7 @@ class Groups:
     def _within_limits(self, pairs: Pairs, strong: NDArray[np.bool_], rows: Rows) -> list[bool]:
         """Kruskal's algorithm, passing over each link that would make a group too large.
 
-        Held-out images may join training images however many those are, or a leak would be hidden.
+        A strong link joins held-out images to any number of training ones, or it would hide a leak.
         """
         from scipy.cluster.hierarchy import DisjointSet
 
@@ -65,13 +65,14 @@ class Groups:
             a, b, limits = sets[a], sets[b], by_strength[is_strong]
             small, large = sorted((contents[a], contents[b]), key=len)
             full = [c for c in small if large[c] and small[c] + large[c] > limits[c] and a != b]
-            if (a in in_training) != (b in in_training):
+            if is_strong and (a in in_training) != (b in in_training):
                 full = []
-                in_training |= {a, b}
             allowed.append(not full)
             if is_strong:
                 self.collapsing.update(full)
             if not full and sets.merge(a, b):
                 large.update(small)
                 contents[sets[a]] = large
+                if in_training & {a, b}:
+                    in_training.add(sets[a])
         return allowed
