@@ -2,7 +2,6 @@
 
 import copy
 import sys
-from functools import partial
 
 import cloudpickle
 import numpy as np
@@ -142,40 +141,3 @@ def test_cuda_learns_what_the_cpu_does(fit, photos, monkeypatch, precision, resi
 def test_cuda_probes_and_compiles(fit, photos):
     settings = {"train.compile": choose_device("cuda").can_compile}
     assert fit(photos, epochs=1, settings=settings, device="cuda").metrics.accuracy == 1
-
-
-@needs_cuda
-@pytest.mark.parametrize("model", ["test_resnet", "test_efficientnet", "test_vit"])
-@pytest.mark.parametrize(
-    ("precision", "stage"),
-    [
-        ("fp32", {}),
-        ("bf16", {"optimizer": "adamw", "lr": 1e-3, "clip": 1, "layer_decay": 0.8}),
-        ("fp16", {"ema": 0.9}),
-    ],
-)
-def test_a_cuda_graph_takes_the_same_steps(fit, photos, monkeypatch, model, precision, stage):
-    """With dropout, a falling rate, a short last batch, and validation between the epochs."""
-    monkeypatch.setattr(torch.backends.cudnn, "deterministic", True)
-    recipe = training(epochs=3, batch_size=8, schedule="cosine", keep="last", **stage)
-    settings = {"model.pretrained": False, "head.dropout": 0.3, "precision": precision}
-    train = partial(fit, photos, model=model, recipe=recipe, settings=settings, device="cuda")
-    replays, replay = [], torch.cuda.CUDAGraph.replay
-    monkeypatch.setattr(torch.cuda.CUDAGraph, "replay", lambda self: replays.append(replay(self)))
-
-    graphed, count = train(), len(replays)
-    monkeypatch.setattr(Device, "has_room_for_graph", False)
-    plain = train()
-
-    assert len(replays) == count > 10
-    torch.testing.assert_close(
-        graphed.model.state_dict(), plain.model.state_dict(), atol=2e-3, rtol=1e-2
-    )
-
-
-def test_placing_a_model_again_leaves_its_weights_where_they_are():
-    layers = nn.Conv2d(1, 4, 1), nn.Conv2d(4, 4, 3, groups=4), nn.Conv2d(4, 4, 1)
-    model = choose_device("cpu").place(nn.Sequential(*layers))
-    weights = [parameter.data for parameter in model.parameters()]
-    for old, new in zip(weights, choose_device("cpu").place(model).parameters(), strict=True):
-        assert old.data_ptr() == new.data_ptr()

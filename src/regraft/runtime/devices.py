@@ -60,15 +60,10 @@ class Device:
         return torch.autocast(self.where.type, self.dtype, enabled=self.dtype is not None)
 
     def place(self, module: Module) -> Module:
-        """Move a module here, with its convolutions' weights channels-last.
-
-        Weights that are already so stay at their address, where a CUDA graph expects them.
-        """
+        """Move a module here, with its convolutions' weights channels-last."""
         for parameter in module.to(self.where).parameters():
             if parameter.ndim == 4 and self.where.type != "mps":
-                laid_out = parameter.data.to(memory_format=torch.channels_last)
-                if laid_out.stride() != parameter.stride():
-                    parameter.data = laid_out
+                parameter.data = parameter.data.to(memory_format=torch.channels_last)
         return module
 
     def upload(self, array: NDArray[Any]) -> Tensor:
@@ -94,13 +89,6 @@ class Device:
     def has_room_for(self, size: int) -> bool:
         """Whether so many bytes of images can stay on the device beside training."""
         return self.where.type == "cuda" and size < torch.cuda.mem_get_info(self.where)[0] / 4
-
-    @property
-    def has_room_for_graph(self) -> bool:
-        """A CUDA graph keeps a step's memory for itself, so other work needs as much again."""
-        if self.where.type != "cuda":
-            return False
-        return torch.cuda.memory_reserved(self.where) < torch.cuda.mem_get_info(self.where)[0]
 
     def seed(self, value: int) -> None:
         """Seed this device's generator alone, which is quick enough to do every step."""

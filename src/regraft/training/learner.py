@@ -17,7 +17,6 @@ from regraft.networks.classifier import Classifier
 from regraft.networks.layers import HEAD, find_layers
 from regraft.networks.losses import is_correct, losses
 from regraft.recipe.schema import Train
-from regraft.runtime.cuda_graph import GraphedStep
 from regraft.runtime.distributed import replicated
 from regraft.runtime.frozen import frozen_copy, use_fast_attention
 from regraft.runtime.torch_private import BatchNorm
@@ -27,8 +26,6 @@ from regraft.training.context import Context
 from regraft.training.loader import Batch, batches
 from regraft.training.optimizers import build_optimizer
 from regraft.training.trimming import copy_back, trim
-
-_STEPS_BEFORE_RECORDING = 3  # in which the optimiser and the libraries take their memory
 
 
 class Learner:
@@ -63,8 +60,6 @@ class Learner:
         pairs_each = -(-stage.batch_size // (2 * self.device.group.size))
         self._pass_size = stage.batch_size if self.device.group.size == 1 else 2 * pairs_each
         self._rehearsals = 2 * (self.device.group.size > 1)  # the optimiser takes memory after one
-        self._graph: GraphedStep | None = None
-        self._full_steps = 0
 
     @property
     def product(self) -> Classifier:
@@ -103,15 +98,6 @@ class Learner:
         Returns the whole group's summed loss and the number predicted correctly, still on the
         device: reading them would make an accelerator wait.
         """
-        if len(batch) == batch.global_size == self._pass_size:
-            self._full_steps += 1
-            if self._full_steps == _STEPS_BEFORE_RECORDING + 1 and self._can_record():
-                inputs = self._scalar(factor), *self._inputs(batch)
-                self._graph = GraphedStep(self._whole_step, self.optimizer, *inputs)
-            if self._graph:
-                self.device.seed(batch.seed)
-                return self._graph(self._scalar(factor), *self._inputs(batch))
-
         if self._rehearsals:  # where running out of memory is safe: it is not, in an exchange
             self._rehearsals -= 1
             before = [buffer.clone() for buffer in self.model.buffers()]
@@ -119,7 +105,14 @@ class Learner:
             for buffer, value in zip(self.model.buffers(), before, strict=True):
                 buffer.copy_(value)
         totals = self._within_memory(batch, exchanges=self.device.group.size > 1)
-        self._update(factor)
+
+        for group in self.optimizer.param_groups:
+            group["lr"] = group["peak"] * factor
+        if self.stage.clip:
+            self._scaler.unscale_(self.optimizer)
+            torch.nn.utils.clip_grad_norm_(self.model.parameters(), self.stage.clip)
+        self._scaler.step(self.optimizer)
+        self._scaler.update()
         return self.device.group.all_reduce(totals)
 
     @torch.no_grad()
@@ -153,27 +146,6 @@ class Learner:
         parts = {"model": self.model, "optimizer": self.optimizer, "scaler": self._scaler}
         return parts | ({"average": self._average} if self._average else {})
 
-    def _can_record(self) -> bool:
-        """A network of an unknown family may branch on its values, which a graph cannot do."""
-        is_plain = self.model.backbone.default_taps and not self.stage.compile
-        return bool(is_plain) and self.device.group.size == 1 and self.device.has_room_for_graph
-
-    def _whole_step(self, factor: Tensor, images: Tensor, *targets: Tensor) -> Tensor:
-        self.optimizer.zero_grad()
-        figures = self._forward(images, *targets)
-        self._scaler.scale(figures[0] / len(images)).backward()
-        self._update(factor)
-        return figures.detach()
-
-    def _update(self, factor: float | Tensor) -> None:
-        for group in self.optimizer.param_groups:
-            group["lr"] = group["peak"] * factor
-        if self.stage.clip:
-            self._scaler.unscale_(self.optimizer)
-            torch.nn.utils.clip_grad_norm_(self.model.parameters(), self.stage.clip)
-        self._scaler.step(self.optimizer)
-        self._scaler.update()
-
     def _within_memory(self, batch: Batch, exchanges: bool) -> Tensor:
         while True:
             try:
@@ -194,36 +166,26 @@ class Learner:
         for part in parts:
             holds_back = self.device.group.size > 1 and not (exchanges and part == parts[-1])
             with self._replica.no_sync() if holds_back else nullcontext():  # type: ignore[operator]
-                figures = self._forward(*self._inputs(batch[part])) * batch.counts
+                figures = self._forward(batch[part]) * batch.counts
                 self._scaler.scale(
                     figures[0] * (self.device.group.size / batch.global_size)
                 ).backward()
             totals += figures.detach()
         return totals
 
-    def _inputs(self, batch: Batch) -> tuple[Tensor, ...]:
-        """The arguments of `_forward`."""
+    def _forward(self, batch: Batch) -> Tensor:
         images = augment(batch.images, self._augment, self.model.spec.framing, batch.draws)
-        if not self._augment.mixup:
-            return images, batch.labels
-        others = self.device.upload(np.array(partners(len(batch))))
-        images = torch.lerp(images[others].float(), images.float(), batch.blend)
-        return images, batch.labels, batch.labels[others], self._scalar(batch.blend)
-
-    def _forward(self, images: Tensor, labels: Tensor, *mixed: Tensor) -> Tensor:
-        """Under mixup, `mixed` has the partners' labels, and how much of each image is its own."""
+        if batch.blend < 1:
+            images = torch.lerp(images[partners(len(batch))].float(), images.float(), batch.blend)
         with self.device.autocast():
             logits = self._call(images)
 
         adjusted, smoothing = logits + self._offsets, self.stage.label_smoothing
-        loss = losses(adjusted, labels, smoothing)
-        if mixed:
-            others, blend = mixed
-            loss = torch.lerp(losses(adjusted, others, smoothing), loss, blend)
-        return torch.stack([loss.sum(), is_correct(logits, labels).sum()])
-
-    def _scalar(self, value: float) -> Tensor:
-        return torch.full((), value, device=self.device.where)
+        loss = losses(adjusted, batch.labels, smoothing)
+        if batch.blend < 1:
+            others = losses(adjusted, batch.labels[partners(len(batch))], smoothing)
+            loss = torch.lerp(others, loss, batch.blend)
+        return torch.stack([loss.sum(), is_correct(logits, batch.labels).sum()])
 
     def _halve_passes(self) -> None:
         if self._pass_size <= 2:
@@ -231,6 +193,6 @@ class Learner:
                 f"{self.device} has too little memory to train on even two images at a time. "
                 f"Choose a smaller {option('size')} or {option('model')}, or fewer train.layers."
             )
-        self._pass_size, self._graph = 2 * -(-self._pass_size // 4), None
+        self._pass_size = 2 * -(-self._pass_size // 4)
         torch.cuda.empty_cache()
         emit(Note(f"Out of memory: each step now takes its images {self._pass_size} at a time."))
