@@ -111,10 +111,13 @@ def test_faint_training_images_are_joined_like_any_others(views):
     assert whole_share(inferred(faint).groups) >= 0.9
 
 
-def test_only_a_strong_link_joins_a_test_image_to_a_training_group_that_is_full():
+def test_only_a_strong_or_seen_link_joins_a_test_image_to_a_full_training_group():
     groups = Groups(np.array([0] * 80 + [*range(1, 21)]), np.zeros(100, int), np.arange(100) >= 98)
     groups.join(np.array([[0, 80], [0, 98], [98, 81], [0, 99]]), np.array([1, 1, 1, 0], bool))
     assert np.flatnonzero(groups.numbers == groups.numbers[0]).tolist() == [*range(80), 98]
+
+    groups.join(np.array([[0, 99], [0, 81]]), np.zeros(2, bool), seen=True)
+    assert np.flatnonzero(groups.numbers == groups.numbers[0]).tolist() == [*range(80), 98, 99]
 
 
 def test_different_things_stay_apart_whatever_their_names():

@@ -75,7 +75,7 @@ def infer_groups(clues: Clues, known: Rows) -> Inferred:
     groups, merges = Groups(known, clues.classes, clues.splits > Split.TRAIN), Counter[str]()
     if len(known) > 1:
         for evidence, links, strong in _links(clues, groups):
-            merges[evidence] += groups.join(links, strong)
+            merges[evidence] += groups.join(links, strong, evidence in (LOOKS, OVERLAPS))
     return Inferred(groups.numbers, +merges, groups.collapsing)
 
 

@@ -32,13 +32,18 @@ class Groups:
         """The groups that there would be if all these links were followed."""
         return connected(self.numbers[links], self.numbers.max() + 1)[self.numbers]
 
-    def join(self, links: Pairs, strong: NDArray[np.bool_]) -> int:
-        """Follow the links, which are in order of strength. Gives the number of merges."""
+    def join(self, links: Pairs, strong: NDArray[np.bool_], seen: bool = False) -> int:
+        """Follow the links, which are in order of strength. Gives the number of merges.
+
+        One that is strong, or `seen` in the pixels, joins held-out images to any number of training
+        ones. A limit there would hide a leak.
+        """
         pairs, before = self.numbers[links], self.numbers.max()
         at_risk = self.too_large(self.joined(links), _WEAK_SHARE)
         risky = at_risk[links[:, 0]] & (pairs[:, 0] != pairs[:, 1])
         allowed = ~risky
-        allowed[risky] = self._within_limits(pairs[risky], strong[risky], np.flatnonzero(at_risk))
+        rows = np.flatnonzero(at_risk)
+        allowed[risky] = self._within_limits(pairs[risky], strong[risky], seen, rows)
         self.numbers = self.joined(links[allowed])
         return int(before - self.numbers.max())
 
@@ -46,11 +51,10 @@ class Groups:
         small = np.minimum(_SMALL_GROUP, np.ceil(self._sizes / 2))
         return np.maximum(share * self._sizes, small)
 
-    def _within_limits(self, pairs: Pairs, strong: NDArray[np.bool_], rows: Rows) -> list[bool]:
-        """Kruskal's algorithm, passing over each link that would make a group too large.
-
-        A strong link joins held-out images to any number of training ones, or it would hide a leak.
-        """
+    def _within_limits(
+        self, pairs: Pairs, strong: NDArray[np.bool_], seen: bool, rows: Rows
+    ) -> list[bool]:
+        """Kruskal's algorithm, passing over each link that would make a group too large."""
         from scipy.cluster.hierarchy import DisjointSet
 
         contents: dict[int, Counter[int]] = {}
@@ -65,7 +69,7 @@ class Groups:
             a, b, limits = sets[a], sets[b], by_strength[is_strong]
             small, large = sorted((contents[a], contents[b]), key=len)
             full = [c for c in small if large[c] and small[c] + large[c] > limits[c] and a != b]
-            if is_strong and (a in in_training) != (b in in_training):
+            if (is_strong or seen) and (a in in_training) != (b in in_training):
                 full = []
             allowed.append(not full)
             if is_strong:
