@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from functools import cache
+from functools import cache, partial
 from itertools import islice
 from typing import TypeVar
 
@@ -16,6 +16,7 @@ Out = TypeVar("Out")
 # small pictures costs more than starting processes does.
 _PROCESSES_FROM = 4000
 _CHUNK = 64
+_TASKS = 4  # that a thread gets at a time: handing over small images singly costs a fifth more
 
 _local_processes = [1]
 
@@ -49,7 +50,10 @@ def thread_map(work: Callable[[In], Out], inputs: Iterable[In]) -> Iterator[Out]
     remaining = iter(inputs)
     with ThreadPoolExecutor(cores()) as pool:
         while chunk := list(islice(remaining, _CHUNK * cores())):
-            yield from pool.map(work, chunk)
+            size = max(len(chunk) // (_TASKS * cores()), 1)
+            parts = (chunk[start : start + size] for start in range(0, len(chunk), size))
+            for results in pool.map(partial(_each, work), parts):
+                yield from results
 
 
 def parallel_map(work: Callable[[In], Out], inputs: Iterable[In], count: int) -> Iterator[Out]:

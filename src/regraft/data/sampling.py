@@ -83,18 +83,22 @@ def _shuffled_training_rows(listing: Listing, seed: int) -> Rows:
     return np.random.default_rng(seed).permutation(np.flatnonzero(listing.splits <= Split.TRAIN))
 
 
+def keeping_order(listing: Listing, seed: int) -> Rows:
+    """The rows outside the held-out splits, of which a limit keeps the first."""
+    rows = _shuffled_training_rows(listing, seed)
+    return rows[round_robin_order(listing.labels[rows], keep_mix=len(rows) == len(listing))]
+
+
 def limited(listing: Listing, limit: int | None, seed: int) -> Listing:
     """At most `limit` images outside the held-out splits. The commonest classes give them up.
 
     But where the images to score on are still to be drawn from them, they keep their mix.
     """
-    rows = _shuffled_training_rows(listing, seed)
-    if limit is None or len(rows) <= limit:
+    if limit is None or np.count_nonzero(listing.splits <= Split.TRAIN) <= limit:
         return listing
 
-    dropped = rows[
-        round_robin_order(listing.labels[rows], keep_mix=len(rows) == len(listing))[limit:]
-    ]
+    rows = keeping_order(listing, seed)
+    dropped = rows[limit:]
     note = Skipped(
         listing.name, f"{len(dropped):,} of its {len(rows):,} training images, over data.limit"
     )

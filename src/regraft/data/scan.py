@@ -1,6 +1,7 @@
 """The scan reads each picture once: to hash it, to prove that it decodes, and to cache it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -9,9 +10,11 @@ import numpy as np
 import PIL
 from numpy.typing import NDArray
 
+from regraft.background import meanwhile
 from regraft.data.cache import Digests, RowStore
-from regraft.data.items import Item, content_digest
-from regraft.data.listing import Listing
+from regraft.data.items import InMemory, Item, content_digest
+from regraft.data.listing import Listing, Split
+from regraft.data.sampling import keeping_order
 from regraft.data.shards import DIGEST
 from regraft.data.sketches import SIDE, sketch
 from regraft.errors import InputError, UnreadableImage
@@ -20,7 +23,7 @@ from regraft.images.appearance import WIDTH, appearance
 from regraft.images.decoding import decode, opened, reduce_for, upright_size
 from regraft.images.framing import Framing
 from regraft.images.times import capture_time
-from regraft.parallel import parallel_map
+from regraft.parallel import cores, parallel_map
 from regraft.scoring.metrics import Skipped
 from regraft.storage import digest, key_of
 
@@ -38,6 +41,7 @@ RECORD = np.dtype(
 
 _DECODER = 2, PIL.__version__  # raise the number when a picture would decode to other pixels
 _DESCRIBED = Framing(48, 48)  # whatever the plan is, so that every plan finds the same groups
+_AHEAD_FEWEST, _AHEAD_MOST, _MOST_HELPERS = 200, 6000, 4  # images for each helper
 
 Part = tuple[NDArray[Any], list[Skipped]]  # the records of some rows, and those that have none
 
@@ -84,9 +88,31 @@ def scan(listing: Listing, framing: Framing) -> Scan:
     return Scan.of(listing, [scan_rows(listing, range(len(listing)), framing)])
 
 
+@contextmanager
+def scanning_ahead(listing: Listing, seed: int) -> Iterator[None]:
+    """While the block runs, idle cores cache records, first those that any plan will need."""
+    helpers = min(cores() - 1, len(listing) // _AHEAD_FEWEST, _MOST_HELPERS)
+    if not helpers or isinstance(listing.items[0], InMemory):
+        yield
+        return
+
+    rows = np.append(np.flatnonzero(listing.splits > Split.TRAIN), keeping_order(listing, seed))
+    items, store = [listing.items[row] for row in rows[: _AHEAD_MOST * helpers]], _record_store()
+    identities = _identities(items)
+    new = np.flatnonzero(store.find(identities).missing)
+    helpers = min(helpers, len(new) // _AHEAD_FEWEST)
+    with meanwhile(_record_of, [items[index] for index in new], helpers) as records:
+        yield
+
+    with store.writing(len(records)) as writer:
+        for index, record in records.items():
+            if record:
+                writer.add(identities[new[index]], np.frombuffer(record, RECORD))
+
+
 def scan_rows(listing: Listing, rows: range, framing: Framing) -> Part:
-    store = RowStore("scans", (_DECODER, framing), RECORD)
-    identities = np.fromiter((listing.items[row].identity() for row in rows), DIGEST, len(rows))
+    """Pixels are cached on the way, but only those of images that have no record yet."""
+    store, identities = _record_store(), _identities(listing.items[row] for row in rows)
     records, new = store.find(identities).take()
 
     skipped, cached = [], pixel_store(framing).digests() if len(new) else set()
@@ -107,6 +133,19 @@ def scan_rows(listing: Listing, rows: range, framing: Framing) -> Part:
                     pixel_writer.add(result[0][0], pixels)
             advance(1)
     return records, skipped
+
+
+def _record_store() -> RowStore:
+    return RowStore("scans", _DECODER, RECORD)
+
+
+def _identities(items: Iterable[Item]) -> Digests:
+    return np.fromiter((item.identity() for item in items), DIGEST)
+
+
+def _record_of(item: Item) -> bytes | None:
+    result = _examine(_DESCRIBED, item)
+    return None if isinstance(result, str) else np.array(result[0], RECORD).tobytes()
 
 
 def _examine(framing: Framing, item: Item) -> tuple[tuple[Any, ...], NDArray[np.uint8]] | str:

@@ -3,12 +3,13 @@
 import math
 
 from regraft import clock
+from regraft.planning.candidates import fewest_images
 from regraft.planning.costs import Workload, pace_of, pixels_of
 from regraft.recipe.schema import Recipe
 from regraft.runtime.devices import Device
 
 MARGIN = 0.06  # of a budget is left spare, as estimates err
-START_SECONDS = 3  # taken as spent at least, so that a quick start does not change the plan
+START_SECONDS = 2.3  # taken as spent at least, so that a quick start does not change the plan
 
 _MOST_SECONDS = 270  # without a budget, unless the usual plan itself needs more
 _FEWER = 0.9
@@ -31,7 +32,7 @@ class Allowance:
         would change the held-out ones."""
         self._draft, self._work, self._device = draft, work, device
         self._began, self._has_budget = began, bool(asked.budget)
-        self._spent = START_SECONDS + work.reading(draft, pixels_of(draft), self.images(draft))
+        self._spent = START_SECONDS + self._done_by_scan(draft)
         self._extracted: dict[object, int] = {}
         self.margin = MARGIN * (asked.budget or _MOST_SECONDS)
         if asked.budget:
@@ -52,9 +53,7 @@ class Allowance:
         """Of the rest of a run with this plan."""
         work, images, pixels = self._work, self.images(recipe), pixels_of(recipe)
         pace = pace_of(recipe, self._device)
-        seconds = work.seconds(recipe, pixels, pace, images)
-        if (recipe.input.size, images) == (self._draft.input.size, self.images(self._draft)):
-            seconds -= work.reading(self._draft, pixels, images)
+        seconds = work.seconds(recipe, pixels, pace, images) - self._done_by_scan(recipe)
         reused = self._extracted.get(_features_of(recipe), 0) * (not recipe.stages[0].trains)
         return seconds - reused * pixels * pace.frozen / work.processes
 
@@ -77,12 +76,27 @@ class Allowance:
         """With as many training images as there is time for, if that is at least `fewest`."""
         if self._can_resize:
             recipe = recipe.changed(data=recipe.data.changed(limit=None))
+        fewest, drafted = max(fewest, fewest_images(self._work)), self.images(self._draft)
         while self.cost(recipe) > seconds:
             images = math.floor(_FEWER * self.images(recipe))
+            if images < drafted < self.images(recipe):  # these need no second scan
+                images = drafted
             if not self._can_resize or images < fewest:
                 return None
             recipe = recipe.changed(data=recipe.data.changed(limit=images))
         return recipe
+
+    def _done_by_scan(self, recipe: Recipe) -> float:
+        """The seconds of the recipe's run that the scan for the draft has already spent."""
+        work, drafted = self._work, self.images(self._draft)
+        images = min(self.images(recipe), drafted)
+        seconds = work.describing(images)
+        if self.images(recipe) == drafted:
+            seconds += work.relating(images)
+        if recipe.input == self._draft.input:
+            reading = work.reading(self._draft, pixels_of(recipe), images)
+            seconds += work.scanned_share(images) * reading
+        return seconds
 
 
 def _features_of(recipe: Recipe) -> object:

@@ -103,7 +103,7 @@ def _candidates(
     pace = Pace(speed.seconds_per_pixel, learning.seconds_per_pixel, speed.megabytes)
 
     most = min(recipe.data.limit or work.training, work.training)
-    fewest = min(most, _FEWEST_A_CLASS * work.classes)
+    fewest = min(most, fewest_images(work))
     shares = _SHARES if recipe.budget and not recipe.data.limit else [1]
     counts = {max(round(most * share), fewest) for share in shares}
     sizes = sorted(_sizes(recipe, entry, work), key=math.prod)
@@ -114,9 +114,18 @@ def _candidates(
     for size in sizes:
         pixels = math.prod(size)
         for count in counts:
-            share = _worth(count, work.classes) / _worth(most, work.classes)
-            loss = _loss(entry.name, math.sqrt(pixels)) * share**_LOSS_PER_SHARE
+            loss = _loss(entry.name, math.sqrt(pixels)) * loss_with_fewer(count, most, work)
             yield Candidate(entry, size, count, work.seconds(recipe, pixels, pace, count), loss)
+
+
+def fewest_images(work: Workload) -> int:
+    """That a budget may cut the training images down to."""
+    return _FEWEST_A_CLASS * work.classes
+
+
+def loss_with_fewer(images: int, than: int, work: Workload) -> float:
+    """The factor by which the loss rises with so many training images."""
+    return float((_worth(images, work.classes) / _worth(than, work.classes)) ** _LOSS_PER_SHARE)
 
 
 def is_within_limits(recipe: Recipe, device: Device) -> bool:

@@ -20,9 +20,10 @@ USUAL_SECONDS = 150  # that the usual plan may take without a budget
 TRIAL_PROBE = Probe(depth_weights=(1,), penalties=(0.02,))
 TRIAL_IMAGES_A_CLASS = 7  # at least; a trial leaves classes out to have so many
 
-# Seconds on one core of a 2025 server, fitted to the timings that a report gives. Reading a file
-# includes finding its related images.
-_READ_PER_FILE, _READ_PER_BYTE, _READ_PER_PIXEL = 4.5e-4, 2.5e-8, 1.5e-8
+# Seconds on one core of a 2025 server, fitted to the timings that a report gives.
+_READ_PER_FILE, _READ_PER_BYTE, _READ_PER_PIXEL = 2e-4, 2.5e-8, 1.5e-8
+_DESCRIBE_PER_FILE, _RELATE_PER_FILE = 3e-4, 1.2e-4
+_SCANNING_AHEAD = 1.5  # while torch is imported
 _FINISH = 1.3  # loading, reloading, the report, exiting
 _NESTED_SOLVES = 4.5  # to score out of fold, against one solve on all rows
 _BUILD = 0.35  # a network for a trial
@@ -64,7 +65,8 @@ class Workload:
 
     def seconds(self, recipe: Recipe, pixels: int, pace: Pace, training: int) -> float:
         """For so many `training` images of so many `pixels`."""
-        alone = self.reading(recipe, pixels, training)
+        alone = self.reading(recipe, pixels, training) + self.describing(training)
+        alone += self.relating(training)
         alone += _FINISH + SAVE_SECONDS_PER_MEGABYTE * pace.megabytes
         scored: float = self.held_out
         if recipe.trains and not scored:
@@ -84,6 +86,21 @@ class Workload:
         """The part of `seconds` in which files are read and decoded."""
         reads = self.held_out + training * (2 if recipe.augment.crop_area and recipe.trains else 1)
         return reads * self._per_file(pixels) / self.processes
+
+    def describing(self, training: int) -> float:
+        """The part in which the scan describes images."""
+        images = (self.held_out + training) * self.scanned_share(training)
+        return float(images * _DESCRIBE_PER_FILE / cores() ** 0.75 / self.processes)
+
+    def relating(self, training: int) -> float:
+        """The part in which related images are found."""
+        return (self.held_out + training) * _RELATE_PER_FILE
+
+    def scanned_share(self, training: int) -> float:
+        """Of the images, those that the scan reads itself, as they were not scanned ahead."""
+        each = _READ_PER_FILE + _DESCRIBE_PER_FILE + _READ_PER_BYTE * self.typical.bytes
+        ahead = _SCANNING_AHEAD / each if cores() > 1 and self.typical.bytes else 0
+        return max(1 - ahead / (self.held_out + training), 0)
 
     def trial_seconds(self, recipe: Recipe, pace: Pace, images: int) -> float:
         """Of one quick solve or else the train stage, on so many images and in one process."""

@@ -240,7 +240,7 @@ def _held_logits(solver: Solver, solution: Solution, rows: Rows, folds: NDArray[
     logits = np.empty((len(rows), solver.classes), np.float32)
     for fold in np.unique(folds[rows]).tolist():
         inside = folds[rows] == fold
-        own = Solution(solution.weights[:, fold], solution.biases[fold])
+        own = Solution(solution.weights[fold], solution.biases[fold])
         logits[inside] = solver.logits(own, torch.from_numpy(rows[inside])).numpy()
     return logits
 

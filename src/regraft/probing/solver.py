@@ -21,8 +21,17 @@ _BIAS_PENALTY = 1e-3  # keeps the bias finite for a class that a fold has no exa
 class Solution:
     """For each subset a linear model on the solver's axes."""
 
-    weights: Tensor  # axes × subsets × classes
+    weights: Tensor  # subsets × classes × axes
     biases: Tensor  # subsets × classes
+
+
+def _product(rows: Tensor, others: Tensor) -> Tensor:
+    """`rows @ others.T`. As a convolution it runs on oneDNN, twice as fast as MKL on AMD."""
+    if not rows.numel() or not others.numel():
+        return rows @ others.T
+    image, kernels = rows.contiguous()[None, None], others.contiguous()[:, None, None]
+    product = F.conv2d(image.permute(0, 3, 1, 2), kernels.permute(0, 3, 1, 2))
+    return product.permute(0, 2, 3, 1)[0, 0]
 
 
 def principal_axes(features: Tensor) -> tuple[Tensor, Tensor]:
@@ -42,7 +51,7 @@ class Solver:
         self._variances, axes = principal_axes(features.T if wide else features)
 
         if wide:
-            self.coordinates = axes * self._variances.sqrt()
+            self.coordinates = (axes * self._variances.sqrt()).contiguous()
             self._to_features = lambda w: (
                 features.T @ (axes @ (w / self._variances.sqrt()[:, None]))
             )
@@ -54,10 +63,10 @@ class Solver:
         """Minimise summed loss + penalty / 2 × squared weights, on each column of `subsets`."""
         rows, count = subsets.shape
         curvature = 0.06 / math.sqrt(self.classes)  # of the loss in a logit, near a typical optimum
-        weight_unit = ((curvature * self._variances + penalty) / rows).rsqrt()[:, None, None]
+        weight_unit = ((curvature * self._variances + penalty) / rows).rsqrt()
         bias_unit = curvature**-0.5
 
-        weights = torch.zeros(len(weight_unit), count, self.classes)
+        weights = torch.zeros(count, self.classes, len(weight_unit))
         biases = torch.zeros(count, self.classes)
         if start:
             weights, biases = start.weights / weight_unit, start.biases / bias_unit
@@ -89,11 +98,12 @@ class Solver:
 
     def logits(self, solution: Solution, rows: slice | Tensor) -> Tensor:
         """Of shape (rows, subsets, classes)."""
-        return torch.tensordot(self.coordinates[rows], solution.weights, dims=1) + solution.biases
+        weights, biases = solution.weights.flatten(0, -2), solution.biases
+        return _product(self.coordinates[rows], weights).unflatten(1, biases.shape) + biases
 
     def weights_on_features(self, solution: Solution, subset: int) -> Tensor:
         """Of shape (classes, width)."""
-        return torch.as_tensor(self._to_features(solution.weights[:, subset])).T
+        return torch.as_tensor(self._to_features(solution.weights[subset].T)).T
 
     def _losses(self, logits: Tensor, rows: slice) -> Tensor:
         labels = self.labels[rows]

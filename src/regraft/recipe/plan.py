@@ -63,3 +63,7 @@ class Plan(Recipe):
     def training_framing(self) -> Framing:
         """Random resized crops magnify, so they are cut from a frame with more pixels."""
         return self.framing.with_margin(8 / 7) if self.augment.crop_area else self.framing
+
+    @property
+    def most_read_framing(self) -> Framing:
+        return self.training_framing if self.trains else self.framing

@@ -1,5 +1,6 @@
 """One run, from the user's data to a finished run folder. The steps are in `steps.py`."""
 
+from contextlib import ExitStack
 from pathlib import Path
 
 from regraft import clock
@@ -25,10 +26,11 @@ def run(
     if resumed and steps.has_finished(resumed, request.data, asked, processes):
         return resumed, None
 
-    with listening(stopwatch):
+    with listening(stopwatch), ExitStack() as stack:
         listing = steps.list_images(request.data, asked)
         recipe, lineage = steps.inherit(asked, listing)
 
+        stack.enter_context(steps.torch_loaded(listing, recipe))
         device = steps.open_device(request.device, recipe, processes)
         if search and not resumed:
             recipe = search.suited(recipe, listing, device)
@@ -47,6 +49,7 @@ def run(
             related = steps.relate(scan, plan, processes)
         if related and (plan.data, plan.trains) != (draft.plan.data, draft.plan.trains):
             catalog = steps.split(listing, scan, related, plan, lineage, processes)
+        steps.decode(plan, catalog, processes)
         model, context = steps.build_model(plan, backbone, catalog, device, lineage.weights)
 
         study = search.study if search else None

@@ -5,10 +5,13 @@ A step imports torch only when it is reached, so that a mistake in the data is r
 
 from __future__ import annotations
 
+import gc
+import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import partial
+from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -19,7 +22,7 @@ from regraft.data.names import named, read_class_names
 from regraft.data.pixels import Pixels
 from regraft.data.related.relating import Related, find_related
 from regraft.data.sampling import limited, pilot_rows
-from regraft.data.scan import Scan, scan_rows
+from regraft.data.scan import Scan, scan_rows, scanning_ahead
 from regraft.data.sources import Source, read_source
 from regraft.data.sources.imagenet import WNID
 from regraft.data.splits import make_catalog, with_trainable_classes
@@ -98,6 +101,28 @@ def inherit(recipe: Recipe, listing: Listing) -> tuple[Recipe, Lineage]:
     return recipe, lineage
 
 
+@contextmanager
+def torch_loaded(listing: Listing, recipe: Recipe) -> Iterator[None]:
+    """Importing torch and timm takes seconds on one core, so the others begin the scan.
+
+    It also makes so many objects that collecting garbage among them would take a second more.
+    """
+    if "timm" in sys.modules or getattr(sys, "frozen", False) or not gc.isenabled():
+        yield
+        return
+
+    gc.disable()
+    try:
+        with scanning_ahead(listing, recipe.seed):
+            import_module("regraft.planning.planner")
+        gc.freeze()
+        gc.enable()
+        yield
+    finally:
+        gc.unfreeze()
+        gc.enable()
+
+
 def open_device(name: str | None, recipe: Recipe, processes: ProcessGroup = ALONE) -> Device:
     from regraft.runtime.devices import claim_device
 
@@ -116,13 +141,13 @@ def draft(
 
 
 def scan(listing: Listing, plan: Plan, processes: ProcessGroup = ALONE) -> Scan:
-    """Read each image once, and cache it in the frame that will be read most often."""
+    """Hash and describe each image that the plan has time for."""
     listing = limited(listing, plan.data.limit, plan.seed)
     if len(set(processes.all_gather((len(listing), digest(listing.labels.tobytes()))))) > 1:
         raise InputError(f"The machines of this run see different images in {listing.name}.")
 
     rows = range(len(listing))[processes.share_of(len(listing))]
-    own = scan_rows(listing, rows, plan.training_framing if plan.trains else plan.framing)
+    own = scan_rows(listing, rows, plan.most_read_framing)
     return Scan.of(listing, processes.all_gather(own))
 
 
@@ -168,7 +193,6 @@ def run_trials(
     """Try other candidates on training images, where the recipe leaves the choice open."""
     from regraft.networks.build import starting_backbone
     from regraft.planning.planner import make_plan
-    from regraft.training.loader import cache_pixels
 
     first = drafted.plan
     check_decisions(first.decisions, catalog)
@@ -176,8 +200,6 @@ def run_trials(
     if (plan.model, plan.input, plan.head) != (first.model, first.input, first.head):
         backbone = starting_backbone(plan, None)
     announce(plan, device)
-    if plan.framing != first.framing and plan.data.limit == first.data.limit:
-        cache_pixels(Pixels(catalog, plan.framing), catalog.rows(*Split), device.group)
     return plan, backbone, record
 
 
@@ -185,6 +207,14 @@ def announce(plan: Plan, device: Device) -> None:
     stages = ", then ".join(stage.describe() for stage in plan.stages)
     device = replace(device, precision=plan.precision)
     emit(Note(f"Plan: {stages} on {plan.describe_model()} ({device})."))
+
+
+def decode(plan: Plan, catalog: Catalog, processes: ProcessGroup = ALONE) -> None:
+    """Cache the pixels that the scan has not. Each of several machines will read only a share."""
+    from regraft.training.loader import cache_pixels
+
+    if processes.size == processes.local_size:
+        cache_pixels(Pixels(catalog, plan.most_read_framing), catalog.rows(*Split), processes)
 
 
 def build_model(
