@@ -1,5 +1,6 @@
 """Allowance: the time that a run has left for its trials and its plan, and what fits in it."""
 
+import copy
 import math
 
 from regraft import clock
@@ -54,8 +55,7 @@ class Allowance:
         work, images, pixels = self._work, self.images(recipe), pixels_of(recipe)
         pace = pace_of(recipe, self._device)
         seconds = work.seconds(recipe, pixels, pace, images) - self._done_by_scan(recipe)
-        reused = self._extracted.get(_features_of(recipe), 0) * (not recipe.stages[0].trains)
-        return seconds - reused * pixels * pace.frozen / work.processes
+        return seconds - self._reused(recipe) * pixels * pace.frozen / work.processes
 
     def trial_cost(self, recipe: Recipe, images: int) -> float:
         return self._work.trial_seconds(recipe, pace_of(recipe, self._device), images)
@@ -63,14 +63,14 @@ class Allowance:
     def allows(self, recipe: Recipe, images: int, fallback: Recipe | None) -> bool:
         """Whether a trial leaves time to finish the recipe that was tried, or else `fallback`."""
         left = self.left - self.trial_cost(recipe, images)
-        saved = images * pixels_of(recipe) * pace_of(recipe, self._device).frozen
-        needs = [(recipe, left + saved), *([(fallback, left)] if fallback else [])]
-        return all(self.fitted(plan, images, seconds) for plan, seconds in needs)
+        after = copy.copy(self)
+        after.charge(recipe, images)
+        return all(after.fitted(plan, images, left) for plan in (recipe, fallback) if plan)
 
     def charge(self, recipe: Recipe, images: int) -> None:
         self._spent += self.trial_cost(recipe, images)
         if not recipe.trains:
-            self._extracted[_features_of(recipe)] = images
+            self._extracted = self._extracted | {_features_of(recipe): images}
 
     def fitted(self, recipe: Recipe, fewest: int, seconds: float) -> Recipe | None:
         """With as many training images as there is time for, if that is at least `fewest`."""
@@ -85,6 +85,13 @@ class Allowance:
                 return None
             recipe = recipe.changed(data=recipe.data.changed(limit=images))
         return recipe
+
+    def _reused(self, recipe: Recipe) -> float:
+        """The images whose features a trial has cached. Other images give another readout."""
+        kept = self.images(recipe) / self.images(self._draft)
+        if recipe.stages[0].trains or (kept != 1 and recipe.head.kind != "pooled"):
+            return 0
+        return self._extracted.get(_features_of(recipe), 0) * min(kept, 1)
 
     def _done_by_scan(self, recipe: Recipe) -> float:
         """The seconds of the recipe's run that the scan for the draft has already spent."""

@@ -30,9 +30,9 @@ _CURVES = {  # floor, sharp
 }
 _SIDES = (56, 70, 84, 98, 112, 126, 140, 154, 168, 196, 224)
 _SIDE_FOR_SMALL_PICTURES = 168  # even 32-pixel ones gain from being enlarged this far
-_SHARES = tuple(0.8**step for step in range(40))
-_LOSS_PER_SHARE = -0.45  # half the training images cost about a third more loss
-_FEWEST_A_CLASS, _PLENTY_A_CLASS, _WIDEST_ASPECT = 10, 300, 4
+_SHARES = tuple(0.9**step for step in range(85))
+_LOSS_WITH_PLENTY = 0.06  # with n images per class, a probe's loss goes as this + 1 / √n
+_FEWEST_A_CLASS, _WIDEST_ASPECT = 10, 4
 
 
 @dataclass(frozen=True)
@@ -125,7 +125,8 @@ def fewest_images(work: Workload) -> int:
 
 def loss_with_fewer(images: int, than: int, work: Workload) -> float:
     """The factor by which the loss rises with so many training images."""
-    return float((_worth(images, work.classes) / _worth(than, work.classes)) ** _LOSS_PER_SHARE)
+    fewer, more = (_LOSS_WITH_PLENTY + math.sqrt(work.classes / max(n, 1)) for n in (images, than))
+    return fewer / more
 
 
 def is_within_limits(recipe: Recipe, device: Device) -> bool:
@@ -155,12 +156,6 @@ def _milliseconds(recipe: Recipe, entry: ModelEntry, pixels: int) -> float:
 def _loss(name: str, side: float) -> float:
     floor, sharp = _CURVES.get(name, _CURVES[FAST_MODEL])
     return floor + (sharp / side) ** 2
-
-
-def _worth(images: int, classes: int) -> float:
-    """Images a class, of which those past a few hundred teach a linear head little."""
-    each = max(images, 1) / classes
-    return min(each, _PLENTY_A_CLASS * (each / _PLENTY_A_CLASS) ** (1 / 3))
 
 
 def _sizes(recipe: Recipe, entry: ModelEntry, work: Workload) -> set[tuple[int, int]]:

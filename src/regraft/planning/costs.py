@@ -22,9 +22,9 @@ TRIAL_IMAGES_A_CLASS = 7  # at least; a trial leaves classes out to have so many
 
 # Seconds on one core of a 2025 server, fitted to the timings that a report gives.
 _READ_PER_FILE, _READ_PER_BYTE, _READ_PER_PIXEL = 2e-4, 2.5e-8, 1.5e-8
-_DESCRIBE_PER_FILE, _RELATE_PER_FILE = 3e-4, 1.2e-4
+_DESCRIBE_PER_FILE, _RELATE_PER_FILE = 3e-4, 8e-5
 _SCANNING_AHEAD = 1.5  # while torch is imported
-_FINISH = 1.3  # loading, reloading, the report, exiting
+_FINISH = 1.2  # loading, reloading, the report, exiting
 _NESTED_SOLVES = 4.5  # to score out of fold, against one solve on all rows
 _BUILD = 0.35  # a network for a trial
 _FROZEN_SIDES, _TRAINING_SIDES = (112, 384), (64, 112, 224)  # at which speeds are measured

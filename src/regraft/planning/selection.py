@@ -13,7 +13,7 @@ from regraft.events import Note, emit
 from regraft.networks.registry import find_model, published_weights
 from regraft.planning import variants
 from regraft.planning.allowance import Allowance
-from regraft.planning.candidates import choose, is_within_limits
+from regraft.planning.candidates import choose, is_within_limits, loss_with_fewer
 from regraft.planning.costs import USUAL_SECONDS, Workload, pixels_of
 from regraft.planning.finetuning import epochs_of, finetuned, starting_probe, with_epochs
 from regraft.planning.invariance import Invariance
@@ -21,6 +21,7 @@ from regraft.planning.trials import Trial, Trials
 from regraft.recipe.schema import Augment, Recipe
 from regraft.recipe.targets import TARGETS
 from regraft.runtime.devices import Device
+from regraft.scoring.task import Floats
 
 _SOLVED, _GOOD, _POOR = 0.005, 0.03, 0.08  # errors
 _CLEARLY, _LIKELY = 2.0, 1.0  # leads, in standard errors
@@ -52,7 +53,6 @@ class Selection:
         self._credit: dict[Trial, float] = {}  # by which a fine-tuning trial's loss is multiplied
         self._augment: Augment | None = None
         self._ruled_out: list[Trial] = []
-        self._untried: Trial | None = None  # a start for fine-tuning that had no time for a trial
 
     def run(self) -> tuple[Recipe, Trial | None]:
         """The plan, and the trial that won if the plan is that trial's."""
@@ -62,36 +62,46 @@ class Selection:
 
         if padded := self._try(variants.padded(self._asked, first.recipe, self._work)):
             first = padded if self._lead(padded, first) > _CLEARLY else first
-        cheap = self._try(self._small_network(first.recipe))
+        cheap, favourite = self._try(self._small_network(first.recipe)), None
         if cheap and self._ratio(cheap, first) < _UNLIKE_PHOTOS:
-            usual = self._for_other_images(first, cheap)
+            usual, favourite = self._for_other_images(first, cheap)
         else:
             usual = self._for_photos(first)
 
         for trial in self._credit:  # later trials have taken some of its time
             self._credit[trial] = self._credit_for(trial)
-        if plan := self._untried_finetuning():
-            return plan, self._untried
-        return self._clear_winner(usual) or self._usual_plan(usual, is_small=usual is first)
+        if favourite and (plan := self._finetuning_of(favourite)):
+            return plan, favourite
+        usual_plan = self._usual_plan(usual, is_small=usual is first)
+        return self._clear_winner(usual, self._allowance.images(usual_plan[0])) or usual_plan
 
     def mirroring_is_safe(self) -> bool:
         placed = (trial for trial in self._trials.done if trial.recipe.head.kind == "position")
         judge = next(placed, self._trials.done[0])
         return not Invariance(judge.context, judge.model).swapped_classes("mirror")
 
-    def _untried_finetuning(self) -> Recipe | None:
-        """A position head that is as good as any gains from it, even with no time to try that."""
-        start, allowance = self._untried, self._allowance
-        if not start or self._ratio(start, self._best()) >= _AS_GOOD:
+    def _finetuning_of(self, favourite: Trial) -> Recipe | None:
+        """The small network gains more from a whole run than a short trial on one fold can show.
+        So if it starts as well as any, it is the others that must prove themselves."""
+        if any(self._lead(trial, favourite) > _LIKELY for trial in self._ranked()):
             return None
-        return finetuned(start.recipe, self._augmentation(start), allowance, allowance.left)
+        if favourite.recipe.trains:
+            return self._plan_of(favourite)
+        augment, allowance = self._augmentation(favourite), self._allowance
+        return finetuned(favourite.recipe, augment, allowance, allowance.left)
 
-    def _clear_winner(self, usual: Trial) -> tuple[Recipe, Trial] | None:
-        """The best trial that clearly beats the usual plan's, and that there is time to follow."""
+    def _clear_winner(self, usual: Trial, images: int) -> tuple[Recipe, Trial] | None:
+        """The best trial that clearly beats the usual plan's, and that there is time to follow.
+
+        If that leaves it fewer than the usual plan's `images`, it must lead in spite of that.
+        """
         for trial in self._ranked():
             is_ahead = self._lead(trial, usual) > _CLEARLY
             if is_ahead and (plan := self._plan_of(trial, is_final=True)):
-                return plan, trial
+                kept = min(self._allowance.images(plan), images)
+                losses = self._losses(trial) * loss_with_fewer(kept, images, self._work)
+                if self._trials.lead(losses, self._losses(usual)) > _CLEARLY:
+                    return plan, trial
         return None
 
     def _usual_plan(self, usual: Trial, is_small: bool) -> tuple[Recipe, Trial | None]:
@@ -110,9 +120,12 @@ class Selection:
             self._try_finetuning(usual)
         return usual
 
-    def _for_other_images(self, first: Trial, cheap: Trial) -> Trial:
-        """Position, a closer look and fine-tuning may each matter more than the backbone."""
-        start, wholes = first, [cheap.recipe, first.recipe]
+    def _for_other_images(self, first: Trial, cheap: Trial) -> tuple[Trial, Trial | None]:
+        """Position, a closer look and fine-tuning may each matter more than the backbone.
+
+        Gives the best usual plan, and the small network's last trial if its probe is as good as any.
+        """
+        start, wholes, favourite = first, [cheap.recipe, first.recipe], None
         if centred := self._only_the_centre(cheap):
             cheap = centred
             start = self._try(variants.centred(self._asked, first.recipe, self._work)) or first
@@ -120,12 +133,12 @@ class Selection:
             self._try_patches(wholes, is_long_shot=bool(centred))
 
         if self._best().recipe.head.kind != "patches":
+            is_as_good = self._ratio(cheap, self._best()) < _AS_GOOD
             tuned = self._try_finetuning(cheap)
-            self._untried = (
-                cheap if self._may_train and not (tuned or self._asked.model.name) else None
-            )
-            if self._untried and self._ratio(cheap, self._best()) < _AS_GOOD:
-                return first
+            if is_as_good and self._may_train and not self._asked.model.name:
+                favourite = tuned or cheap
+            if favourite is cheap:  # the time is too short for more trials
+                return first, favourite
             if start.recipe.model != cheap.recipe.model and (
                 not tuned or self._ratio(tuned, start) > _FAR_BETTER
             ):
@@ -135,11 +148,11 @@ class Selection:
                 self._try_finetuning(start)
 
         if self._ratio(self._best(), first) < _FAR_BETTER:
-            return first
+            return first, favourite
         if start.recipe.input.region != first.recipe.input.region:
             self._at_full_size(start)
-            return first
-        return self._at_full_size(first)
+            return first, favourite
+        return self._at_full_size(first), favourite
 
     def _only_the_centre(self, whole: Trial) -> Trial | None:
         """A closer look helps with defects too, and those can be anywhere. So a strip of the same
@@ -318,7 +331,10 @@ class Selection:
         return 1 - self._trials.ratio(trial.losses, self._trials.guessing)
 
     def _ratio(self, trial: Trial, other: Trial) -> float:
-        return self._trials.ratio(*(self._credit.get(t, 1) * t.losses for t in (trial, other)))
+        return self._trials.ratio(self._losses(trial), self._losses(other))
 
     def _lead(self, trial: Trial, other: Trial) -> float:
-        return self._trials.lead(*(self._credit.get(t, 1) * t.losses for t in (trial, other)))
+        return self._trials.lead(self._losses(trial), self._losses(other))
+
+    def _losses(self, trial: Trial) -> Floats:
+        return self._credit.get(trial, 1) * trial.losses
