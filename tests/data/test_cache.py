@@ -1,4 +1,5 @@
 import os
+import subprocess
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +12,7 @@ from regraft.data import cache
 from regraft.data.cache import RowStore
 from regraft.data.catalog import Catalog
 from regraft.data.pixels import Pixels
-from regraft.data.scan import scan
+from regraft.data.scan import scan, scanning_ahead
 from regraft.data.shards import DIGEST
 from regraft.data.sources import read_source
 from regraft.events import Progress
@@ -90,7 +91,7 @@ def test_old_entries_make_room_for_new_ones(folder, monkeypatch):
     (old,) = (cache_root() / "pixels").rglob("*.rows")
     os.utime(old, (0, 0))
 
-    pixels_of(folder)
+    pixels_of(folder).cache(np.arange(12))
 
     assert not old.exists()
     assert regraft.cache().bytes["pixels"] > 12 * 16 * 24 * 3
@@ -117,3 +118,22 @@ def test_clearing_spares_what_is_not_regrafts(folder):
 
     assert sum(regraft.cache(clear=True).bytes.values()) == 0
     assert mine.exists()
+
+
+def test_records_that_were_scanned_ahead_are_those_of_the_scan(folder, events, monkeypatch):
+    (folder / "red" / "broken.png").write_bytes(b"not an image")
+    listing = read_source(folder)
+    expected = scan(listing, FRAMING)
+    cache.clear_cache()
+    kill = subprocess.Popen.kill
+    monkeypatch.setattr(subprocess.Popen, "kill", lambda helper: (helper.wait(), kill(helper)))
+    monkeypatch.setattr("regraft.data.scan._AHEAD_FEWEST", 4)
+    monkeypatch.setattr("regraft.data.scan.cores", lambda: 3)
+
+    with scanning_ahead(listing, seed=0):
+        events.clear()
+    scanned = scan(listing, Framing(8, 8))
+
+    assert scanned.records.tobytes() == expected.records.tobytes()
+    assert scanned.listing.skipped == expected.listing.skipped != ()
+    assert {event.total for event in events if isinstance(event, Progress)} == {1}

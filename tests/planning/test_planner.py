@@ -134,6 +134,17 @@ def test_fine_tuning_fits_the_time_or_is_not_planned(images, budget):
     assert not plan or allowance.images(plan) >= 1000
 
 
+@given(st.integers(2, 200), st.floats(0, 30))
+def test_no_shortage_of_time_leaves_under_ten_images_per_class(classes, seconds):
+    asked, device = default_recipe({"budget": 30}), choose_device("cpu")
+    usual = with_overrides(asked, {"model.name": "resnet18", "input.size": 64})
+    work = Workload(30 * classes, 1000, classes, Typical(32, 32, 2000))
+    allowance = Allowance(asked, usual, work, device, began=math.inf, can_resize=True)
+    plan = allowance.fitted(usual, 1, seconds)
+
+    assert not plan or allowance.images(plan) >= 10 * classes
+
+
 def test_the_pilots_images_are_never_held_out(fit, tmp_path):
     data = write_classes(tmp_path, {"blue": 20, "red": 20})
     run = fit(data, settings={"data.pilot": 25})

@@ -118,3 +118,16 @@ def test_a_model_that_finds_each_class_is_not_said_to_guess(found, is_guessing):
     answers = np.where(np.arange(1000) % 10 < found, labels, 1 - labels)
     problems = [finding.problem for finding in about_accuracy(measured(np.eye(2)[answers], labels))]
     assert any("guessing" in problem for problem in problems) == is_guessing
+
+
+@pytest.mark.parametrize(("role", "reaches"), [(Role.OUT_OF_FOLD, True), (Role.HELD_OUT, False)])
+def test_only_out_of_fold_is_a_score_under_chance_not_believed(role, reaches):
+    labels = np.arange(400) % 2
+    answers = np.where(np.arange(400) < 100, labels, 1 - labels)
+    scores = Scores.of(Task(), role, np.arange(400), labels, np.eye(2)[answers])
+    metrics = compute_metrics(scores, ["a", "b"])
+
+    assert metrics.accuracy == 0.25
+    for low, high in (metrics.accuracy_interval, metrics.mean_recall_interval):
+        assert low < 0.25
+        assert high == 0.5 if reaches else high < 0.3

@@ -29,6 +29,7 @@ _CLEARLY, _LIKELY = 2.0, 1.0  # leads, in standard errors
 _UNLIKE_PHOTOS = 1.5  # the small network's to the usual one's, which on photos is far ahead
 _CLOSE, _AS_GOOD, _FAR_BETTER = 1.15, 1.05, 0.55
 _NEXT_TO_NOTHING = 0.1  # of what the centre tells
+_MOSTLY_KNOWN = 0.4  # of the loss of guessing, saved
 _CREDIT_POWER = -0.1  # of how much longer the run trains than its trial
 _TRIAL_SHARE, _FEWEST_SEEN, _MOST_SEEN = 0.13, 1500, 3000  # of the time left; images, in a trial
 
@@ -123,7 +124,7 @@ class Selection:
     def _for_other_images(self, first: Trial, cheap: Trial) -> tuple[Trial, Trial | None]:
         """Position, a closer look and fine-tuning may each matter more than the backbone.
 
-        Gives the best usual plan, and the small network's last trial if its probe is as good as any.
+        Gives the best usual plan, and the small network's last trial if it is the favourite.
         """
         start, wholes, favourite = first, [cheap.recipe, first.recipe], None
         if centred := self._only_the_centre(cheap):
@@ -135,7 +136,8 @@ class Selection:
         if self._best().recipe.head.kind != "patches":
             is_as_good = self._ratio(cheap, self._best()) < _AS_GOOD
             tuned = self._try_finetuning(cheap)
-            if is_as_good and self._may_train and not self._asked.model.name:
+            is_free = self._may_train and not self._asked.model.name
+            if is_as_good and is_free and self._knowledge(cheap) > _MOSTLY_KNOWN:
                 favourite = tuned or cheap
             if favourite is cheap:  # the time is too short for more trials
                 return first, favourite
@@ -243,12 +245,16 @@ class Selection:
         return trial
 
     def _credit_for(self, trial: Trial) -> float:
-        """The run trains for longer. Its further images count less, as they help a probe too."""
+        """The run trains for longer. Its further images count less, as they help a probe too.
+
+        Where little can be learned, most of the loss stays however long one trains.
+        """
         if not (plan := self._plan_of(trial)):
             return 1
         images = self._allowance.images(plan) / self._trials.images
         longer = epochs_of(plan) / epochs_of(trial.recipe) * math.sqrt(images)
-        return float(max(longer, 1) ** _CREDIT_POWER)
+        saved = 1 - max(longer, 1) ** _CREDIT_POWER
+        return float(1 - saved * min(self._knowledge(trial) / _MOSTLY_KNOWN, 1))
 
     def _augmentation(self, start: Trial) -> Augment:
         if self._augment is None:

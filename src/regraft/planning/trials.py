@@ -168,6 +168,7 @@ class Trials:
             images=len(scores.rows),
             score=metrics.mean_average_precision if task.multi_label else metrics.balanced_accuracy,
             loss=float(losses[scores.rows] @ weights / weights.sum()),
+            fine_tuned=recipe.trains,
             seconds=round(clock.now() - began, 1),
         )
         emit(Note(f"Trial: {record.description}: {record.score:.1%}, loss {record.loss:.3f}."))

@@ -36,6 +36,9 @@ def _product(rows: Tensor, others: Tensor) -> Tensor:
 
 def principal_axes(features: Tensor) -> tuple[Tensor, Tensor]:
     """The summed squares along each axis on which centred rows differ, and the axes as columns."""
+    if len(features) < features.shape[1]:  # the rows' products with each other are then the fewer
+        variances, mixtures = principal_axes(features.T)
+        return variances, features.T @ (mixtures / variances.sqrt())
     variances, axes = torch.linalg.eigh(features.T @ features)
     kept = variances > 1e-6 * variances[-1].clamp(min=1e-6)
     return variances[kept], axes[:, kept]

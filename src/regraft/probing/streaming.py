@@ -42,7 +42,7 @@ def streamed_head(
     def standardised(features: Floats) -> Tensor:
         return (torch.from_numpy(features[:, :width]) - centre).mul_(scale * emphasis)
 
-    variances, axes = _axes_of(standardised(sample.features))
+    variances, axes = principal_axes(standardised(sample.features))
     variances /= len(sample.labels)
     units = variances**-_WHITENING / (variances ** (1 - 2 * _WHITENING)).mean().sqrt()
     basis, units = (axes * units).to(where), units.to(where)[:, None]
@@ -69,11 +69,3 @@ def streamed_head(
     return LinearHead(
         centre, scale, weight, biases.detach().cpu(), depth_weight, penalty, *nothing_held
     )
-
-
-def _axes_of(features: Tensor) -> tuple[Tensor, Tensor]:
-    """Through the products of the rows with each other, where those are the fewer."""
-    if len(features) >= features.shape[1]:
-        return principal_axes(features)
-    variances, mixtures = principal_axes(features.T)
-    return variances, features.T @ (mixtures / variances.sqrt())

@@ -47,6 +47,10 @@ class Plan(Recipe):
             *given.size, given.fit, crop_fraction, given.region, given.interpolation, given.channels
         )
 
+    def splits_like(self, other: "Plan") -> bool:
+        """A plan that trains sets images aside, and a probe does not."""
+        return (self.data, self.trains) == (other.data, other.trains)
+
     def describe_model(self) -> str:
         """The network, how much of each image it sees at what size, and its head."""
         model, given = self.model, self.input

@@ -11,6 +11,7 @@ class Tried(BaseModel):
     score: float  # balanced accuracy, or for a multi-label task mean average precision
     loss: float
     seconds: float
+    fine_tuned: bool = False
     won: bool = False
 
 

@@ -4,7 +4,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from regraft import clock
-from regraft.events import listening
+from regraft.events import listening, only_progress
 from regraft.runs import steps
 from regraft.runs.reporting import Stopwatch, report_run
 from regraft.runs.request import Request
@@ -45,9 +45,10 @@ def run(
 
         plan, backbone, trials = steps.run_trials(draft, backbone, listing, catalog, device, began)
         if plan.data.limit != draft.plan.data.limit:  # the winner has time for other images
-            scan = steps.scan(listing, plan, processes)
-            related = steps.relate(scan, plan, processes)
-        if related and (plan.data, plan.trains) != (draft.plan.data, draft.plan.trains):
+            with only_progress():
+                scan = steps.scan(listing, plan, processes)
+                related = steps.relate(scan, plan, processes)
+        if related and not plan.splits_like(draft.plan):
             catalog = steps.split(listing, scan, related, plan, lineage, processes)
         steps.decode(plan, catalog, processes)
         model, context = steps.build_model(plan, backbone, catalog, device, lineage.weights)

@@ -148,7 +148,8 @@ class Metrics(BaseModel):
             return None
         errors = np.array([c.recall_interval for c in known]) - [[c.recall] for c in known]
         below, above = (np.linalg.norm(errors, axis=0) / len(known)).tolist()
-        return self.macro.recall - below, self.macro.recall + above
+        by_chance = _has_fold_bias(self.role, self.multi_label) / len(self.classes)
+        return _up_to_chance((self.macro.recall - below, self.macro.recall + above), by_chance)
 
     @property
     def headline(self) -> float:
@@ -185,6 +186,9 @@ def compute_metrics(
     macro, weighted = table.mean(axis=0), np.average(table, axis=0, weights=supports)
     images, multi_label = len(truth), scores.task.multi_label
     _, recall, _, average_precision = macro
+    by_chance = (
+        truth.mean(axis=0) @ answered.mean(axis=0) * _has_fold_bias(scores.role, multi_label)
+    )
     resampled = (
         _resampled_interval(scores, average_precision, interval.groups)
         if multi_label and split
@@ -198,7 +202,7 @@ def compute_metrics(
         role=scores.role,
         images=images,
         accuracy=scores.accuracy,
-        accuracy_interval=interval(scores.correct, slice(None)),
+        accuracy_interval=_up_to_chance(interval(scores.correct, slice(None)), by_chance),
         balanced_accuracy=(recall + _specificity(truth, answered)) / 2 if multi_label else recall,
         top5_accuracy=None if multi_label or len(classes) <= 5 else _top5_accuracy(scores),
         mean_average_precision=average_precision,
@@ -231,7 +235,7 @@ class _Intervals:
         That doubles the variance for a model that only guesses, and hardly touches a good one.
         """
         groups, widening = np.arange(len(scores.rows)) if groups is None else groups, 1.0
-        if scores.role == Role.OUT_OF_FOLD and not scores.task.multi_label:
+        if _has_fold_bias(scores.role, scores.task.multi_label):
             guessing = 1 - np.square(np.bincount(scores.labels) / len(groups)).sum()
             widening += min((1 - scores.accuracy) / max(guessing, 1e-9), 1)
         return cls(groups, widening)
@@ -239,6 +243,16 @@ class _Intervals:
     def __call__(self, right: Mask, among: Mask | slice) -> Interval:
         worth = _independent_images(right[among], self.groups[among]) / self.widening
         return wilson_interval(float(right[among].mean()) * worth, worth)
+
+
+def _has_fold_bias(role: Role, multi_label: bool) -> bool:
+    """What a fold holds out is missing from its training images. So a model that has learned
+    nothing scores under chance out of fold, which it will not on new images."""
+    return role == Role.OUT_OF_FOLD and not multi_label
+
+
+def _up_to_chance(interval: Interval, by_chance: float) -> Interval:
+    return interval[0], max(interval[1], float(by_chance))
 
 
 def _independent_images(correct: Mask, groups: NDArray[Any]) -> float:
