@@ -111,3 +111,5 @@ def job(name: str, total: int, done: int = 0) -> Iterator[Callable[[int], None]]
     if done < total:
         advance(0)
     yield advance
+    if done < total:  # it had less to do than it expected
+        advance(total - done)

@@ -61,6 +61,16 @@ def test_looks_alone_join_crops_mirrors_and_lighting(views):
     assert groups.max() >= 25
 
 
+@pytest.mark.parametrize(("count", "days"), [(40, 3), (14, 20)])
+def test_the_thing_may_be_named_after_the_occasion(count, days):
+    things, shots = np.divmod(np.arange(count * days), days)
+    images = [view(number, shot) for number, shot in zip(things, shots, strict=True)]
+    paths = [f"day{shot}_plant{number:02}.jpg" for number, shot in zip(things, shots, strict=True)]
+    groups = inferred(images, paths, classes=things % 2).groups
+    assert whole_share(groups, things) == 1
+    assert groups.max() + 1 >= count / 2
+
+
 def test_padding_does_not_hide_a_copy(views):
     padded = [
         ImageOps.pad(v, (58, 100)) if s == 4 else v for v, s in zip(views, SHOTS, strict=True)

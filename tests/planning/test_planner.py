@@ -193,6 +193,15 @@ def test_a_limit_spares_rare_classes_and_held_out_images(tmp_path):
     assert "10 of its 18" in kept.skipped[0].reason
 
 
+def test_a_speed_that_cannot_be_saved_is_still_measured_once(tiny_resnet, monkeypatch, tmp_path):
+    (tmp_path / "file").touch()
+    monkeypatch.setenv("REGRAFT_CACHE", str(tmp_path / "file"))
+    entry, device = candidates.find_model(tiny_resnet), choose_device("cpu")
+    first = speeds.speed_of(entry, device)
+    monkeypatch.setattr(speeds, "_measure", None)
+    assert speeds.speed_of(entry, device) == first
+
+
 def test_a_speed_is_measured_once(tiny_resnet, monkeypatch):
     entry, device = candidates.find_model(tiny_resnet), choose_device("cpu")
     first = speeds.speed_of(entry, device)

@@ -178,12 +178,14 @@ def test_a_need_that_few_images_must_meet_rules_out_fine_tuning(fit):
     assert (needy.recipe.trains, free.recipe.trains) == (False, True)
 
 
-@pytest.mark.parametrize(("wrong", "trains"), [(0.03, True), (0.35, False)])
+@pytest.mark.parametrize(("wrong", "trains"), [(0.05, True), (0.6, False)])
 def test_the_small_network_is_fine_tuned_untried_only_if_it_has_learned_much(
     default_weights, fit, wrong, trains
 ):
     images, labels = placed(200, 0, 56)
-    labels = np.where(np.random.default_rng(0).random(200) < wrong, 1 - labels, labels)
+    labels = np.where(
+        np.arange(200) < 200 * wrong, np.random.default_rng(7).permutation(labels), labels
+    )
     run = fit(
         {"train": (images, labels), "test": placed(20, 1, 56)}, model=None, size=56, budget=60
     )

@@ -127,7 +127,7 @@ class Catalog:
         words = {Split.CHOICE: "set aside from train for choices"}
         counts = {split: len(self.rows(split)) for split in Split if split}
         parts = ", ".join(f"{n:,} {words.get(split, split)}" for split, n in counts.items() if n)
-        left_out = len(self.listing.skipped)
+        left_out = sum(entry.path != self.listing.name for entry in self.listing.skipped)
         skipped = f"; files or folders left out: {left_out:,}" if left_out else ""
         return f"Data: {len(self.classes):,} classes; images: {parts}{skipped}."
 

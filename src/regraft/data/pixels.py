@@ -1,6 +1,7 @@
 """Pixels: the framed `uint8` images of a Catalog, by row."""
 
 from functools import partial
+from itertools import takewhile
 
 import numpy as np
 from numpy.typing import NDArray
@@ -29,11 +30,12 @@ class Pixels:
         rows = rows[self._cached.missing[rows]]
         with self._store.writing(len(rows)) as writer:
             rows = rows[: writer.rows_left]
+            wanted = takewhile(lambda _: writer.rows_left, rows)  # a failed write leaves none
             results = parallel_map(
-                partial(_frame, self.framing), map(self._source, rows), len(rows)
+                partial(_frame, self.framing), map(self._source, wanted), len(rows)
             )
             with job("Decoding images", len(rows)) as advance:
-                for row, pixels in zip(rows, results, strict=True):
+                for row, pixels in zip(rows, results, strict=False):
                     writer.add(self.catalog.digests[row], pixels)
                     advance(1)
 

@@ -100,7 +100,8 @@ def limited(listing: Listing, limit: int | None, seed: int) -> Listing:
     rows = keeping_order(listing, seed)
     dropped = rows[limit:]
     note = Skipped(
-        listing.name, f"{len(dropped):,} of its {len(rows):,} training images, over data.limit"
+        listing.name,
+        f"{len(dropped):,} of its {len(rows):,} training images, over the budget or data.limit",
     )
     before = listing.counts(rows) / len(rows)
     after = (listing.counts(rows) - listing.counts(dropped)) / limit

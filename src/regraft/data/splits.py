@@ -276,7 +276,14 @@ def _check_usable(catalog: Catalog, recipe: Recipe, lineage: Lineage) -> None:
             "weights have learned them all, or they form one group. Add new images or a test split."
         )
     if out_of_fold and len(np.unique(catalog.groups[training])) < 3:
+        advice = "Add images of other things."
+        if recipe.data.guess_groups and len(np.unique(catalog.digests[training])) >= 3:
+            advice += (
+                " If `regraft inspect` shows wrong groups, turn inference off with "
+                f"{setting('data.guess_groups', False)}, and name the true ones with "
+                f"{option('group')}."
+            )
         raise InputError(
             f"{listing.name} has fewer than three different pictures or groups, which is too "
-            "few both to train on and to score. Add images of other things."
+            f"few both to train on and to score. {advice}"
         )

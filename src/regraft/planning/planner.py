@@ -160,9 +160,10 @@ def _fitted_to_time(
         candidate = _without_a_budget(asked, work, device)
         return _following(candidate, asked, work, 2 * USUAL_SECONDS), _TRIAL_IMAGES[0]
 
-    seconds = (1 - MARGIN) * budget - max(clock.now() - began, START_SECONDS)
-    recipe = _hurried(asked, work, seconds)
-    candidate, images = choose(recipe, name, work, device, seconds), 0
+    for _ in range(2):  # the first choice may take time to measure speeds
+        seconds = (1 - MARGIN) * budget - max(clock.now() - began, START_SECONDS)
+        recipe = _hurried(asked, work, seconds)
+        candidate, images = choose(recipe, name, work, device, seconds), 0
     if _is_open(asked):
         images, needed = _first_trials(asked, candidate, work, device, seconds)
         candidate = choose(recipe, name, work, device, seconds - needed)

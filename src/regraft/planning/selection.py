@@ -111,7 +111,10 @@ class Selection:
         is_tried = any(trial.recipe.input == grown.input for trial in self._trials.done)
         if is_small and not is_tried and pixels_of(grown) > pixels_of(usual.recipe):
             return grown, None
-        return self._plan_of(usual, is_final=True) or grown, usual
+        plan = self._plan_of(usual, is_final=True) or min(
+            usual.recipe, grown, key=self._allowance.cost
+        )
+        return plan, usual if plan.input == usual.recipe.input else None
 
     def _for_photos(self, first: Trial) -> Trial:
         """The usual backbone leads, so more pixels come first. Gives the best usual plan."""
@@ -137,7 +140,12 @@ class Selection:
             is_as_good = self._ratio(cheap, self._best()) < _AS_GOOD
             tuned = self._try_finetuning(cheap)
             is_free = self._may_train and not self._asked.model.name
-            if is_as_good and is_free and self._knowledge(cheap) > _MOSTLY_KNOWN:
+            if (
+                is_as_good
+                and is_free
+                and not self._trials.has_diverged
+                and self._knowledge(cheap) > _MOSTLY_KNOWN
+            ):
                 favourite = tuned or cheap
             if favourite is cheap:  # the time is too short for more trials
                 return first, favourite

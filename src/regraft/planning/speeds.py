@@ -6,6 +6,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 from functools import partial
+from pathlib import Path
 from typing import Literal
 
 import numpy as np
@@ -35,6 +36,9 @@ class Speed:
     megabytes: float  # of fp32 weights
 
 
+_unsaved: dict[Path, Speed] = {}  # where the cache cannot be written
+
+
 def speed_of(
     entry: ModelEntry,
     device: Device,
@@ -50,9 +54,11 @@ def speed_of(
         if time.time() - path.stat().st_mtime < _KEPT_SECONDS:
             return TypeAdapter(Speed).validate_json(path.read_bytes())
 
-    speed = _measure(entry, architecture, device, use, side)
-    with suppress(OSError):
+    speed = _unsaved.get(path) or _measure(entry, architecture, device, use, side)
+    try:
         write_json(path, asdict(speed))
+    except OSError:
+        _unsaved[path] = speed
     return speed
 
 

@@ -63,7 +63,7 @@ class Trials:
         self._probe_stage = ProbeStage(TRIAL_PROBE.changed(depth_weights=depths))
         for_readouts = readout_rows(catalog, draft.seed)
         rows = _sample(catalog, rows, images, draft.seed)
-        self.images, self.done = len(rows), list[Trial]()
+        self.images, self.done, self.has_diverged = len(rows), list[Trial](), False
 
         # Readouts are fitted on the same images as in the run. Their labels are not read here.
         used = np.concatenate([rows, np.setdiff1d(for_readouts, rows)])
@@ -123,6 +123,7 @@ class Trials:
             try:
                 scores = context.validate(learner.to_score())
             except NotFinite:
+                self.has_diverged = True
                 return None
         assert scores
         scores = scores.take(~np.isnan(start.losses[scores.rows]))

@@ -107,10 +107,11 @@ def torch_loaded(listing: Listing, recipe: Recipe) -> Iterator[None]:
 
     It also makes so many objects that collecting garbage among them would take a second more.
     """
-    if "timm" in sys.modules or getattr(sys, "frozen", False) or not gc.isenabled():
+    if "timm" in sys.modules or not gc.isenabled():
         yield
         return
 
+    was_frozen = gc.get_freeze_count()
     gc.disable()
     try:
         with scanning_ahead(listing, recipe.seed):
@@ -119,7 +120,8 @@ def torch_loaded(listing: Listing, recipe: Recipe) -> Iterator[None]:
         gc.enable()
         yield
     finally:
-        gc.unfreeze()
+        if not was_frozen:
+            gc.unfreeze()
         gc.enable()
 
 

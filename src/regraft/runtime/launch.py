@@ -12,6 +12,7 @@ from pathlib import Path
 
 import cloudpickle
 
+from regraft.background import python_environment
 from regraft.errors import Abandoned, InputError, Interrupted, RegraftError
 from regraft.flags import names_flags, naming_flags, option
 from regraft.runtime.group import ALONE, ProcessGroup, Value
@@ -89,7 +90,7 @@ def _start_helper(folder: Path, rank: int, size: int) -> "subprocess.Popen[str]"
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         text=True,
-        env={**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)},
+        env=python_environment(),
     )
 
 

@@ -39,7 +39,7 @@ class TorchExtractor:
 
     def _cache_key(self) -> object:
         spec, state = self._classifier.spec, self._classifier.backbone.state_dict()
-        weights = [digest(tensor.cpu().numpy().tobytes()) for tensor in state.values()]
+        weights = [digest(tensor.cpu().flatten().numpy().data) for tensor in state.values()]
         layers = spec.architecture.model_dump(include={"name", "options", "vgg", "tile", "readout"})
         arithmetic = self._device.arithmetic, torch.__version__, timm.__version__
         return layers, self._taps, weights, spec.mean, spec.std, arithmetic

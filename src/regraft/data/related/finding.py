@@ -30,6 +30,7 @@ _EXPLAINED = 0.75
 _BLANK = 4  # the spread of a sketch's grey levels, under which an image shows no thing
 _ROUNDS = 3  # of joining groups whose centres look alike, for things with many images
 _SIGMAS, _LEAST_LIFT = 4.5, 2  # above chance, for a suggestion to be taken
+_LEAST_TRUST = 1e-9  # so that whatever the pixels support comes first
 _TESTED = 3  # neighbours of each image
 _LARGEST_PART = 0.4  # of a class: a larger part is a kind of image, and not one thing
 FEWEST = 12  # images, under which looks have no spread to be measured against
@@ -160,7 +161,7 @@ class _Suggestion:
     parts: Rows  # -1 for a row that it says nothing about
     within: Rows
     across: Rows
-    is_trusted: bool
+    trust: float  # the support that it has without the pixels
 
 
 def _suggestions(key: Key, clues: Clues, groups: Groups) -> Iterator[_Suggestion]:
@@ -170,7 +171,17 @@ def _suggestions(key: Key, clues: Clues, groups: Groups) -> Iterator[_Suggestion
     for scope, (within, across) in enumerate(scopes):
         parts = np.where(key.codes < 0, -1, _numbered(within, key.codes))
         parts[groups.too_large(parts + 1, _LARGEST_PART)] = -1
-        yield _Suggestion(key.evidence, parts, within, across, scope == key.trusted)
+        trust = (scope == key.trusted) * (_LEAST_TRUST if _may_be_reversed(key, classes) else 1)
+        yield _Suggestion(key.evidence, parts, within, across, trust)
+
+
+def _may_be_reversed(key: Key, classes: Rows) -> bool:
+    """Whether the thing may be named last, as in `day3_plant17`. The numbers of shots would be
+    fewer than the things, and each would be found in several classes."""
+    if key.rest is None or key.trusted is None:
+        return False
+    is_in_one_class = _numbered(key.rest + 1, classes).max() < len(np.unique(key.rest))
+    return bool(key.rest.max() > key.codes.max() or (is_in_one_class and classes.any()))
 
 
 def _support(suggestion: _Suggestion, around: Neighbourhood, groups: Groups) -> float:
@@ -196,7 +207,7 @@ def _support(suggestion: _Suggestion, around: Neighbourhood, groups: Groups) -> 
     hits, expected = np.count_nonzero((parts[a] == parts[b])[once]), chance[a[once]].sum()
 
     holds = hits > _LEAST_LIFT * expected and hits - expected > _SIGMAS * (expected + 1) ** 0.5
-    return suggestion.is_trusted + holds * (hits - expected) / (_TESTED * len(parts))
+    return suggestion.trust + holds * (hits - expected) / (_TESTED * len(parts))
 
 
 def _bursts(order: Order, classes: Rows) -> Iterator[Key]:

@@ -21,7 +21,7 @@ _THING = re.compile(
     r"|(part|item|object|case|scene|animal)[\W_]*(id|uid|\d+)",
     re.IGNORECASE,
 )
-_SHOT = re.compile(r"(.*\d)[ _-]+\(?[A-Za-z]*\d{1,3}\)?")  # as in `P17_2`
+_SHOT = re.compile(r"(.*\d)[ _-]+(\(?[A-Za-z]*\d{1,3}\)?)")  # as in `P17_2`
 _TOKEN = re.compile(r"\d+|[^\W\d_]+")
 _WORD = re.compile(r"[^\W_]+")
 _LAST_PART = re.compile(r"[\W_]+[^\W_]*\W*$")
@@ -40,6 +40,7 @@ class Key:
     evidence: str
     codes: Rows
     trusted: int | None = None  # the scope in which it holds, whatever the pixels show
+    rest: Rows | None = None  # the codes of the rest of each name, which may be the thing instead
 
 
 @dataclass(frozen=True)
@@ -75,9 +76,8 @@ class Names:
 
         shots = [None if TIME.search(s) else _SHOT.fullmatch(s) for s in self._stems]
         is_usual = sum(map(bool, shots)) > 0.7 * len(shots)
-        yield _key(
-            NAMES, (shot and shot[1] for shot in shots), IN_CLASS_AND_SPLIT if is_usual else None
-        )
+        first, last = (codes_of(shot and shot[part] for shot in shots) for part in (1, 2))
+        yield Key(NAMES, first, IN_CLASS_AND_SPLIT if is_usual else None, last)
 
         stems = self._stems
         for _ in range(3):  # whole, and then without their last parts
