@@ -20,7 +20,7 @@ from regraft.data.sampling import typical_picture
 from regraft.data.sources import read_source
 from timing import HERE, REGRAFT, accuracy_of, print_heading, print_row, script, timed
 
-BUDGETS = 7, 8, 10, 13, 16, 20, 30, 45, 70, 100
+BUDGETS = 5, 6, 7, 8, 10, 13, 16, 20, 30, 45, 70, 100
 SHORT = 10  # a budget up to this is run with three seeds
 RESNET, CONVNEXT = "resnet18.tv_in1k", "convnext_tiny.fb_in22k"
 OURS, OURS_ON_RESNET = "Regraft", "Regraft, ResNet-18"
@@ -57,7 +57,7 @@ class Results:
         Both are means over the seeds.
         """
         model = ["--model", RESNET] if name == OURS_ON_RESNET else []
-        for budget in BUDGETS[: 6 if model else None]:
+        for budget in BUDGETS[: 8 if model else None]:
             command = [*REGRAFT, "fit", data, "--budget", budget, "--json", *model]
             runs = [self.of(data, name, command, f"{budget}s")]
             if budget <= SHORT and runs[0][1] >= accuracy:
