@@ -17,6 +17,7 @@ from regraft.events import Note
 from regraft.images.framing import Framing
 from regraft.planning import planner, speeds
 from regraft.planning.speeds import Speed
+from regraft.runs import steps
 
 APART = {"data.guess_groups": False}
 
@@ -192,3 +193,21 @@ def test_the_small_network_is_fine_tuned_untried_only_if_it_has_learned_much(
 
     assert not any(candidate["fine_tuned"] for candidate in tried(run))
     assert (run.recipe.trains and run.recipe.head.kind == "position") == trains
+
+
+@pytest.mark.parametrize(("budget", "is_tried"), [(620, False), (900, True)])
+def test_further_trials_leave_the_favourite_the_time_for_its_epochs(
+    default_weights, fit, monkeypatch, events, budget, is_tried
+):
+    def stop(plan, device):
+        raise InterruptedError(plan)
+
+    monkeypatch.setattr(steps, "announce", stop)
+    images, labels = placed(400, 0, 56)
+    labels[:20] = np.random.default_rng(7).permutation(labels[:20])
+    data = {"train": (images, labels), "test": placed(20, 1, 56)}
+    with pytest.raises(InterruptedError) as stopped:
+        fit(data, model=None, size=56, budget=budget)
+
+    assert stopped.value.args[0].stages[-1].epochs >= 26
+    assert any("fine-tuned" in e.text for e in events if isinstance(e, Note)) == is_tried

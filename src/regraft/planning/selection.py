@@ -32,6 +32,7 @@ _NEXT_TO_NOTHING = 0.1  # of what the centre tells
 _MOSTLY_KNOWN = 0.4  # of the loss of guessing, saved
 _CREDIT_POWER = -0.1  # of how much longer the run trains than its trial
 _TRIAL_SHARE, _FEWEST_SEEN, _MOST_SEEN = 0.13, 1500, 3000  # of the time left; images, in a trial
+_SEEN_BY_FAVOURITE = 12_000  # images that its fine-tuning must keep the time for
 
 
 class Selection:
@@ -54,6 +55,7 @@ class Selection:
         self._credit: dict[Trial, float] = {}  # by which a fine-tuning trial's loss is multiplied
         self._augment: Augment | None = None
         self._ruled_out: list[Trial] = []
+        self._reserved = -math.inf  # seconds that no further trial may take
 
     def run(self) -> tuple[Recipe, Trial | None]:
         """The plan, and the trial that won if the plan is that trial's."""
@@ -127,7 +129,7 @@ class Selection:
     def _for_other_images(self, first: Trial, cheap: Trial) -> tuple[Trial, Trial | None]:
         """Position, a closer look and fine-tuning may each matter more than the backbone.
 
-        Gives the best usual plan, and the small network's last trial if it is the favourite.
+        Gives the best usual plan, and the small network's best trial if it is the favourite.
         """
         start, wholes, favourite = first, [cheap.recipe, first.recipe], None
         if centred := self._only_the_centre(cheap):
@@ -137,18 +139,14 @@ class Selection:
             self._try_patches(wholes, is_long_shot=bool(centred))
 
         if self._best().recipe.head.kind != "patches":
-            is_as_good = self._ratio(cheap, self._best()) < _AS_GOOD
+            if is_favoured := self._is_favoured(cheap):
+                self._reserve_for(cheap)
             tuned = self._try_finetuning(cheap)
-            is_free = self._may_train and not self._asked.model.name
-            if (
-                is_as_good
-                and is_free
-                and not self._trials.has_diverged
-                and self._knowledge(cheap) > _MOSTLY_KNOWN
-            ):
-                favourite = tuned or cheap
-            if favourite is cheap:  # the time is too short for more trials
-                return first, favourite
+            if is_favoured and not self._trials.has_diverged:
+                if not tuned:  # the time is too short for more trials
+                    return first, cheap
+                if self._lead(cheap, tuned) < _CLEARLY:
+                    favourite = tuned if self._ratio(tuned, cheap) < 1 else cheap
             if start.recipe.model != cheap.recipe.model and (
                 not tuned or self._ratio(tuned, start) > _FAR_BETTER
             ):
@@ -163,6 +161,18 @@ class Selection:
             self._at_full_size(start)
             return first, favourite
         return self._at_full_size(first), favourite
+
+    def _is_favoured(self, cheap: Trial) -> bool:
+        is_free = self._may_train and not self._asked.model.name
+        is_as_good = self._ratio(cheap, self._best()) < _AS_GOOD
+        return is_free and is_as_good and self._knowledge(cheap) > _MOSTLY_KNOWN
+
+    def _reserve_for(self, favourite: Trial) -> None:
+        """Its first epochs gain more than any further trial is likely to, so they come first."""
+        allowance = self._allowance
+        if plan := finetuned(favourite.recipe, Augment(), allowance, allowance.left):
+            seen = epochs_of(plan) * allowance.images(plan)
+            self._reserved = allowance.cost(plan) * min(_SEEN_BY_FAVOURITE / seen, 1)
 
     def _only_the_centre(self, whole: Trial) -> Trial | None:
         """A closer look helps with defects too, and those can be anywhere. So a strip of the same
@@ -241,7 +251,8 @@ class Selection:
         if epochs * images < _FEWEST_SEEN:
             return None
         brief = with_epochs(full, epochs)
-        if not self._plan_of(self._best(), allowance.left - allowance.trial_cost(brief, images)):
+        left = allowance.left - allowance.trial_cost(brief, images)
+        if left < self._reserved or not self._plan_of(self._best(), left):
             return None
 
         brief = brief.changed(augment=self._augmentation(start))
@@ -321,13 +332,13 @@ class Selection:
         has_maps = not self._asked.model.name or self._trials.done[0].model.backbone.default_taps
         if recipe.head.kind != "pooled" and not has_maps:
             return None
-        best = self._best()
-        fallback = None if is_usual else self._plan_of(best)
+        allowance, images = self._allowance, self._trials.images
+        if allowance.left - allowance.trial_cost(recipe, images) < self._reserved:
+            return None
+        fallback = None if is_usual else self._plan_of(self._best())
         if fallback and fallback.trains:  # its epochs can give way a little
             fallback = with_epochs(fallback, 0.7 * epochs_of(fallback))
-        if not self._allowance.allows(recipe, self._trials.images, fallback):
-            return None
-        return self._run(recipe)
+        return self._run(recipe) if allowance.allows(recipe, images, fallback) else None
 
     def _run(self, recipe: Recipe) -> Trial:
         self._allowance.charge(recipe, self._trials.images)
