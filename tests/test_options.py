@@ -89,3 +89,12 @@ def test_compare_takes_a_metric(photos, tiny_resnet):
 def test_an_array_for_a_text_option_is_refused_by_name(fit, photos, keyword):
     with pytest.raises(InputError, match=f"`{keyword}` takes text, not a ndarray"):
         fit(photos, **{keyword: np.arange(3)})
+
+
+@pytest.mark.parametrize("name", regraft.__all__)
+def test_what_is_public_has_a_signature_that_tools_can_read(name):
+    public = getattr(regraft, name)
+    methods = inspect.getmembers(public, inspect.isfunction) if inspect.isclass(public) else ()
+    for called, function in [(name, public), *methods]:
+        if inspect.isfunction(function) and (called == "__init__" or called[0] != "_"):
+            assert str(inspect.signature(function)).startswith("(")

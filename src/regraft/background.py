@@ -10,16 +10,13 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import Any, TypeVar
-
-In = TypeVar("In")
-Out = TypeVar("Out")
+from typing import Any
 
 _BEGIN = b"\0results\0"  # what comes before it was printed while Python started
 
 
 @contextmanager
-def meanwhile(
+def meanwhile[In, Out](
     work: Callable[[In], Out], inputs: Sequence[In], processes: int
 ) -> Iterator[dict[int, Out]]:
     """Map in other processes for as long as the block runs, the first inputs first.
@@ -52,7 +49,7 @@ def python_environment() -> dict[str, str]:
     return {**os.environ, "PYTHONPATH": os.pathsep.join(map(str, sys.path))}
 
 
-def _started(task: object) -> "subprocess.Popen[bytes]":
+def _started(task: object) -> subprocess.Popen[bytes]:
     with tempfile.TemporaryFile() as given:
         pickle.dump(task, given)
         given.seek(0)

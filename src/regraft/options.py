@@ -9,7 +9,7 @@ import os
 import textwrap
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Annotated, Any, TypeVar, get_args
+from typing import TYPE_CHECKING, Annotated, Any, get_args
 
 from regraft.data.sources import Source
 from regraft.errors import InputError
@@ -20,8 +20,6 @@ from regraft.storage import PathLike
 
 if TYPE_CHECKING:
     from torch import nn
-
-Verb = TypeVar("Verb", bound=Callable[..., object])
 
 
 @dataclass(frozen=True, repr=False)
@@ -45,7 +43,7 @@ def declared(verb: Callable[..., object]) -> Iterator[tuple[inspect.Parameter, O
             yield parameter, found
 
 
-def documented(verb: Verb) -> Verb:
+def documented[Verb: Callable[..., object]](verb: Verb) -> Verb:
     """Add each option's help to the function's docstring, before its example."""
     lines = (
         textwrap.fill(

@@ -5,12 +5,8 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cache, partial
 from itertools import islice
-from typing import TypeVar
 
 import joblib
-
-In = TypeVar("In")
-Out = TypeVar("Out")
 
 # Pillow frees the interpreter while it decodes, so threads serve until the Python around many
 # small pictures costs more than starting processes does.
@@ -45,7 +41,7 @@ def _processors() -> int:
     return int(joblib.cpu_count())
 
 
-def thread_map(work: Callable[[In], Out], inputs: Iterable[In]) -> Iterator[Out]:
+def thread_map[In, Out](work: Callable[[In], Out], inputs: Iterable[In]) -> Iterator[Out]:
     """Map in order, with a bounded number of results waiting."""
     remaining = iter(inputs)
     with ThreadPoolExecutor(cores()) as pool:
@@ -56,7 +52,9 @@ def thread_map(work: Callable[[In], Out], inputs: Iterable[In]) -> Iterator[Out]
                 yield from results
 
 
-def parallel_map(work: Callable[[In], Out], inputs: Iterable[In], count: int) -> Iterator[Out]:
+def parallel_map[In, Out](
+    work: Callable[[In], Out], inputs: Iterable[In], count: int
+) -> Iterator[Out]:
     """Map `count` inputs in order, in threads or in processes, whichever is sooner."""
     if count < _PROCESSES_FROM:
         yield from thread_map(work, inputs)
@@ -70,11 +68,11 @@ def parallel_map(work: Callable[[In], Out], inputs: Iterable[In], count: int) ->
         yield from results
 
 
-def _each(work: Callable[[In], Out], chunk: list[In]) -> list[Out]:
+def _each[In, Out](work: Callable[[In], Out], chunk: list[In]) -> list[Out]:
     return [work(one) for one in chunk]
 
 
-def prefetch(load: Callable[[In], Out], inputs: Iterable[In]) -> Iterator[Out]:
+def prefetch[In, Out](load: Callable[[In], Out], inputs: Iterable[In]) -> Iterator[Out]:
     """Map `load` over the inputs, preparing the next result while the caller uses this one."""
     with ThreadPoolExecutor(1) as loader:
         waiting = None

@@ -31,7 +31,7 @@ def cache_limit() -> int:
     setting = os.environ.get("REGRAFT_CACHE_GB") or DEFAULT_CACHE_GIGABYTES
     try:
         return int(float(setting) * 1e9)
-    except (ValueError, OverflowError):
+    except ValueError, OverflowError:
         raise InputError(f'REGRAFT_CACHE_GB is "{setting}". Give a number, such as 20.') from None
 
 

@@ -116,5 +116,5 @@ def cache(json: Json = False, **options: Any) -> None:
         show([title, table(("Cached", "MB"), sizes)])
 
 
-def _document(run: "regraft.Run") -> dict[str, Any]:
+def _document(run: regraft.Run) -> dict[str, Any]:
     return {"run": str(run.folder), **run.metrics.model_dump()}

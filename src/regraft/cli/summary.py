@@ -48,7 +48,7 @@ _WORTH_A_LOOK = 0.05
 _MOST_CLASSES, _MOST_LINES = 25, 5
 
 
-def of_run(run: "Run", next_command: str | None = None) -> Iterator[RenderableType]:
+def of_run(run: Run, next_command: str | None = None) -> Iterator[RenderableType]:
     yield from of_metrics(run.metrics)
     yield from map(_finding_line, about_groups(read_checkup(run.folder)))
     yield plain(f"Saved in {run.folder}. The report is {run.folder / 'report.html'}")
@@ -56,7 +56,7 @@ def of_run(run: "Run", next_command: str | None = None) -> Iterator[RenderableTy
     yield plain(f"Next: {next_command}", "bold")
 
 
-def of_tuning(tuning: "Tuning") -> Iterator[RenderableType]:
+def of_tuning(tuning: Tuning) -> Iterator[RenderableType]:
     yield table(*as_table(ranked(tuning.trials), str(tuning.run.recipe.metric)), text_columns=2)
     yield plain(f"Trial {tuning.best.number} is the best on validation. Scored once:")
     yield from of_run(tuning.run)
@@ -142,7 +142,7 @@ def of_comparison(comparison: Comparison) -> Iterator[RenderableType]:
     yield plain(f"The plot and each run are in {comparison.folder}", "bold")
 
 
-def of_export(result: "Export") -> Iterator[RenderableType]:
+def of_export(result: Export) -> Iterator[RenderableType]:
     yield plain(f"Wrote {result.path}", "bold")
     form = "Before quantising, its" if result.int8 else "Its"
     yield plain(

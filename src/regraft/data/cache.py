@@ -41,7 +41,7 @@ class RowStore:
         self.folder = cache_root() / kind / key_of(recipe, self.dtype, shape)
         self.row_bytes = self.dtype.itemsize * math.prod(shape)
 
-    def find(self, digests: Digests) -> "CachedRows":
+    def find(self, digests: Digests) -> CachedRows:
         shard_of, row_of = np.full(len(digests), -1), np.zeros(len(digests), dtype=np.intp)
         shards: list[Shard] = []
         order = digests.argsort()
@@ -64,7 +64,7 @@ class RowStore:
         return {digest for shard in self._shards() for digest in shard.entries["digest"].tolist()}
 
     @contextmanager
-    def writing(self, rows: int) -> Iterator["ShardWriter"]:
+    def writing(self, rows: int) -> Iterator[ShardWriter]:
         """Make room for so many rows, and give a writer. Those that do not fit are not kept."""
         each, writers = self.row_bytes + ENTRY.itemsize, local_processes()
         room = _make_room(rows * each * writers, self) if rows else 0

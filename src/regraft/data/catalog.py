@@ -39,7 +39,7 @@ class Catalog:
     fingerprint: str = ""
 
     @classmethod
-    def unsplit(cls, scan: Scan, groups: NDArray[np.intp]) -> "Catalog":
+    def unsplit(cls, scan: Scan, groups: NDArray[np.intp]) -> Catalog:
         """With every row in `train`, to cross-validate on data that may be unfit to train on."""
         listing = scan.listing
         listing = listing.relabelled(listing.classes.take(np.flatnonzero(listing.counts())))
@@ -99,10 +99,10 @@ class Catalog:
         """Logits beside these rows' labels, decided by a model's `task` or else by no threshold."""
         return Scores.of(task or self.task, role, rows, self.labels[rows], logits)
 
-    def with_items(self, items: Sequence[Item]) -> "Catalog":
+    def with_items(self, items: Sequence[Item]) -> Catalog:
         return replace(self, listing=replace(self.listing, items=items))
 
-    def for_same_images(self, scan: Scan, run: Path) -> "Catalog":
+    def for_same_images(self, scan: Scan, run: Path) -> Catalog:
         """The stored Catalog of `run`, with the scan's paths and group names.
 
         Refuses data that has changed.
@@ -153,7 +153,7 @@ class Catalog:
             scratch.write_bytes(gzip.compress(json.dumps(document).encode(), 1, mtime=0))
 
     @classmethod
-    def load(cls, path: Path) -> "Catalog":
+    def load(cls, path: Path) -> Catalog:
         """Read a saved Catalog. It describes the pictures, and does not give access to them."""
         with reading_stored(path):
             saved = json.loads(gzip.decompress(path.read_bytes()))

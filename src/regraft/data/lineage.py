@@ -41,7 +41,7 @@ class Seen:
     chose_on_validation: bool  # whether it or an ancestor made choices on that split
 
     @classmethod
-    def of(cls, scan: Scan, catalog: Catalog, lineage: "Lineage") -> "Seen":
+    def of(cls, scan: Scan, catalog: Catalog, lineage: Lineage) -> Seen:
         listing, earlier = catalog.listing, lineage.seen
         rows = np.flatnonzero(listing.splits)
         looks = (scan.records[name] for name in ("sketch", "appearance", "taken"))
@@ -134,7 +134,7 @@ class Seen:
             np.savez(file, **columns, groups=groups)
 
     @classmethod
-    def load(cls, path: Path, catalog: Path) -> "Seen":
+    def load(cls, path: Path, catalog: Path) -> Seen:
         """`catalog` is the same run's, for what a run of format 1 did not keep here."""
         with reading_stored(path), np.load(path) as saved:
             groups = json.loads(saved["groups"].tobytes())

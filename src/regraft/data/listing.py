@@ -37,17 +37,17 @@ class Classes:
     names: tuple[str, ...]
 
     @classmethod
-    def of(cls, keys: Iterable[str]) -> "Classes":
+    def of(cls, keys: Iterable[str]) -> Classes:
         keys = tuple(keys)
         return cls(keys, keys)
 
     def __len__(self) -> int:
         return len(self.keys)
 
-    def take(self, indices: Sequence[int] | Rows) -> "Classes":
+    def take(self, indices: Sequence[int] | Rows) -> Classes:
         return Classes(*(tuple(column[i] for i in indices) for column in (self.keys, self.names)))
 
-    def positions_in(self, other: "Classes") -> list[int | None]:
+    def positions_in(self, other: Classes) -> list[int | None]:
         """The index that each of these classes has in `other`, by key or else by name."""
         index = {text: i for column in (other.names, other.keys) for i, text in enumerate(column)}
         return [index.get(k, index.get(n)) for k, n in zip(self.keys, self.names, strict=True)]
@@ -80,7 +80,7 @@ class Listing:
     def counts(self, rows: Rows | slice = slice(None)) -> NDArray[np.intp]:
         return class_counts(self.labels[rows], len(self.classes))
 
-    def take(self, rows: Rows, skipped: Iterable[Skipped] = ()) -> "Listing":
+    def take(self, rows: Rows, skipped: Iterable[Skipped] = ()) -> Listing:
         """Only these rows, with `skipped` added to the account of what was left out."""
         return replace(
             self,
@@ -93,7 +93,7 @@ class Listing:
             columns={name: codes[rows] for name, codes in self.columns.items()},
         )
 
-    def relabelled(self, classes: Classes) -> "Listing":
+    def relabelled(self, classes: Classes) -> Listing:
         """The same examples, indexed by `classes`, which must hold every class that has any."""
         positions = np.array([-1 if p is None else p for p in self.classes.positions_in(classes)])
         if not self.multi_label:
@@ -103,14 +103,14 @@ class Listing:
         labels[:, positions[positions >= 0]] = self.labels[:, positions >= 0]
         return replace(self, classes=classes, labels=labels)
 
-    def most_held_out(self) -> tuple["Listing", str]:
+    def most_held_out(self) -> tuple[Listing, str]:
         """The test split, or else the validation split, or else everything; and its name."""
         split = Split(self.splits.max())
         if split <= Split.TRAIN:
             return self, "all"
         return self.take(np.flatnonzero(self.splits == split)), str(split)
 
-    def for_model(self, classes: Classes, multi_label: bool) -> "Listing":
+    def for_model(self, classes: Classes, multi_label: bool) -> Listing:
         """Labelled as a model with these classes predicts. Refuses labels that it cannot give."""
         positions = self.classes.positions_in(classes)
         for name, position, count in zip(self.classes.names, positions, self.counts(), strict=True):

@@ -16,7 +16,7 @@ def named(classes: Classes, names: Mapping[str, str]) -> Classes:
     """Rename the classes that `names` has. A name that two labels share gains the label."""
     uses = Counter([*names.values(), *(key for key in classes.keys if key not in names)])
     unique = {key: name if uses[name] == 1 else f"{name} ({key})" for key, name in names.items()}
-    return Classes(classes.keys, tuple(map(unique.get, classes.keys, classes.names)))
+    return Classes(classes.keys, tuple(map(unique.get, classes.keys, classes.names, strict=True)))
 
 
 def read_class_names(path: Path, classes: Classes) -> dict[str, str]:

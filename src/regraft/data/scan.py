@@ -54,7 +54,7 @@ class Scan:
     records: NDArray[Any]
 
     @classmethod
-    def of(cls, listing: Listing, parts: Sequence[Part]) -> "Scan":
+    def of(cls, listing: Listing, parts: Sequence[Part]) -> Scan:
         """From parts that cover the listing in order, as several processes may have read them."""
         records = np.concatenate([part[0] for part in parts]) if parts[1:] else parts[0][0]
         skipped = [entry for part in parts for entry in part[1]]

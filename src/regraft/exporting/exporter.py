@@ -40,7 +40,7 @@ class RunImages:
 
 @dataclass(frozen=True)
 class ExportJob:
-    classifier: "Classifier"
+    classifier: Classifier
     samples: NDArray[np.uint8]  # to check the export on
     path: Path
     opset: int | None = None
@@ -80,7 +80,7 @@ class Export:
 
 
 class Exporter(Protocol):
-    def check(self, classifier: "Classifier") -> object:
+    def check(self, classifier: Classifier) -> object:
         """Refuse a model that cannot be written. Only for a target that does not take any."""
 
     def write(self, job: ExportJob) -> Export:

@@ -71,7 +71,7 @@ class Framing:
         image = image.convert("RGB" if self.channels == 3 else "L")
         return np.asarray(image).reshape(self.shape)
 
-    def with_margin(self, factor: float) -> "Framing":
+    def with_margin(self, factor: float) -> Framing:
         """A larger frame at about the same scale, for random crops to choose from."""
         height, width = (min(round(side * factor), MAX_SIDE) for side in (self.height, self.width))
         return replace(self, height=height, width=width, crop_fraction=1.0)

@@ -75,7 +75,7 @@ class ModelSpec(BaseModel):
     def outputs(self) -> int:
         return 1 if self.architecture.head.one_logit else len(self.classes)
 
-    def with_architecture(self, **changes: Any) -> "ModelSpec":
+    def with_architecture(self, **changes: Any) -> ModelSpec:
         return self.model_copy(
             update={"architecture": self.architecture.model_copy(update=changes)}
         )

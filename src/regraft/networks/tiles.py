@@ -20,7 +20,7 @@ class Tiling:
     padding: tuple[int, int, int, int]  # left, right, top, bottom
 
     @classmethod
-    def of(cls, framing: Framing, patch: int | None, most_side: int | None = None) -> "Tiling":
+    def of(cls, framing: Framing, patch: int | None, most_side: int | None = None) -> Tiling:
         """A transformer would drop an odd edge, so that is padded up to whole patches."""
         sides, step = (framing.height, framing.width), patch or 1
         rows, columns = (-(-side // (most_side or side)) for side in sides)

@@ -58,7 +58,7 @@ class Workload:
     processes: int = 1
 
     @classmethod
-    def of(cls, listing: Listing, device: Device) -> "Workload":
+    def of(cls, listing: Listing, device: Device) -> Workload:
         held_out = int(np.count_nonzero(listing.splits > Split.TRAIN))
         images = len(listing) - held_out, held_out, len(listing.classes), typical_picture(listing)
         return cls(*images, not device.accelerated, device.group.size)

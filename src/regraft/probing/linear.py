@@ -39,12 +39,12 @@ class Problem:
     refit: bool = True
     has_position: bool = False
 
-    def take(self, rows: Rows) -> "Problem":
+    def take(self, rows: Rows) -> Problem:
         return replace(
             self, features=self.features[rows], labels=self.labels[rows], folds=self.folds[rows]
         )
 
-    def of_commonest(self, most: int) -> "Problem":
+    def of_commonest(self, most: int) -> Problem:
         """The same problem for at most so many classes."""
         if self.classes <= most:
             return self

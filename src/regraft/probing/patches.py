@@ -101,7 +101,7 @@ class PatchProber:
 
     def _train(
         self, rows: Rows, folds: Rows, refit: bool
-    ) -> tuple["_Heads", Floats, NDArray[np.bool_]]:
+    ) -> tuple[_Heads, Floats, NDArray[np.bool_]]:
         """A head without each fold and, to `refit`, one on all rows.
 
         Gives them; each row's logits from the head without it, and from the last head; and which

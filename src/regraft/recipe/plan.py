@@ -34,7 +34,7 @@ class Plan(Recipe):
     input: PlannedInput
 
     @classmethod
-    def of(cls, recipe: Recipe) -> "Plan":
+    def of(cls, recipe: Recipe) -> Plan:
         """From a recipe whose choices are all made. Its limits have done their work."""
         spent = {"budget", "max_megabytes", "max_milliseconds", "plan_stages"}
         return cls.model_validate(recipe.model_dump(exclude=spent))
@@ -47,7 +47,7 @@ class Plan(Recipe):
             *given.size, given.fit, crop_fraction, given.region, given.interpolation, given.channels
         )
 
-    def splits_like(self, other: "Plan") -> bool:
+    def splits_like(self, other: Plan) -> bool:
         """A plan that trains sets images aside, and a probe does not."""
         return (self.data, self.trains) == (other.data, other.trains)
 

@@ -48,7 +48,7 @@ class Confusion:
     counts: NDArray[np.intp]
 
     @classmethod
-    def of(cls, scores: Scores, classes: Sequence[str]) -> "Confusion":
+    def of(cls, scores: Scores, classes: Sequence[str]) -> Confusion:
         answers = [*classes, UNSURE_NAME] if (scores.decisions == UNSURE).any() else classes
         counts = np.zeros((len(classes), len(answers)), np.intp)
         np.add.at(counts, (scores.labels, scores.decisions), 1)  # UNSURE is -1, the last column

@@ -35,7 +35,7 @@ class Comparison(BaseModel):
     @classmethod
     def of(
         cls, candidates: Sequence[Candidate], folder: str, metric: MetricName | None
-    ) -> "Comparison":
+    ) -> Comparison:
         sign = 1 if metric == "loss" else -1
         models = sorted(
             candidates, key=lambda c: (c.validation is None, sign * (c.validation or 0))

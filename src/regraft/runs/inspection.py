@@ -49,7 +49,7 @@ def preview_batch(request: Request) -> list[Tile]:
     return batch_tiles(_read(request)[-1])
 
 
-def _read(request: Request) -> tuple["Scan", "Related", "Backbone", "Context"]:
+def _read(request: Request) -> tuple[Scan, Related, Backbone, Context]:
     began, recipe = clock.now(), _recipe(request)
     listing = steps.list_images(request.data, recipe)
     device = steps.open_device(request.device, recipe)
@@ -72,7 +72,7 @@ def _recipe(request: Request) -> Recipe:
     return recipe.changed(start_from=None, plan_stages=False, head=Head())
 
 
-def _cross_validate(backbone: "Backbone", context: "Context") -> Iterable[Scores]:
+def _cross_validate(backbone: Backbone, context: Context) -> Iterable[Scores]:
     from regraft.networks.build import starting_model
     from regraft.probing.probe import Prober
 

@@ -20,7 +20,7 @@ def open_predictor(
     model: PathLike,
     device: str | None = None,
     precision: Precision | None = "fp32",
-    module: "nn.Module | None" = None,
+    module: nn.Module | None = None,
 ) -> Predictor:
     if (path := model_file(model)) and path.suffix.lower() == ".onnx":
         if device not in (None, "auto", "cpu") or precision not in (None, "fp32"):
@@ -36,7 +36,7 @@ def open_predictor(
     return torch_predictor(open_classifier(model, module), choose_device(device, precision))
 
 
-def open_classifier(model: PathLike, module: "nn.Module | None" = None) -> "Classifier":
+def open_classifier(model: PathLike, module: nn.Module | None = None) -> Classifier:
     if path := model_file(model):
         from regraft.networks.modelfile import load_classifier
 

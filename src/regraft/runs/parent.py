@@ -25,7 +25,7 @@ class Parent:
     run: Path | None = None
 
     @classmethod
-    def at(cls, path: PathLike) -> "Parent":
+    def at(cls, path: PathLike) -> Parent:
         weights = model_file(path)
         if weights is None:
             raise InputError(

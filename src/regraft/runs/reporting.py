@@ -62,9 +62,9 @@ class Stopwatch:
 
 def report_run(
     folder: Path,
-    outcome: "Outcome",
+    outcome: Outcome,
     scores: Scores,
-    context: "Context",
+    context: Context,
     scan: Scan,
     related: Related | None,
     at_random: float | None,
@@ -105,11 +105,11 @@ def report_run(
     (folder / run_folder.CHECKPOINTS / LAST).unlink(missing_ok=True)
 
 
-def facts_of(context: "Context") -> dict[str, str]:
+def facts_of(context: Context) -> dict[str, str]:
     return {"Model": context.plan.describe_model(), "Device": str(context.device)}
 
 
-def batch_tiles(context: "Context") -> list[Tile]:
+def batch_tiles(context: Context) -> list[Tile]:
     from regraft.training.loader import augmented_batch
 
     catalog = context.catalog

@@ -30,11 +30,11 @@ class Request:
     out: Path | None
     resume: bool
     device: str | None
-    module: "nn.Module | None"  # the user's own network
+    module: nn.Module | None  # the user's own network
     splits_from: Path | None = None  # a run on the same images, whose splits this one shares
 
     @classmethod
-    def of(cls, verb: Callable[..., object], arguments: Mapping[str, Any]) -> "Request":
+    def of(cls, verb: Callable[..., object], arguments: Mapping[str, Any]) -> Request:
         """From the arguments that a public function was called with."""
         out, model, resume = arguments.get("out"), arguments.get("model"), arguments.get("resume")
         if resume and out is None:

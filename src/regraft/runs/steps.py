@@ -3,8 +3,6 @@
 A step imports torch only when it is reached, so that a mistake in the data is refused at once.
 """
 
-from __future__ import annotations
-
 import gc
 import sys
 from collections.abc import Iterator

@@ -55,7 +55,7 @@ class Search:
     seconds: float | None  # the whole budget
     began: float
 
-    def suited(self, recipe: Recipe, listing: Listing, device: "Device") -> Recipe:
+    def suited(self, recipe: Recipe, listing: Listing, device: Device) -> Recipe:
         """With images to rank trials on, others to score the winner on, and a size that fits."""
         from regraft.planning.planner import make_draft
 
@@ -73,8 +73,8 @@ class Search:
         )
 
     def run(
-        self, context: "Context", folder: Path, module: "nn.Module | None", weights: Path | None
-    ) -> tuple["Outcome", "Context"]:
+        self, context: Context, folder: Path, module: nn.Module | None, weights: Path | None
+    ) -> tuple[Outcome, Context]:
         """Run the trials, and save the best as the run's model. Gives it, and its own Context."""
         deadline = self.began + (1 - _FINISHING_SHARE) * (self.seconds or math.inf)
         _run_trials(self.study, self.cluster, deadline, context, folder, module, weights)
@@ -88,7 +88,7 @@ class TrialRunner:
     recipe: Recipe
     catalog: Catalog
     device: str
-    module: "nn.Module | None"
+    module: nn.Module | None
     weights: Path | None
     search_folder: Path
     working_folder: Path  # that relative paths start from; Ray gives a worker another
@@ -119,9 +119,9 @@ def _run_trials(
     study: Study,
     cluster: Cluster,
     deadline: float,
-    context: "Context",
+    context: Context,
     folder: Path,
-    module: "nn.Module | None",
+    module: nn.Module | None,
     weights: Path | None,
 ) -> None:
     recipe: Recipe = context.plan
@@ -175,8 +175,8 @@ def _record(study: Study, folder: Path, metric: str, trial: Trial) -> None:
 
 
 def _adopt_best(
-    study: Study, context: "Context", folder: Path, module: "nn.Module | None"
-) -> tuple["Outcome", "Context"]:
+    study: Study, context: Context, folder: Path, module: nn.Module | None
+) -> tuple[Outcome, Context]:
     """Make the best trial's model, history and plan those of the run."""
     from regraft.networks.modelfile import load_classifier
     from regraft.training.context import Context

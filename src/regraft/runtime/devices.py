@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import torch
@@ -21,8 +21,6 @@ from regraft.recipe.schema import Precision
 from regraft.runtime import torch_private
 from regraft.runtime.allocator import keep_freed_memory
 from regraft.runtime.group import ALONE, ProcessGroup
-
-Module = TypeVar("Module", bound=nn.Module)
 
 _DTYPES = {"bf16": torch.bfloat16, "fp16": torch.float16, "fp32": None}
 
@@ -59,7 +57,7 @@ class Device:
     def autocast(self) -> torch.autocast:
         return torch.autocast(self.where.type, self.dtype, enabled=self.dtype is not None)
 
-    def place(self, module: Module) -> Module:
+    def place[Module: nn.Module](self, module: Module) -> Module:
         """Move a module here, with its convolutions' weights channels-last."""
         for parameter in module.to(self.where).parameters():
             if parameter.ndim == 4 and self.where.type != "mps":

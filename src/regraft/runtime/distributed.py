@@ -20,7 +20,7 @@ from torch import Tensor, nn
 from regraft.errors import Abandoned
 from regraft.flags import option, usage
 from regraft.parallel import cores, sharing_machine
-from regraft.runtime.group import ProcessGroup, Value
+from regraft.runtime.group import ProcessGroup
 from regraft.runtime.torch_private import abort_process_group
 
 # A process may wait while the main one downloads or plans. One that dies is noticed at once.
@@ -28,12 +28,12 @@ _PATIENCE = timedelta(hours=12)
 
 
 class _Connected(ProcessGroup):
-    def all_gather(self, value: Value) -> list[Value]:
+    def all_gather[Value](self, value: Value) -> list[Value]:
         values: list[Any] = [None] * self.size
         dist.all_gather_object(values, value)
         return values
 
-    def broadcast(self, value: Value) -> Value:
+    def broadcast[Value](self, value: Value) -> Value:
         values = [value]
         dist.broadcast_object_list(values)
         return values[0]

@@ -45,7 +45,7 @@ class Features:
     def is_cached(self) -> bool:
         return self._store is not None
 
-    def mirrored(self) -> "Features":
+    def mirrored(self) -> Features:
         """Those of the same images with left and right swapped."""
         return Features(self._extractor, self._pixels, self._group, mirrored=True)
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,8 +11,6 @@ from regraft.errors import RegraftError
 
 if TYPE_CHECKING:
     from torch import Tensor
-
-Value = TypeVar("Value")
 
 
 @dataclass(frozen=True)
@@ -33,15 +31,15 @@ class ProcessGroup:
         """The main process plans and writes."""
         return self.rank == 0
 
-    def all_gather(self, value: Value) -> list[Value]:
+    def all_gather[Value](self, value: Value) -> list[Value]:
         """Each process's value, by rank."""
         return [value]
 
-    def broadcast(self, value: Value) -> Value:
+    def broadcast[Value](self, value: Value) -> Value:
         """The main process's value."""
         return value
 
-    def all_reduce(self, values: "Tensor") -> "Tensor":
+    def all_reduce(self, values: Tensor) -> Tensor:
         """The sum over all processes, in place."""
         return values
 
@@ -59,7 +57,7 @@ class ProcessGroup:
         """The whole, from each process's results on its share."""
         return np.concatenate(self.all_gather(part)) if self.size > 1 else part
 
-    def on_main(self, work: Callable[..., Value], *arguments: Any) -> Value:
+    def on_main[Value](self, work: Callable[..., Value], *arguments: Any) -> Value:
         """Only the main process works, and every process gets its result or its error."""
         outcome: Any = None
         if self.is_main:

@@ -15,7 +15,7 @@ import cloudpickle
 from regraft.background import python_environment
 from regraft.errors import Abandoned, InputError, Interrupted, RegraftError
 from regraft.flags import names_flags, naming_flags, option
-from regraft.runtime.group import ALONE, ProcessGroup, Value
+from regraft.runtime.group import ALONE, ProcessGroup
 from regraft.storage import atomic_write
 
 _LOOPBACK = "lo0" if sys.platform == "darwin" else "lo"
@@ -31,7 +31,9 @@ def torchrun_place() -> ProcessGroup:
     return ProcessGroup(*(int(os.environ[name]) for name in names))
 
 
-def launch(work: Callable[[ProcessGroup], Value], devices: int | None, device: str | None) -> Value:
+def launch[Value](
+    work: Callable[[ProcessGroup], Value], devices: int | None, device: str | None
+) -> Value:
     """Do `work` here, and in as many more processes as it takes to have one a device."""
     place = torchrun_place()
     if devices is not None and (devices < 1 or (place.size > 1 and devices != place.local_size)):
@@ -51,13 +53,13 @@ def launch(work: Callable[[ProcessGroup], Value], devices: int | None, device: s
     return _with_helpers(work, devices or 1)
 
 
-def _with_helpers(work: Callable[[ProcessGroup], Value], size: int) -> Value:
+def _with_helpers[Value](work: Callable[[ProcessGroup], Value], size: int) -> Value:
     """Run from the main process. Unlike multiprocessing, it does not rerun the user's script."""
     from unittest.mock import patch
 
     from regraft.runtime.distributed import abandon, connected
 
-    def watch(helper: "subprocess.Popen[str]") -> None:
+    def watch(helper: subprocess.Popen[str]) -> None:
         if helper.wait():
             abandon()
 
@@ -84,7 +86,7 @@ def _with_helpers(work: Callable[[ProcessGroup], Value], size: int) -> Value:
             raise
 
 
-def _start_helper(folder: Path, rank: int, size: int) -> "subprocess.Popen[str]":
+def _start_helper(folder: Path, rank: int, size: int) -> subprocess.Popen[str]:
     return subprocess.Popen(
         [sys.executable, "-m", __name__, str(folder), str(rank), str(size)],
         stdin=subprocess.PIPE,
@@ -94,7 +96,7 @@ def _start_helper(folder: Path, rank: int, size: int) -> "subprocess.Popen[str]"
     )
 
 
-def _dismiss(helper: "subprocess.Popen[str]") -> None:
+def _dismiss(helper: subprocess.Popen[str]) -> None:
     with suppress(subprocess.TimeoutExpired):
         helper.communicate(timeout=_SECONDS_TO_EXIT)
     helper.kill()

@@ -229,7 +229,7 @@ class _Intervals:
     widening: float  # of the variance
 
     @classmethod
-    def of(cls, scores: Scores, groups: NDArray[Any] | None) -> "_Intervals":
+    def of(cls, scores: Scores, groups: NDArray[Any] | None) -> _Intervals:
         """Out of fold, each image helps to predict the others, so their luck is shared.
 
         That doubles the variance for a model that only guesses, and hardly touches a good one.

@@ -32,11 +32,11 @@ class Scores:
     decisions: Labels
 
     @classmethod
-    def of(cls, task: Task, role: Role, rows: Rows, labels: Labels, logits: Floats) -> "Scores":
+    def of(cls, task: Task, role: Role, rows: Rows, labels: Labels, logits: Floats) -> Scores:
         return cls(task, role, rows, labels, logits, task.decide(task.probabilities(logits)))
 
     @classmethod
-    def joined(cls, folds: Sequence["Scores"]) -> "Scores":
+    def joined(cls, folds: Sequence[Scores]) -> Scores:
         """Several folds as one, in row order."""
         order = np.concatenate([fold.rows for fold in folds]).argsort()
         columns = (
@@ -45,7 +45,7 @@ class Scores:
         )
         return cls(folds[0].task, folds[0].role, *columns)
 
-    def take(self, chosen: Rows | NDArray[np.bool_]) -> "Scores":
+    def take(self, chosen: Rows | NDArray[np.bool_]) -> Scores:
         columns: tuple[NDArray[Any], ...] = self.rows, self.labels, self.logits, self.decisions
         return Scores(self.task, self.role, *(column[chosen] for column in columns))
 

@@ -32,7 +32,7 @@ class Task:
     min_accuracy: float | None = None
 
     @property
-    def without_thresholds(self) -> "Task":
+    def without_thresholds(self) -> Task:
         return Task(self.kind, class_weights=self.class_weights)
 
     @property

@@ -166,7 +166,7 @@ class Resources:
     @classmethod
     def of(
         cls, machines: list[dict[str, float]], trials: int, cpus: float | None, gpus: float | None
-    ) -> "Resources":
+    ) -> Resources:
         """A trial runs on one machine."""
         sizes = [(machine.get("CPU", 0), machine.get("GPU", 0)) for machine in machines]
         if gpus is None:

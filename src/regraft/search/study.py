@@ -50,11 +50,11 @@ class Study(BaseModel):
     trials: list[Trial] = []
 
     @classmethod
-    def load(cls, path: Path) -> "Study":
+    def load(cls, path: Path) -> Study:
         with reading_stored(path):
             return cls.model_validate_json(read_text(path))
 
-    def resumed(self, count: int | None) -> "Study":
+    def resumed(self, count: int | None) -> Study:
         """To go on with, up to `count` trials. One whose process died is run again."""
         for trial in self.trials:
             if trial.error == DIED:  # no fault of its settings

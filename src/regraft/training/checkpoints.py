@@ -44,7 +44,7 @@ class TrainerState:
     kept_stage: int = -1
     kept_epoch: int = 0
 
-    def entering(self, stage: int, baseline: float | None) -> "TrainerState":
+    def entering(self, stage: int, baseline: float | None) -> TrainerState:
         start = TrainerState(stage, baseline=baseline)
         return replace(start, kept_stage=self.kept_stage, kept_epoch=self.kept_epoch)
 

@@ -24,7 +24,7 @@ class Context:
     device: Device
 
     @classmethod
-    def of(cls, plan: Plan, catalog: Catalog, device: Device) -> "Context":
+    def of(cls, plan: Plan, catalog: Catalog, device: Device) -> Context:
         return cls(plan, Pixels(catalog, plan.framing), replace(device, precision=plan.precision))
 
     @property

@@ -36,7 +36,7 @@ class Batch:
     def __len__(self) -> int:
         return len(self.labels)
 
-    def __getitem__(self, part: slice) -> "Batch":
+    def __getitem__(self, part: slice) -> Batch:
         return replace(
             self, images=self.images[part], labels=self.labels[part], draws=self.draws[part]
         )

@@ -5,7 +5,7 @@ A kind has its settings in `recipe/schema.py`, a subclass of `Stage`, and a row 
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import Generic, NamedTuple, TypeVar
+from typing import NamedTuple
 
 from regraft.networks.classifier import Classifier
 from regraft.recipe.schema import HeadKind, StageSettings
@@ -14,8 +14,6 @@ from regraft.runtime.devices import Device
 from regraft.scoring.scores import Scores
 from regraft.training.checkpoints import Checkpoints, TrainerState
 from regraft.training.context import Context
-
-Settings = TypeVar("Settings", bound=StageSettings)
 
 SAVE_SECONDS_PER_MEGABYTE = 0.013
 
@@ -49,7 +47,7 @@ class Cost(NamedTuple):
     alone: float
 
 
-class Stage(ABC, Generic[Settings]):
+class Stage[Settings: StageSettings](ABC):
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
 
@@ -70,7 +68,7 @@ class Stage(ABC, Generic[Settings]):
         """Whether it replaces the model that it starts from only by beating it."""
         return True
 
-    def check(self, classifier: Classifier) -> None:
+    def check(self, classifier: Classifier) -> None:  # noqa: B027
         """Refuse a model that it cannot run on, before any stage begins."""
 
     @abstractmethod

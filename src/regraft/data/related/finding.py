@@ -48,7 +48,7 @@ class Clues:
     taken: NDArray[np.float64]  # seconds, or NaN
     columns: Mapping[str, Rows] = field(default_factory=dict)  # a label table's other ones
 
-    def take(self, rows: Rows) -> "Clues":
+    def take(self, rows: Rows) -> Clues:
         if len(rows) == len(self.paths):
             return self
         arrays: tuple[NDArray[Any], ...] = (

@@ -49,7 +49,7 @@ class Neighbourhood:
     to_classmates: Floats  # (images, a few): distances to random images of the same class
 
     @classmethod
-    def of(cls, vectors: Floats, classes: Rows) -> "Neighbourhood":
+    def of(cls, vectors: Floats, classes: Rows) -> Neighbourhood:
         nearest, apart = _neighbours(vectors, min(USUAL_RANK, len(vectors) - 1))
         to_classmates = _to_classmates(vectors, classes)
         # A class that is tight, or smaller than the rank, must not pass for one thing.

@@ -70,7 +70,7 @@ def _tar_entries(tar: tarfile.TarFile) -> Iterable[_Entry]:
         elif entry.islnk() or entry.issym():
             try:
                 linked = tar.extractfile(entry)
-            except (KeyError, RecursionError):  # it leads out of the archive: the scan names it
+            except KeyError, RecursionError:  # it leads out of the archive: the scan names it
                 linked = None
             size = linked.seek(0, os.SEEK_END) if linked else 0
             yield entry.name, size, partial(tar.extractfile, entry) if linked else io.BytesIO

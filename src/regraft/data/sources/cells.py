@@ -99,7 +99,7 @@ def _bracketed(cells: set[str]) -> dict[str, list[str]]:
 def _unquoted(literal: str) -> str:
     try:
         return str(ast.literal_eval(literal))
-    except (SyntaxError, ValueError):
+    except SyntaxError, ValueError:
         return literal[1:-1]
 
 

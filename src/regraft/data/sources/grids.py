@@ -134,7 +134,7 @@ def _json_lines(path: Path) -> Grid:
         try:
             if line.strip():
                 records[number] = {**json.loads(line)}
-        except (ValueError, TypeError, RecursionError):
+        except ValueError, TypeError, RecursionError:
             raise InputError(f"{path}, line {number}: this is not one JSON object.") from None
 
     names = list({name: None for record in records.values() for name in record})
