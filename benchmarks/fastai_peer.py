@@ -18,6 +18,8 @@ from fastai.vision.all import (
     vision_learner,
 )
 
+from precision import HAS_BF16
+
 
 class Autocast(Callback):
     """fastai's own mixed precision is for CUDA only."""
@@ -31,18 +33,22 @@ class Autocast(Callback):
         self.learn.pred = self.pred.float()
 
 
+def fast_arithmetic():
+    return [ChannelsLast(), Autocast()] if HAS_BF16 else [ChannelsLast()]
+
+
 class SkipValidation(Callback):
     def before_validate(self):
         raise CancelValidException
 
 
-def main(data, model, epochs, size, fp32):
+def main(data, model, epochs, size):
     other = next(f.name for f in sorted(data.iterdir()) if f.is_dir() and f.name != "train")
     transforms = [Resize(size), FlipItem()]
     loaders = ImageDataLoaders.from_folder(
         data, valid=other, item_tfms=transforms, bs=32, num_workers=2
     )
-    learner = vision_learner(loaders, model, cbs=[ChannelsLast()] + ([] if fp32 else [Autocast()]))
+    learner = vision_learner(loaders, model, cbs=fast_arithmetic())
     with learner.no_bar(), learner.no_logging():
         learner.fine_tune(epochs, cbs=SkipValidation())
         probabilities, labels = learner.get_preds()
@@ -55,5 +61,4 @@ if __name__ == "__main__":
     parser.add_argument("model")
     parser.add_argument("--epochs", type=int, default=3)
     parser.add_argument("--size", type=int, default=224)
-    parser.add_argument("--fp32", action="store_true", help="for processors without bf16")
     main(**vars(parser.parse_args()))

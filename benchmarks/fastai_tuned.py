@@ -17,7 +17,6 @@ import random
 from pathlib import Path
 
 import torch
-from fastai.callback.channelslast import ChannelsLast
 from fastai.vision.all import (
     Callback,
     CancelFitException,
@@ -34,7 +33,7 @@ from fastai.vision.all import (
     vision_learner,
 )
 
-from fastai_peer import Autocast, SkipValidation
+from fastai_peer import SkipValidation, fast_arithmetic
 
 TRIAL_IMAGES = 700, 300  # to train on, and to score
 SCORING_COST = 0.3  # of an image's training time
@@ -78,7 +77,7 @@ def loaders_for(data, size, flips, trial):
     return block.dataloaders(files, bs=32, num_workers=0)  # on two cores, workers slow it
 
 
-def main(data, size, lr, epochs, seconds, flips, trial, fp32):
+def main(data, size, lr, epochs, seconds, flips, trial):
     set_seed(0)
     loaders = loaders_for(data, size, flips, trial)
     labels = torch.tensor([loaders.vocab.o2i[parent_label(file)] for file in loaders.train.items])
@@ -87,7 +86,7 @@ def main(data, size, lr, epochs, seconds, flips, trial, fp32):
         loaders,
         "resnet18.tv_in1k",
         loss_func=CrossEntropyLossFlat(weight=weights.to(loaders.device)),
-        cbs=[ChannelsLast()] + ([] if fp32 else [Autocast()]),
+        cbs=fast_arithmetic(),
     )
     learner.unfreeze()
     clock = [OnTheClock(BEGAN + seconds, len(loaders.valid.items))] if seconds else []
@@ -110,5 +109,4 @@ if __name__ == "__main__":
     parser.add_argument("--seconds", type=float)
     parser.add_argument("--flips", choices=["none", "mirror", "all"], default="none")
     parser.add_argument("--trial", action="store_true")
-    parser.add_argument("--fp32", action="store_true", help="for processors without bf16")
     main(**vars(parser.parse_args()))

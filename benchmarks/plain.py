@@ -17,6 +17,8 @@ from torch.utils.data import DataLoader
 from torchvision import datasets, models
 from torchvision import transforms as T
 
+from precision import HAS_BF16
+
 IMAGENET = [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]
 HALVES = [0.5], [0.5]
 
@@ -91,7 +93,7 @@ def main(script, data, epochs, tuned):
     workers = {"num_workers": 2, "persistent_workers": tuned, "pin_memory": device == "cuda"}
 
     def logits_of(images):
-        with torch.autocast(device, torch.bfloat16, enabled=tuned):
+        with torch.autocast(device, torch.bfloat16, enabled=tuned and HAS_BF16):
             logits = model(images.to(device, memory_format=layout, non_blocking=tuned)).float()
         # One logit beside a zero makes cross-entropy the binary one.
         return nn.functional.pad(logits, (1, 0)) if logits.shape[1] == 1 else logits

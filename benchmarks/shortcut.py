@@ -14,9 +14,10 @@ from torch.utils.data import DataLoader
 from torchvision import transforms as T
 
 from plain import IMAGENET, dataset
+from precision import HAS_BF16
 
 
-def main(data, fp32):
+def main(data):
     device = "cuda" if torch.cuda.is_available() else "cpu"
     model = timm.create_model("vit_small_patch14_dinov2.lvd142m", pretrained=True, img_size=224)
     model.to(device).eval()
@@ -25,7 +26,7 @@ def main(data, fp32):
 
     def features(training):
         pictures = dataset(data, training, transform)
-        with torch.no_grad(), torch.autocast(device, torch.bfloat16, enabled=not fp32):
+        with torch.no_grad(), torch.autocast(device, torch.bfloat16, enabled=HAS_BF16):
             batches = DataLoader(pictures, 16, num_workers=2)
             return torch.cat(
                 [model(x.to(device)).float().cpu() for x, _ in batches]
@@ -38,5 +39,4 @@ def main(data, fp32):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
-    parser.add_argument("--fp32", action="store_true", help="for processors without bf16")
     main(**vars(parser.parse_args()))
