@@ -105,7 +105,7 @@ class Listing:
 
     def most_held_out(self) -> tuple[Listing, str]:
         """The test split, or else the validation split, or else everything; and its name."""
-        split = Split(self.splits.max())
+        split = Split(int(self.splits.max()))
         if split <= Split.TRAIN:
             return self, "all"
         return self.take(np.flatnonzero(self.splits == split)), str(split)

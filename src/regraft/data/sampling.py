@@ -26,7 +26,7 @@ class Typical:
 
 def typical_picture(listing: Listing, samples: int = 200) -> Typical:
     """From the headers of evenly spaced pictures outside the held-out splits, if there are any."""
-    rows, found = np.flatnonzero(listing.splits <= max(listing.splits.min(), Split.TRAIN)), []
+    rows, found = np.flatnonzero(listing.splits <= max(int(listing.splits.min()), Split.TRAIN)), []
     for row in np.unique(rows[np.linspace(0, len(rows) - 1, samples).astype(int)]):
         item = listing.items[row]
         try:
@@ -58,10 +58,10 @@ def round_robin_order(labels: Labels, keep_mix: bool = False) -> Rows:
         return ordered[np.sort(np.unique(ordered, return_index=True)[1])]
     by_class = labels.argsort(kind="stable")
     ranks = np.arange(len(labels)) - labels[by_class].searchsorted(labels[by_class])
-    if keep_mix:
-        in_proportion = _FIRST_FEW + ranks / np.bincount(labels)[labels[by_class]]
-        ranks = np.where(ranks < _FIRST_FEW, ranks, in_proportion)
-    return by_class[ranks.argsort(kind="stable")]
+    if not keep_mix:
+        return by_class[ranks.argsort(kind="stable")]
+    in_proportion = _FIRST_FEW + ranks / np.bincount(labels)[labels[by_class]]
+    return by_class[np.where(ranks < _FIRST_FEW, ranks, in_proportion).argsort(kind="stable")]
 
 
 def pilot_rows(listing: Listing, count: int, seed: int) -> Rows:

@@ -97,7 +97,8 @@ def scanning_ahead(listing: Listing, seed: int) -> Iterator[None]:
         return
 
     rows = np.append(np.flatnonzero(listing.splits > Split.TRAIN), keeping_order(listing, seed))
-    items, store = [listing.items[row] for row in rows[: _AHEAD_MOST * helpers]], _record_store()
+    items = [listing.items[row] for row in rows[: _AHEAD_MOST * helpers].tolist()]
+    store = _record_store()
     identities = _identities(items)
     new = np.flatnonzero(store.find(identities).missing)
     helpers = min(helpers, len(new) // _AHEAD_FEWEST)

@@ -9,7 +9,7 @@ import time
 import zlib
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -72,6 +72,6 @@ class Shard:
 
     def _sound(self, row: int, buffer: NDArray[Any]) -> bool:
         if not self._checked[row]:
-            digest, checksum = self.entries[row].item()
+            digest, checksum = cast(tuple[bytes, int], self.entries[row].item())
             self._checked[row] = _checksum(digest, buffer.data) == checksum
         return bool(self._checked[row])

@@ -47,7 +47,7 @@ def close_pairs(sketches: Sketches) -> Pairs:
 
 def nearly_equal(a: Sketches, b: Sketches) -> NDArray[np.bool_]:
     """A strict test for rows of sketches, for when the pictures themselves are not at hand."""
-    spread, difference = a.std(axis=1, dtype=np.float32), np.subtract(a, b, dtype=np.float32)
+    spread, difference = a.std(axis=1, dtype=np.float32), a.astype(np.float32) - b
     return (np.abs(difference.mean(axis=1)) < 1.5) & (
         difference.std(axis=1) < np.minimum(0.15 * spread, 1.5)
     )
@@ -68,7 +68,7 @@ def _distances(sketches: Sketches, a: NDArray[np.intp], b: NDArray[np.intp]) -> 
     apart = np.empty(len(a), np.float32)
     for start in range(0, len(a), _CHUNK):
         part = slice(start, start + _CHUNK)
-        difference = np.subtract(sketches[a[part]], sketches[b[part]], dtype=np.float32)
+        difference = sketches[a[part]].astype(np.float32) - sketches[b[part]]
         apart[part] = np.sqrt(np.einsum("ij,ij->i", difference, difference)) / SIDE
     return apart
 

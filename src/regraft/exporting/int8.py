@@ -128,4 +128,5 @@ def _judged(before: Scores, after: Scores, spec: ModelSpec) -> tuple[bool, str]:
     harm = found - still - np.maximum(_MOST_RECALL_LOST * found, 1)
     if harm.max() > 0:
         return False, f"{effect}, but “{spec.classes[harm.argmax()]}” is found less often"
-    return round(lost, 6) <= _MOST_LOST and changed <= _MOST_CHANGED * (1 + 10 * errors), effect
+    is_stable = bool(changed <= _MOST_CHANGED * (1 + 10 * errors))
+    return round(lost, 6) <= _MOST_LOST and is_stable, effect

@@ -92,7 +92,7 @@ def _links(clues: Clues, groups: Groups) -> Iterator[tuple[str, Pairs, NDArray[n
         key
         for keys in (
             column_keys(clues.columns),
-            names.keys(clues.splits.max() > Split.TRAIN),
+            names.keys(int(clues.splits.max()) > Split.TRAIN),
             bursts,
         )
         for key in keys
@@ -113,9 +113,8 @@ def _links(clues: Clues, groups: Groups) -> Iterator[tuple[str, Pairs, NDArray[n
     windows = overlapping(clues.sketches, vectors, by_name)
     yield OVERLAPS, windows, np.zeros(len(windows), bool)
     is_blank = groups.is_held_out & (clues.sketches.std(axis=1, dtype=np.float32) < _BLANK)
-    yield _by_looks(
-        around, np.arange(len(vectors)), is_blank, groups, _VERY_ALIKE, by_name.max() < certain
-    )
+    has_joined = bool(by_name.max() < certain)
+    yield _by_looks(around, np.arange(len(vectors)), is_blank, groups, _VERY_ALIKE, has_joined)
     for order in orders:
         yield from _runs(order, clues.classes, by_name, vectors, around)
     for _ in range(_ROUNDS):

@@ -30,7 +30,7 @@ class Groups:
 
     def joined(self, links: Pairs) -> Rows:
         """The groups that there would be if all these links were followed."""
-        return connected(self.numbers[links], self.numbers.max() + 1)[self.numbers]
+        return connected(self.numbers[links], int(self.numbers.max()) + 1)[self.numbers]
 
     def join(self, links: Pairs, strong: NDArray[np.bool_], seen: bool = False) -> int:
         """Follow the links, which are in order of strength. Gives the number of merges.
