@@ -19,6 +19,7 @@ from collections import defaultdict
 from pathlib import Path
 
 import regraft
+from regraft.data.listing import Split
 from regraft.data.sampling import typical_picture
 from regraft.data.sources import read_source
 from regraft.images.decoding import EXTENSIONS
@@ -26,6 +27,7 @@ from regraft.recipe.plan import Plan
 from timing import HERE, REGRAFT, measured, print_heading, print_row
 
 RATES = 1e-3, 3e-3  # the second is tried at the smallest size
+FEWEST_EPOCHS = 3  # as in a trial; a larger size that allows fewer would win there and then lose
 
 
 class Results:
@@ -73,19 +75,24 @@ def run_regraft(data, *options):
     return {"balanced_accuracy": balanced, "seconds": seconds, "peak": peak, "plan": plan}
 
 
-def tuned(results, data, fastai):
-    """The size and rate that do best on validation images."""
-    typical = typical_picture(read_source(data))
+def tuned(results, data, fastai, seconds):
+    """The size and rate that do best on validation images, of those that the time allows."""
+    listing = read_source(data)
+    typical, images = typical_picture(listing), int((listing.splits == Split.TRAIN).sum())
     native = math.sqrt(typical.height * typical.width)
     largest = min(max(2 * native, 96), 320 if native > 600 else 224)
     sizes = sorted({max(32 * round(largest * share / 32), 64) for share in (0.45, 0.7, 1)})
 
-    def merit(size, rate):
+    def trial(size, rate):
         command = [*fastai, "--trial", "--size", size, "--lr", rate]
-        return results.of(data, f"trial {size} {rate}", run_fastai, command)["balanced_accuracy"]
+        return results.of(data, f"trial {size} {rate}", run_fastai, command)
 
-    rate = max(RATES, key=lambda rate: merit(sizes[0], rate))
-    return max(sizes, key=lambda size: merit(size, rate)), rate
+    rate, allowed = max(RATES, key=lambda r: trial(sizes[0], r)["balanced_accuracy"]), sizes[:1]
+    for size in sizes[1:]:
+        each = trial(allowed[-1], rate)["seconds_an_image"] * (size / allowed[-1]) ** 2
+        if FEWEST_EPOCHS * images * each <= seconds:
+            allowed.append(size)
+    return max(allowed, key=lambda size: trial(size, rate)["balanced_accuracy"]), rate
 
 
 def times_sooner(results, data, theirs, ours):
@@ -103,17 +110,14 @@ def times_sooner(results, data, theirs, ours):
     return 1.0 if ours["balanced_accuracy"] >= theirs["balanced_accuracy"] else math.nan
 
 
-def main(data, fastai_python, results, sooner, only_tune):
+def main(data, fastai_python, results, sooner):
     results, ratios, speeds = Results(results), [], []
     print_heading("Set", "Plan", "Regraft", "Peak GB", "fastai", "Its settings", "Error", "Sooner")
     for folder, _, flips in (word.rpartition(":") for word in data):
         folder = Path(folder).resolve()
         fastai = [fastai_python, HERE / "fastai_tuned.py", folder, "--flips", flips]
-        size, rate = tuned(results, folder, fastai)
-        if only_tune:
-            continue
-
         ours = results.of(folder, "regraft", run_regraft, folder)
+        size, rate = tuned(results, folder, fastai, ours["seconds"])
         command = [*fastai, "--size", size, "--lr", rate, "--seconds", ours["seconds"]]
         theirs = results.of(folder, "fastai", run_fastai, command)
         ratios.append((1 - ours["balanced_accuracy"]) / (1 - theirs["balanced_accuracy"]))
@@ -128,10 +132,9 @@ def main(data, fastai_python, results, sooner, only_tune):
             f"{ratios[-1]:.2f}",
             f"{speeds[-1]:.1f}" if sooner else "–",
         )
-    if ratios:
-        error, speed = (math.prod(values) ** (1 / len(values)) for values in (ratios, speeds))
-        print(f"\nGeometric means: {error:.2f} of fastai's error", end="")
-        print(f", {speed:.1f} times sooner" if sooner else "")
+    error, speed = (math.prod(values) ** (1 / len(values)) for values in (ratios, speeds))
+    print(f"\nGeometric means: {error:.2f} of fastai's error", end="")
+    print(f", {speed:.1f} times sooner" if sooner else "")
 
 
 if __name__ == "__main__":
@@ -140,5 +143,4 @@ if __name__ == "__main__":
     parser.add_argument("--fastai-python", default=sys.executable, help="one that has fastai")
     parser.add_argument("--results", type=Path, default=Path("equal-time.json"))
     parser.add_argument("--sooner", action="store_true")
-    parser.add_argument("--only-tune", action="store_true", help="run fastai's trials, and stop")
     main(**vars(parser.parse_args()))

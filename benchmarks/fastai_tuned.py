@@ -91,13 +91,16 @@ def main(data, size, lr, epochs, seconds, flips, trial):
     learner.unfreeze()
     clock = [OnTheClock(BEGAN + seconds, len(loaders.valid.items))] if seconds else []
     with learner.no_bar(), learner.no_logging():
+        start = time.perf_counter()
         learner.fit_one_cycle(10_000 if seconds else epochs, lr, cbs=[SkipValidation(), *clock])
+        training = time.perf_counter() - start
         probabilities, truth = learner.get_preds()
 
     right = (probabilities.argmax(1) == truth).float()
     balanced = torch.stack([right[truth == label].mean() for label in truth.unique()]).mean()
     done = clock[0].seen / len(labels) if seconds else epochs
-    print(json.dumps({"balanced_accuracy": float(balanced), "epochs": done}))
+    figures = {"epochs": done, "seconds_an_image": training / (done * len(labels))}
+    print(json.dumps({"balanced_accuracy": float(balanced), **figures}))
 
 
 if __name__ == "__main__":
