@@ -3,8 +3,9 @@
     python benchmarks/equal_time.py signs:none cells:all faces:mirror --fastai-python PYTHON
 
 Each DATA has train/ and one other split. After the colon come the flips that suit it, which only
-fastai is told. fastai's size and rate are the best in short trials on training images, whose time
-is not counted. With --sooner, Regraft also gets shorter budgets to reach fastai's accuracy in.
+fastai is told. fastai's rate is the better in short trials on training images, and it keeps its best
+score among a few sizes. Only the time of that one run is counted.
+With --sooner, Regraft also gets shorter budgets to reach fastai's accuracy in.
 Results are kept in --results as they come, so a stopped benchmark goes on where it was.
 """
 
@@ -16,6 +17,7 @@ import statistics
 import sys
 import tempfile
 from collections import defaultdict
+from operator import itemgetter
 from pathlib import Path
 
 import regraft
@@ -26,8 +28,8 @@ from regraft.images.decoding import EXTENSIONS
 from regraft.recipe.plan import Plan
 from timing import HERE, REGRAFT, measured, print_heading, print_row
 
-RATES = 1e-3, 3e-3  # the second is tried at the smallest size
-FEWEST_EPOCHS = 3  # as in a trial; a larger size that allows fewer would win there and then lose
+RATES = 1e-3, 3e-3  # compared at the smallest size
+FEWEST_EPOCHS = 3  # that a larger size must leave time for
 
 
 class Results:
@@ -75,24 +77,26 @@ def run_regraft(data, *options):
     return {"balanced_accuracy": balanced, "seconds": seconds, "peak": peak, "plan": plan}
 
 
-def tuned(results, data, fastai, seconds):
-    """The size and rate that do best on validation images, of those that the time allows."""
+def best_of_fastai(results, data, fastai, seconds):
+    """A whole run at each size that the time allows: a short trial would favour slow sizes."""
     listing = read_source(data)
     typical, images = typical_picture(listing), int((listing.splits == Split.TRAIN).sum())
     native = math.sqrt(typical.height * typical.width)
     largest = min(max(2 * native, 96), 320 if native > 600 else 224)
     sizes = sorted({max(32 * round(largest * share / 32), 64) for share in (0.45, 0.7, 1)})
 
-    def trial(size, rate):
-        command = [*fastai, "--trial", "--size", size, "--lr", rate]
-        return results.of(data, f"trial {size} {rate}", run_fastai, command)
+    def run(name, size, rate, *options):
+        command = [*fastai, "--size", size, "--lr", rate, *options]
+        figures = results.of(data, f"{name} {size} {rate}", run_fastai, command)
+        return figures | {"size": size, "rate": rate}
 
-    rate, allowed = max(RATES, key=lambda r: trial(sizes[0], r)["balanced_accuracy"]), sizes[:1]
-    for size in sizes[1:]:
-        each = trial(allowed[-1], rate)["seconds_an_image"] * (size / allowed[-1]) ** 2
-        if FEWEST_EPOCHS * images * each <= seconds:
-            allowed.append(size)
-    return max(allowed, key=lambda size: trial(size, rate)["balanced_accuracy"]), rate
+    score, runs = itemgetter("balanced_accuracy"), []
+    rate = max((run("trial", sizes[0], rate, "--trial") for rate in RATES), key=score)["rate"]
+    for size in sizes:
+        each = runs and runs[-1]["seconds_an_image"] * (size / runs[-1]["size"]) ** 2
+        if not runs or FEWEST_EPOCHS * images * each <= seconds:
+            runs.append(run("fastai", size, rate, "--seconds", seconds))
+    return max(runs, key=score)
 
 
 def times_sooner(results, data, theirs, ours):
@@ -117,9 +121,7 @@ def main(data, fastai_python, results, sooner):
         folder = Path(folder).resolve()
         fastai = [fastai_python, HERE / "fastai_tuned.py", folder, "--flips", flips]
         ours = results.of(folder, "regraft", run_regraft, folder)
-        size, rate = tuned(results, folder, fastai, ours["seconds"])
-        command = [*fastai, "--size", size, "--lr", rate, "--seconds", ours["seconds"]]
-        theirs = results.of(folder, "fastai", run_fastai, command)
+        theirs = best_of_fastai(results, folder, fastai, ours["seconds"])
         ratios.append((1 - ours["balanced_accuracy"]) / (1 - theirs["balanced_accuracy"]))
         speeds.append(times_sooner(results, folder, theirs, ours) if sooner else math.nan)
         print_row(
@@ -128,7 +130,7 @@ def main(data, fastai_python, results, sooner):
             f"{ours['balanced_accuracy']:.1%}, {ours['seconds']:.0f} s",
             f"{ours['peak']:.1f}",
             f"{theirs['balanced_accuracy']:.1%}, {theirs['seconds']:.0f} s",
-            f"{size} pixels, {rate:g}, {theirs['epochs']:.0f} epochs",
+            "{size} pixels, {rate:g}, {epochs:.0f} epochs".format_map(theirs),
             f"{ratios[-1]:.2f}",
             f"{speeds[-1]:.1f}" if sooner else "–",
         )

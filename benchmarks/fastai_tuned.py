@@ -2,7 +2,7 @@
 
     python benchmarks/fastai_tuned.py DATA --size 128 --lr 1e-3 --epochs 10 --flips mirror
 
-With --trial it trains on part of train/ and scores on another part, to choose the size and rate.
+With --trial it trains on part of train/ and scores on another part, to choose the rate.
 With --seconds, the one cycle follows the clock, and the process ends at about that time.
 """
 
