@@ -3,9 +3,9 @@
     python benchmarks/equal_time.py signs:none cells:all faces:mirror --fastai-python PYTHON
 
 Each DATA has train/ and one other split. After the colon come the flips that suit it, which only
-fastai is told. fastai's rate is the better in short trials on training images, and it keeps its best
-score among a few sizes. Only the time of that one run is counted.
-With --sooner, Regraft also gets shorter budgets to reach fastai's accuracy in.
+fastai is told. fastai's rate is the better in short trials on training images, and it keeps its
+best score among a few sizes. Only the time of that one run is counted. With --sooner, Regraft also
+gets shorter budgets to reach fastai's accuracy in.
 Results are kept in --results as they come, so a stopped benchmark goes on where it was.
 """
 

@@ -197,11 +197,13 @@ def test_the_small_network_is_fine_tuned_untried_only_if_it_has_learned_much(
 
 @pytest.mark.parametrize(("budget", "is_tried"), [(620, False), (900, True)])
 def test_further_trials_leave_the_favourite_the_time_for_its_epochs(
-    default_weights, fit, monkeypatch, events, budget, is_tried
+    default_weights, fit, monkeypatch, budget, is_tried
 ):
     def stop(plan, device):
         raise InterruptedError(plan)
 
+    trials = []
+    monkeypatch.setattr(planner.Trials, "finetune", lambda *given: trials.append(given))
     monkeypatch.setattr(steps, "announce", stop)
     images, labels = placed(400, 0, 56)
     labels[:20] = np.random.default_rng(7).permutation(labels[:20])
@@ -210,4 +212,4 @@ def test_further_trials_leave_the_favourite_the_time_for_its_epochs(
         fit(data, model=None, size=56, budget=budget)
 
     assert stopped.value.args[0].stages[-1].epochs >= 26
-    assert any("fine-tuned" in e.text for e in events if isinstance(e, Note)) == is_tried
+    assert bool(trials) == is_tried
