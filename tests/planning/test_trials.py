@@ -203,6 +203,7 @@ def test_further_trials_leave_the_favourite_the_time_for_its_epochs(
         raise InterruptedError(plan)
 
     trials = []
+    monkeypatch.setattr("regraft.clock.now", lambda: 0.0)  # a busy machine must not cost epochs
     monkeypatch.setattr(planner.Trials, "finetune", lambda *given: trials.append(given))
     monkeypatch.setattr(steps, "announce", stop)
     images, labels = placed(400, 0, 56)
