@@ -1,9 +1,13 @@
+from pathlib import Path
+
 import numpy as np
 import pytest
 import torch
+from PIL import Image
 from sklearn.linear_model import LogisticRegression
 
 import regraft
+from pictures import noise
 from regraft.probing import probe
 from regraft.probing.linear import Problem, best_head
 from regraft.probing.solver import Solver
@@ -18,6 +22,23 @@ def blobs(rows, width, classes=3, seed=0):
     labels = np.arange(rows) % classes
     features = random.normal(size=(classes, width))[labels] + 2 * random.normal(size=(rows, width))
     return features.astype(np.float32), labels
+
+
+@pytest.mark.parametrize("head", ["pooled", "patches"])
+def test_a_few_uneven_groups_do_not_score_far_below_chance(fit, head):
+    """Each head would favour the class that its own fold lacks."""
+    sizes = [90, 12, 12, 6] * 2
+    names = np.repeat(np.arange(8), sizes)
+    rows = []
+    for number, (pixels, group) in enumerate(zip(noise(240, 32, 0), names, strict=True)):
+        Image.fromarray(pixels).save(f"{number}.png")
+        rows.append(f"{number}.png,{'ab'[group // 4]},g{group}")
+    Path("a.csv").write_text("\n".join(["path,label,batch", *rows]))
+    settings = {"head.kind": head, "data.guess_groups": False}
+    run = fit("a.csv", labels="label", group="batch", settings=settings)
+
+    assert run.metrics.role == "out of fold"
+    assert 0.38 < run.metrics.accuracy < 0.62
 
 
 @pytest.mark.parametrize(("rows", "width"), [(60, 200), (300, 10)])

@@ -12,7 +12,7 @@ from regraft.data.folds import stratified_group_split
 from regraft.probing.solver import Solution, Solver
 from regraft.recipe.schema import Probe
 from regraft.scoring.calibration import calibrated_loss, fit_temperature
-from regraft.scoring.task import Floats, Labels, Rows, Task, class_counts
+from regraft.scoring.task import Floats, Labels, Rows, Task, class_counts, log_prior
 
 NEVER_HELD = -1
 
@@ -176,6 +176,20 @@ def scorable(labels: Labels, folds: NDArray[np.intp], classes: int) -> NDArray[n
     return held
 
 
+def prior_shifts(labels: Labels, folds: NDArray[np.intp], classes: int, refit: bool) -> Floats:
+    """For each row, what gives the head without its fold the class frequencies of all rows.
+
+    A fold that is rich in a class leaves its head short of that class. With few or large groups,
+    that alone would put every score too low, and even far below chance. Without a
+    `refit`, the fold's head is the one that is kept, and it stays as it is.
+    """
+    shifts = np.zeros((len(labels), classes), np.float32)
+    for fold in range(folds.max() + 1 if refit else 0):
+        if len(others := labels[folds != fold]):
+            shifts[folds == fold] = log_prior(labels, classes) - log_prior(others, classes)
+    return shifts
+
+
 def _winner(problem: Problem, stage: Probe) -> LinearHead:
     """The depths are compared at a middling penalty, and then the penalties at the best depth."""
     loss, penalties = partial(_loss, problem), sorted(stage.penalties)
@@ -224,6 +238,7 @@ class _HeadsAtDepth:
         self._first = self._first or solution
 
         held_rows = np.flatnonzero(scorable(problem.labels, folds, problem.classes))
+        shifts = prior_shifts(problem.labels, folds, problem.classes, problem.refit)
         return LinearHead(
             self._centre,
             self._scale,
@@ -232,7 +247,7 @@ class _HeadsAtDepth:
             self._depth_weight,
             penalty,
             held_rows,
-            _held_logits(self._solver, solution, held_rows, folds),
+            _held_logits(self._solver, solution, held_rows, folds) + shifts[held_rows],
         )
 
 

@@ -15,7 +15,7 @@ from regraft.inference.decisions import balancing_offsets, calibrate
 from regraft.inference.spec import ReadoutShape
 from regraft.networks.head import strongest_responses
 from regraft.networks.losses import losses
-from regraft.probing.linear import scorable
+from regraft.probing.linear import prior_shifts, scorable
 from regraft.probing.probe import EXTRACTING, SOLVING, held_folds, with_check
 from regraft.recipe.plan import Plan
 from regraft.recipe.schema import Decisions, Probe
@@ -110,8 +110,9 @@ class PatchProber:
         device, labels, classes = self.device, self.catalog.labels[rows], len(self.catalog.classes)
         left_out = np.arange(folds.max() + 1 + refit)
         learns = device.upload((folds[:, None] != left_out).astype(np.float32))
-        prior = device.upload(log_prior(labels, classes).astype(np.float32))
-        heads = _Heads(self.shape, len(left_out), prior, self.plan.seed).to(device.where)
+        priors = np.stack([log_prior(labels[folds != fold], classes) for fold in left_out])
+        heads = _Heads(self.shape, torch.from_numpy(priors).float(), self.plan.seed)
+        heads.to(device.where)
         patches, answers = _Patches(self.features, rows, device), device.upload(labels)
 
         epochs, random = epochs_for(len(rows)), np.random.default_rng(self.plan.seed)
@@ -138,7 +139,9 @@ class PatchProber:
                 logits = heads(values)
                 without = logits[torch.arange(len(chosen), device=device.where), own[chosen]]
                 parts.append(torch.stack([without, logits[:, -1]], 1).cpu())
-        return heads, torch.cat(parts).numpy(), scorable(labels, folds, classes)
+        found = torch.cat(parts).numpy()
+        found[:, 0] += prior_shifts(labels, folds, classes, len(left_out) > 1)
+        return heads, found, scorable(labels, folds, classes)
 
 
 class _Patches:
@@ -167,15 +170,16 @@ class _Patches:
 class _Heads(torch.nn.Module):
     """Several patch heads side by side. They start alike, so that each fold's is like the last."""
 
-    def __init__(self, shape: ReadoutShape, count: int, prior: Tensor, seed: int) -> None:
+    def __init__(self, shape: ReadoutShape, priors: Tensor, seed: int) -> None:
         super().__init__()
+        count, classes = priors.shape
         self._count, generator = count, torch.Generator().manual_seed(seed)
         detectors = torch.randn(shape.channels, shape.detectors, generator=generator)
-        weight = torch.randn(shape.detectors, len(prior), generator=generator)
+        weight = torch.randn(shape.detectors, classes, generator=generator)
         self.detectors = torch.nn.Parameter(detectors.repeat(1, count) / 2 / shape.channels**0.5)
         self.shift = torch.nn.Parameter(torch.zeros(count * shape.detectors))
         self.weight = torch.nn.Parameter(0.02 * weight.repeat(count, 1, 1))
-        self.bias = torch.nn.Parameter(prior.repeat(count, 1))
+        self.bias = torch.nn.Parameter(priors)
 
     def forward(self, features: Tensor) -> Tensor:
         """Logits of shape (images, heads, classes)."""
