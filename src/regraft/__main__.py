@@ -1,3 +1,3 @@
-from regraft.cli.app import main
+from regraft.cli.main import main
 
 main()

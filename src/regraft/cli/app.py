@@ -1,7 +1,6 @@
 """The `regraft` command: its subcommands, and how errors become exit statuses."""
 
 import functools
-import gc
 import io
 import sys
 from collections.abc import Callable, Iterable
@@ -67,12 +66,9 @@ def _with_exit_status(command: Callable[..., None]) -> Callable[..., None]:
     return guarded
 
 
-def main() -> None:
+def run() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):  # a legacy code page must not cost the results
         sys.stdout.reconfigure(errors="backslashreplace")
     keep_freed_memory()
     asked = [name for name in sys.argv[1:2] if name in COMMANDS]  # the others need not be imported
-    try:
-        build_app(asked or COMMANDS)(prog_name="regraft")
-    finally:
-        gc.freeze()  # or the interpreter spends half a second collecting torch's modules at exit
+    build_app(asked or COMMANDS)(prog_name="regraft")
