@@ -1,7 +1,7 @@
 """Each kind of evidence that images show one thing."""
 
 import hashlib
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 
 import numpy as np
 import pytest
@@ -17,7 +17,7 @@ from regraft.data.related.merging import Groups
 from regraft.data.sketches import sketch
 from regraft.images.appearance import appearance
 from regraft.images.decoding import opened
-from regraft.images.times import capture_time
+from regraft.images.times import capture_time, seconds_in
 
 THINGS, SHOTS = np.divmod(np.arange(200), 5)
 
@@ -185,6 +185,60 @@ def test_folders_named_for_things_count_even_among_very_few_images():
     paths = [f"{number % 2}/patient{number}/{row}.jpg" for row, number in enumerate(things)]
     groups = inferred([thing(row) for row in range(8)], paths, things % 2).groups
     assert groups.tolist() == things.tolist()
+
+
+@pytest.mark.parametrize("folder", ["patient_{}".format, hashed])
+def test_a_folder_with_half_of_a_class_stays_whole(loosely_alike, folder):
+    things = np.where(THINGS < 20, THINGS % 2, THINGS)
+    paths = [f"{t % 2}/{folder(int(t))}/{hashed(row)}.jpg" for row, t in enumerate(things)]
+    groups = inferred(loosely_alike, paths).groups
+    assert whole_share(groups, things) == 1
+    assert len(set(groups)) > 15
+
+
+def test_files_beside_such_folders_are_not_one_thing(loosely_alike):
+    paths = [
+        f"{t % 2}/{f'patient{t}/' * int(t >= 20)}{hashed(r)}.jpg" for r, t in enumerate(THINGS)
+    ]
+    assert np.bincount(inferred(loosely_alike, paths).groups).max() <= 20
+
+
+def test_a_folder_that_is_a_whole_class_is_divided_and_named():
+    paths = [f"{t % 2}/video{t % 2}/{hashed(row)}.jpg" for row, t in enumerate(THINGS)]
+    found = inferred([thing(row) for row in range(200)], paths)
+    assert found.collapsing == {0, 1}
+    assert len(set(found.groups)) > 100
+
+
+def test_things_that_recur_do_not_chain_their_days_together():
+    things, shots = np.divmod(np.arange(360), 6)
+    visits = np.random.default_rng(0).permutation(120)[2 * things + shots // 3]
+    paths = [f"IMG-202402{10 + v // 12}-{hashed(row)}.jpg" for row, v in enumerate(visits)]
+    groups = inferred(list(map(view, things, shots, strict=True)), paths, things % 2).groups
+    assert whole_share(groups, things) >= 0.85
+    assert np.bincount(groups).max() <= 36
+
+
+@pytest.mark.parametrize("length", [2, 3, 4])
+def test_a_counter_shows_the_cycle_of_a_rig_whose_shots_look_nothing_alike(length):
+    things, shots = np.divmod(np.arange(240), length)
+    lights = [np.rot90(np.linspace(0.2, 1, 64)[:, None].repeat(64, 1), k) for k in range(4)]
+    lit = (np.asarray(thing(row)) * lights[shot][..., None] for row, shot in enumerate(shots))
+    images = [Image.fromarray(pixels.astype(np.uint8)) for pixels in lit]
+    classes = np.random.default_rng(0).integers(2, size=240)[things]
+    groups = inferred(images, [f"{row + 7:04}.bmp" for row in range(240)], classes).groups
+    assert whole_share(groups, things) == 1
+    assert len(set(groups)) > 100 / length
+
+
+@given(st.datetimes(datetime(1990, 1, 1), datetime(2090, 1, 1)))
+def test_a_time_in_a_name_is_read_on_either_clock(moment):
+    whole, milliseconds = moment.replace(microsecond=0, tzinfo=UTC), moment.microsecond // 1000
+    hour, half = moment.hour % 12 or 12, "AP"[moment.hour // 12]
+    screenshot = f"Screenshot {moment:%Y-%m-%d} at {hour}.{moment:%M.%S}\u202f{half}M"
+    assert seconds_in(screenshot) == seconds_in(f"{moment:%Y%m%d_%H%M%S}_001") == whole.timestamp()
+    exact = seconds_in(f"PXL_{moment:%Y%m%d_%H%M%S}{milliseconds:03}")
+    assert exact - whole.timestamp() == pytest.approx(milliseconds / 1000, abs=1e-5)
 
 
 def test_a_thing_in_both_classes_is_one_group(loosely_alike):

@@ -99,14 +99,15 @@ def of_checkup(checkup: Checkup) -> Iterator[RenderableType]:
     yield table((heading, *checkup.counts), rows)
 
     yield from (_finding_line(finding) for finding in about_data(checkup) if finding.serious)
-    yield from _some("Groups of related images", [", ".join(paths[:3]) for paths in checkup.groups])
+    largest_first = sorted(checkup.groups, key=len, reverse=True)
+    yield from _some("Groups of related images", [_first_paths(paths) for paths in largest_first])
     yield from skipped_lines(checkup.skipped)
     for title, sets in (
         ("Pictures that occur more than once", checkup.duplicates),
         ("Of those, under different labels", checkup.conflicts),
         ("Pictures or groups in more than one split", checkup.leaks),
     ):
-        yield from _some(title, [", ".join(paths[:3]) for paths in sets])
+        yield from _some(title, [_first_paths(paths) for paths in sets])
     suspects = (
         f"{s.path}: {s.label or 'lacks'} → {s.suggested or 'remove'} ({s.confidence:.0%})"
         for s in checkup.suspect_labels
@@ -185,6 +186,10 @@ def skipped_lines(skipped: Sequence[Skipped]) -> Iterator[Text]:
 
 def _finding_line(finding: Finding) -> Text:
     return plain(f"{finding.problem} {finding.advice}", "red" if finding.serious else "yellow")
+
+
+def _first_paths(paths: Sequence[str]) -> str:
+    return ", ".join(paths[:3]) + f" and {len(paths) - 3:,} more" * (len(paths) > 3)
 
 
 def _some(title: str, lines: Sequence[str]) -> Iterator[Text]:

@@ -3,19 +3,27 @@
 import math
 import re
 from contextlib import suppress
-from datetime import datetime
+from datetime import UTC, datetime
 
 from PIL import ExifTags, Image
 
-TIME = re.compile(r"(?<!\d)((?:19|20)\d\d)\D?(\d\d)\D?(\d\d)\D{0,4}(\d\d)\D?(\d\d)\D?(\d\d)")
+TIME = re.compile(
+    r"(?<!\d)((?:19|20)\d\d)\D?(\d\d)\D?(\d\d)"
+    r"\D{0,4}(\d\d|(?<=\D)\d(?=\D\d\d\D\d\d))\D?(\d\d)\D?(\d\d)"
+    r"(?:[\W_]?(?P<half>[ap])\.?m(?![a-z])|(?:\.|(?=\d{3}))(?P<fraction>\d+))?",
+    re.IGNORECASE,
+)
 
 
 def seconds_in(text: str) -> float:
     """The first date and time in the text, on whatever clock it was written by; or NaN."""
     if match := TIME.search(text):
+        year, month, day, hour, minute, second = map(int, match.groups()[:6])
+        if half := match["half"]:
+            hour = hour % 12 + 12 * (half.lower() == "p")
         with suppress(ValueError):
-            moment = datetime.fromisoformat("{}-{}-{}T{}:{}:{}Z".format(*match.groups()))
-            return moment.timestamp()
+            moment = datetime(year, month, day, hour, minute, second, tzinfo=UTC)
+            return moment.timestamp() + float(f"0.{match['fraction'] or 0}")
     return math.nan
 
 

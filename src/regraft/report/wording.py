@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 
+from regraft.data.related.finding import LOOKS
+from regraft.flags import option
 from regraft.report.checkup import Checkup
 from regraft.scoring.metrics import Interval, Metrics, Need, Relations
 from regraft.scoring.scores import Role
@@ -85,7 +87,8 @@ def grouping(related: Relations) -> str:
         if related.searched:
             return "No related images were found, by their looks, names, folders or times."
         return "No copies or named groups were found."
-    found = f"{related.images:,} images seem related, in {counted(related.groups, 'group')}."
+    are = "are" if set(related.evidence) <= {"named groups", "copies"} else "seem"
+    found = f"{related.images:,} images {are} related, in {counted(related.groups, 'group')}."
     return found + f" The evidence: {'; '.join(related.evidence)}." * bool(related.evidence)
 
 
@@ -108,6 +111,11 @@ def checks(metrics: Metrics) -> Iterator[str]:
     if related.random_split and related.random_split - ours > _NOTABLE:
         claim = f"about {related.random_split:.0%}" + " without thresholds" * bool(has_thresholds)
         yield f"Each group stayed on one side. A random split would have claimed {claim}."
+        if related.evidence[:1] == (LOOKS,):
+            yield (
+                "Looks alone miss some related images, so the score may be a few points too high. "
+                f"If you know the groups, give them with {option('group')}."
+            )
     if not related.shared:
         return
     found = (

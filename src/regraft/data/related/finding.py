@@ -5,8 +5,9 @@ it joins look alike far more often than chance allows. Images that look very ali
 whatever they are called. To join too much costs little, and to miss a link inflates the score.
 """
 
+import itertools
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -14,13 +15,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from regraft.data.listing import Split
-from regraft.data.related.merging import Groups
-from regraft.data.related.names import Key, Names, Order, column_keys
+from regraft.data.related.merging import Groups, Links
+from regraft.data.related.names import Key, Names, column_keys
 from regraft.data.related.overlaps import overlapping
-from regraft.data.related.similarity import Neighbourhood, centres, distances, embed
+from regraft.data.related.sequences import bursts, cycles, distinct_orders, runs
+from regraft.data.related.similarity import FEWEST, Neighbourhood, centres, embed
+from regraft.data.related.suggestions import Suggestion, supported
 from regraft.data.sketches import Pairs, Sketches
-from regraft.scoring.task import Floats, Rows
-from regraft.storage import digest
+from regraft.scoring.task import Rows
 
 LOOKS, OVERLAPS = "similar looks", "overlapping views"
 
@@ -29,11 +31,9 @@ _VERY_ALIKE, _CLOSE, _ALIKE = 0.25, 0.4, (0.38, 0.7)
 _EXPLAINED = 0.75
 _BLANK = 4  # the spread of a sketch's grey levels, under which an image shows no thing
 _ROUNDS = 3  # of joining groups whose centres look alike, for things with many images
-_SIGMAS, _LEAST_LIFT = 4.5, 2  # above chance, for a suggestion to be taken
-_LEAST_TRUST = 1e-9  # so that whatever the pixels support comes first
-_TESTED = 3  # neighbours of each image
-_LARGEST_PART = 0.4  # of a class: a larger part is a kind of image, and not one thing
-FEWEST = 12  # images, under which looks have no spread to be measured against
+# If looks alone make a merge for this share of the images, they have left many things in pieces.
+_MOSTLY_BY_LOOKS = 0.45
+_ENOUGH_GROUPS = 60  # with fewer, joining pieces on weak evidence would cost too much
 
 
 @dataclass(frozen=True)
@@ -72,59 +72,122 @@ class Inferred:
 
 
 def infer_groups(clues: Clues, known: Rows) -> Inferred:
-    """Merge the `known` groups, which are numbered from 0, wherever the clues call for it."""
-    groups, merges = Groups(known, clues.classes, clues.splits > Split.TRAIN), Counter[str]()
-    if len(known) > 1:
-        for evidence, links, strong in _links(clues, groups):
-            merges[evidence] += groups.join(links, strong, evidence in (LOOKS, OVERLAPS))
+    """Merge the `known` groups, which are numbered from 0, wherever the clues call for it.
+
+    Things that recur on several days would chain those days into a few huge groups. Then the
+    looks go first, and a suggestion counts only if it tells more than they do.
+    """
+    if len(known) < 2:
+        return Inferred(known, Counter(), set())
+    evidence = _Evidence(clues)
+    groups, merges = _followed(evidence.suggestions_first, clues, known)
+    if groups.are_huge() and merges[LOOKS] and evidence.has_guesses:
+        finer = _followed(evidence.looks_first, clues, known)
+        groups, merges = (groups, merges) if finer[0].are_huge() else finer
     return Inferred(groups.numbers, +merges, groups.collapsing)
 
 
-def _links(clues: Clues, groups: Groups) -> Iterator[tuple[str, Pairs, NDArray[np.bool_]]]:
-    """The surest evidence first. Each is joined before the next is looked for."""
-    vectors = embed(clues.appearances, clues.sketches)
-    around, names = Neighbourhood.of(vectors, clues.classes), Names(clues.paths)
-    orders = list(_distinct_orders(names.orders(clues.taken), clues.classes))
+def _followed(
+    links_for: Callable[[Groups], Iterator[Links]], clues: Clues, known: Rows
+) -> tuple[Groups, Counter[str]]:
+    groups, merges = Groups(known, clues.classes, clues.splits > Split.TRAIN), Counter[str]()
+    for evidence, links, strong in links_for(groups):
+        merges[evidence] += groups.join(links, strong, evidence in (LOOKS, OVERLAPS))
+    return groups, merges
 
-    certain = groups.numbers.max()
-    bursts = (key for order in orders for key in _bursts(order, clues.classes))
-    keys = (
-        key
-        for keys in (
+
+class _Evidence:
+    """Gives links, the surest first. Each kind is joined before the next is looked for."""
+
+    def __init__(self, clues: Clues) -> None:
+        self._clues, self._vectors = clues, embed(clues.appearances, clues.sketches)
+        self._around, names = Neighbourhood.of(self._vectors, clues.classes), Names(clues.paths)
+        self._orders = list(distinct_orders(names.orders(clues.taken), clues.classes))
+        self._names, self._supported = names, list[Suggestion]()
+
+    @property
+    def has_guesses(self) -> bool:
+        return any(not suggestion.trust for suggestion in self._supported)
+
+    def suggestions_first(self, groups: Groups) -> Iterator[Links]:
+        clues, nearest, certain = self._clues, self._around.nearest, groups.numbers.max()
+        keys: Iterator[Key] = itertools.chain(
             column_keys(clues.columns),
-            names.keys(int(clues.splits.max()) > Split.TRAIN),
-            bursts,
+            self._names.keys(int(clues.splits.max()) > Split.TRAIN),
+            (key for order in self._orders for key in bursts(order, clues.classes)),
         )
-        for key in keys
-    )
-    suggestions = (s for key in _distinct_keys(keys) for s in _suggestions(key, clues, groups))
-    supported = [(support, s) for s in suggestions if (support := _support(s, around, groups))]
-    for _, suggestion in sorted(supported, key=lambda pair: -pair[0]):
-        # Again, since a column such as "age" has support only from the groups inside it.
-        if _support(suggestion, around, groups):
-            links = chain(suggestion.parts)
-            collapsed = groups.too_large(groups.joined(links), _LARGEST_PART)
-            if collapsed.mean() < 0.5:  # else it cuts across better evidence
-                yield suggestion.evidence, links, np.ones(len(links), bool)
+        self._supported = supported(keys, clues.classes, clues.splits, nearest, groups)
+        if not self._supported:
+            numberings = self._names.numberings()
+            keys = (k for one in numberings for k in cycles(one, clues.sketches, clues.classes))
+            self._supported = supported(keys, clues.classes, clues.splits, nearest, groups)
+        yield from _taken(self._supported, nearest, groups)
+        yield from self._pixels(groups, by_names=bool(groups.numbers.max() < certain))
 
-    if len(vectors) < FEWEST:
-        return
-    by_name = groups.numbers
-    windows = overlapping(clues.sketches, vectors, by_name)
-    yield OVERLAPS, windows, np.zeros(len(windows), bool)
-    is_blank = groups.is_held_out & (clues.sketches.std(axis=1, dtype=np.float32) < _BLANK)
-    has_joined = bool(by_name.max() < certain)
-    yield _by_looks(around, np.arange(len(vectors)), is_blank, groups, _VERY_ALIKE, has_joined)
-    for order in orders:
-        yield from _runs(order, clues.classes, by_name, vectors, around)
-    for _ in range(_ROUNDS):
+    def looks_first(self, groups: Groups) -> Iterator[Links]:
+        trusted = [suggestion for suggestion in self._supported if suggestion.trust]
+        yield from _taken(trusted, self._around.nearest, groups)
+        yield from self._pixels(groups, by_names=False)
+        if groups.numbers.max() + 1 >= FEWEST:
+            firsts, around = self._among(groups)
+            nearest = firsts[around.nearest][groups.numbers]
+            for guess in self._supported:
+                if not guess.trust and guess.support(nearest, groups):
+                    yield _strong(guess.evidence, chain(guess.parts))
+
+    def _pixels(self, groups: Groups, by_names: bool) -> Iterator[Links]:
+        clues, vectors, by_name = self._clues, self._vectors, groups.numbers
+        if len(vectors) < FEWEST:
+            return
+        windows = overlapping(clues.sketches, vectors, by_name)
+        yield OVERLAPS, windows, np.zeros(len(windows), bool)
+
+        is_blank = groups.is_held_out & (clues.sketches.std(axis=1, dtype=np.float32) < _BLANK)
+        rows, before = np.arange(len(vectors)), groups.numbers.max()
+        yield _by_looks(self._around, rows, is_blank, groups, _VERY_ALIKE, by_names)
+        rest_on_looks = before - groups.numbers.max() > _MOSTLY_BY_LOOKS * len(vectors)
+        for order in self._orders:
+            yield from runs(order, clues.classes, by_name, vectors, self._around)
+
+        for _ in range(_ROUNDS):
+            count = groups.numbers.max() + 1
+            if not FEWEST <= count < by_name.max() - 0.1 * len(vectors):  # looks did little
+                break
+            firsts, around = self._among(groups)
+            yield _by_looks(around, firsts, is_blank, groups, _CLOSE)  # centres have less noise
+            if groups.numbers.max() > 0.98 * count:
+                break
+        for _ in range(_ROUNDS if rest_on_looks else 0):
+            if groups.numbers.max() + 1 < _ENOUGH_GROUPS:
+                break
+            firsts, around = self._among(groups)
+            pairs = firsts[around.mutual(_ALIKE[1])]
+            pairs = pairs[~is_blank[pairs].any(axis=1)]
+            yield LOOKS, pairs, np.zeros(len(pairs), bool)
+
+    def _among(self, groups: Groups) -> tuple[Rows, Neighbourhood]:
+        """The first row of each group, and the neighbourhood of the groups' centres."""
         _, firsts = np.unique(groups.numbers, return_index=True)
-        if not FEWEST <= len(firsts) < by_name.max() - 0.1 * len(vectors):  # looks did little
-            break
-        around = Neighbourhood.of(centres(vectors, groups.numbers), clues.classes[firsts])
-        yield _by_looks(around, firsts, is_blank, groups, _CLOSE)  # centres have less noise
-        if groups.numbers.max() > 0.98 * len(firsts):
-            break
+        middles = centres(self._vectors, groups.numbers)
+        return firsts, Neighbourhood.of(middles, self._clues.classes[firsts])
+
+
+def _taken(suggestions: list[Suggestion], nearest: Rows, groups: Groups) -> Iterator[Links]:
+    for suggestion in suggestions:
+        # Again, since a column such as "age" has support only from the groups inside it.
+        if suggestion.support(nearest, groups):
+            links = chain(suggestion.parts)
+            collapsed = groups.too_large(groups.joined(links), suggestion.largest_share)
+            if not suggestion.trust:  # its own large parts do not count against it
+                collapsed &= suggestion.parts == suggestion.tested
+            if collapsed.mean() < 0.5:  # else it cuts across better evidence
+                yield _strong(suggestion.evidence, links)
+            elif suggestion.trust:
+                groups.note_too_large(suggestion.parts)
+
+
+def _strong(evidence: str, links: Pairs) -> Links:
+    return evidence, links, np.ones(len(links), bool)
 
 
 def _by_looks(
@@ -134,7 +197,7 @@ def _by_looks(
     groups: Groups,
     strong: float,
     by_names: bool = False,
-) -> tuple[str, Pairs, NDArray[np.bool_]]:
+) -> Links:
     """The more images have a close match that nothing explains yet, the less doubt a match gets.
 
     But where the groups `by_names` explain most close matches, the rest are probably chance.
@@ -152,139 +215,8 @@ def _by_looks(
     return LOOKS, rows[pairs[order]], ratios[order] < strong
 
 
-@dataclass(frozen=True)
-class _Suggestion:
-    """A key in one scope: it joins rows that agree in `within`, and differ in `across`."""
-
-    evidence: str
-    parts: Rows  # -1 for a row that it says nothing about
-    within: Rows
-    across: Rows
-    trust: float  # the support that it has without the pixels
-
-
-def _suggestions(key: Key, clues: Clues, groups: Groups) -> Iterator[_Suggestion]:
-    count, classes = len(key.codes), clues.classes
-    cells = classes * (int(clues.splits.max()) + 1) + clues.splits
-    scopes = (cells, np.arange(count)), (classes, cells), (np.zeros(count, np.intp), classes)
-    for scope, (within, across) in enumerate(scopes):
-        parts = np.where(key.codes < 0, -1, _numbered(within, key.codes))
-        parts[groups.too_large(parts + 1, _LARGEST_PART)] = -1
-        trust = (scope == key.trusted) * (_LEAST_TRUST if _may_be_reversed(key, classes) else 1)
-        yield _Suggestion(key.evidence, parts, within, across, trust)
-
-
-def _may_be_reversed(key: Key, classes: Rows) -> bool:
-    """Whether the thing may be named last, as in `day3_plant17`. The numbers of shots would be
-    fewer than the things, and each would be found in several classes."""
-    if key.rest is None or key.trusted is None:
-        return False
-    is_in_one_class = _numbered(key.rest + 1, classes).max() < len(np.unique(key.rest))
-    return bool(key.rest.max() > key.codes.max() or (is_in_one_class and classes.any()))
-
-
-def _support(suggestion: _Suggestion, around: Neighbourhood, groups: Groups) -> float:
-    """By how much more than chance the nearest images are in the same part; 0 if not clearly.
-
-    Only the neighbours that it would newly join count, and each pair of groups counts once.
-    """
-    parts, within, across, numbers = (
-        suggestion.parts,
-        suggestion.within,
-        suggestion.across,
-        groups.numbers,
-    )
-    across = across if across.max() + 1 < len(across) else numbers
-    mates = _sizes(parts + 1) - _sizes(_numbered(parts + 1, across))
-    chance = mates / np.maximum(_sizes(within) - _sizes(_numbered(within, across)), 1)
-
-    a, b = np.arange(len(parts)).repeat(_TESTED), around.nearest[:, :_TESTED].ravel()
-    counted = (within[a] == within[b]) & (across[a] != across[b]) & (numbers[a] != numbers[b])
-    a, b = (side[counted & (parts[a] >= 0) & (mates[a] > 0)] for side in (a, b))
-    low, high = np.minimum(numbers[a], numbers[b]), np.maximum(numbers[a], numbers[b])
-    _, once = np.unique(low * len(parts) + high, return_index=True)
-    hits, expected = np.count_nonzero((parts[a] == parts[b])[once]), chance[a[once]].sum()
-
-    holds = hits > _LEAST_LIFT * expected and hits - expected > _SIGMAS * (expected + 1) ** 0.5
-    return suggestion.trust + holds * (hits - expected) / (_TESTED * len(parts))
-
-
-def _bursts(order: Order, classes: Rows) -> Iterator[Key]:
-    """Cut the order at its long gaps: those above Otsu's threshold on their logarithms."""
-    rows = _sorted_rows(order.values, np.zeros_like(classes))
-    gaps = np.log1p(np.diff(order.values[rows]))
-    if not order.has_gaps or len(np.unique(gaps)) < 2:
-        return
-    ranked, below = np.sort(gaps), np.arange(1, len(gaps))
-    sums = (ranked - ranked.mean()).cumsum()[:-1]
-    threshold = ranked[(sums**2 / (below * (len(gaps) - below))).argmax()]
-    codes = np.full(len(classes), -1)
-    codes[rows] = np.append(0, (gaps > threshold).cumsum())
-    yield Key(order.evidence, codes)
-
-
-def _runs(
-    order: Order, classes: Rows, by_name: Rows, vectors: Floats, around: Neighbourhood
-) -> Iterator[tuple[str, Pairs, NDArray[np.bool_]]]:
-    """If neighbours in the order look alike, join each pair that is likelier related than not."""
-    rows = _sorted_rows(order.values, classes)
-    for step in (1, 2):  # so that one odd image does not break a run
-        pairs = np.column_stack([rows[:-step], rows[step:]])
-        a, b = pairs.T
-        pairs = pairs[(classes[a] == classes[b]) & (by_name[a] != by_name[b])]
-        if len(pairs) < FEWEST:
-            return
-        chances = around.chances(vectors, pairs)
-        bounds = np.array([0.02, 0.05, 0.1, 0.15, 0.2, 0.3])
-        # A small class has few others to be nearer than.
-        by_chance = bounds + (1 / np.bincount(classes)[classes[pairs[:, 0]]]).mean()
-        shares = (chances[:, None] <= bounds).mean(axis=0)
-        best = (shares - _LEAST_LIFT * by_chance).argmax()
-        excess = (shares[best] - by_chance[best]) * (len(pairs) / by_chance[best]) ** 0.5
-        if shares[best] < _LEAST_LIFT * by_chance[best] or excess < _SIGMAS:
-            return
-
-        pairs, chances = (column[chances <= bounds[best]] for column in (pairs, chances))
-        nearest_first = distances(vectors, pairs).argsort(kind="stable")
-        yield order.evidence, pairs[nearest_first], np.full(len(pairs), shares[best] > 0.9)
-
-
-def _distinct_keys(keys: Iterator[Key]) -> Iterator[Key]:
-    """Those that join some rows, once each."""
-    seen = set()
-    for key in keys:
-        identity = digest(key.codes.tobytes()), key.trusted
-        if identity not in seen and 0 < key.codes.max() < np.count_nonzero(key.codes >= 0) - 1:
-            seen.add(identity)
-            yield key
-
-
-def _distinct_orders(orders: Iterator[Order], classes: Rows) -> Iterator[Order]:
-    seen: list[tuple[bool, Rows]] = []
-    for order in orders:
-        rows = _sorted_rows(order.values, classes)
-        is_new = not any(gaps >= order.has_gaps and np.array_equal(rows, r) for gaps, r in seen)
-        if is_new and len(rows) >= FEWEST:
-            seen.append((order.has_gaps, rows))
-            yield order
-
-
-def _sorted_rows(values: NDArray[np.float64], classes: Rows) -> Rows:
-    rows = np.flatnonzero(~np.isnan(values))
-    return rows[np.lexsort((values[rows], classes[rows]))]
-
-
 def chain(parts: Rows) -> Pairs:
     """Links that join the rows of each part."""
     rows = np.flatnonzero(parts >= 0)
     rows = rows[parts[rows].argsort(kind="stable")]
     return np.column_stack([rows[:-1], rows[1:]])[parts[rows[:-1]] == parts[rows[1:]]]
-
-
-def _numbered(a: Rows, b: Rows) -> Rows:
-    """A number for each different pair."""
-    return np.unique(a * (int(b.max()) + 2) + b + 1, return_inverse=True)[1]
-
-
-def _sizes(numbers: Rows) -> Rows:
-    return np.bincount(numbers)[numbers]

@@ -10,8 +10,10 @@ from regraft.data.sketches import Pairs
 from regraft.scoring.task import Rows
 
 # The most of a class that one group may hold, through weak links and through strong ones.
-_WEAK_SHARE, _STRONG_SHARE = 0.2, 0.75
+_WEAK_SHARE, STRONG_SHARE = 0.2, 0.75
 _SMALL_GROUP = 12  # one of this size is allowed in any class that has room for two
+
+type Links = tuple[str, Pairs, NDArray[np.bool_]]  # their evidence, pairs of rows, which are strong
 
 
 class Groups:
@@ -27,6 +29,17 @@ class Groups:
         cells = numbers * len(self._sizes) + self._classes
         _, cells, sizes = np.unique(cells, return_inverse=True, return_counts=True)
         return np.isin(numbers, numbers[sizes[cells] > self._limits(share)[self._classes]])
+
+    def are_huge(self) -> bool:
+        """Whether most images are in groups that weak links could not have made."""
+        return bool(self.too_large(self.numbers, _WEAK_SHARE).mean() > 0.5)
+
+    def note_too_large(self, parts: Rows) -> None:
+        """Note the classes that one of these `parts` would nearly fill. -1 is no part."""
+        cells = (parts + 1) * len(self._sizes) + self._classes
+        self.collapsing.update(
+            self._classes[self.too_large(cells, STRONG_SHARE) & (parts >= 0)].tolist()
+        )
 
     def joined(self, links: Pairs) -> Rows:
         """The groups that there would be if all these links were followed."""
@@ -62,7 +75,7 @@ class Groups:
             *(c[rows].tolist() for c in (self.numbers, self._classes)), strict=True
         ):
             contents.setdefault(group, Counter())[label] += 1
-        by_strength = self._limits(_WEAK_SHARE).tolist(), self._limits(_STRONG_SHARE).tolist()
+        by_strength = self._limits(_WEAK_SHARE).tolist(), self._limits(STRONG_SHARE).tolist()
         sets, allowed = DisjointSet(contents), []
         in_training = set(self.numbers[~self.is_held_out].tolist())
         for (a, b), is_strong in zip(pairs.tolist(), strong.tolist(), strict=True):

@@ -41,6 +41,7 @@ class Key:
     codes: Rows
     trusted: int | None = None  # the scope in which it holds, whatever the pixels show
     rest: Rows | None = None  # the codes of the rest of each name, which may be the thing instead
+    is_deliberate: bool = False  # someone sorted the images so, and even a large part is a thing
 
 
 @dataclass(frozen=True)
@@ -55,7 +56,7 @@ class Order:
 def column_keys(columns: Mapping[str, Rows]) -> Iterator[Key]:
     for name, codes in columns.items():
         trusted = ACROSS_CLASSES if _THING.fullmatch(name.strip()) else None
-        yield Key(f'the column "{name}"', codes, trusted)
+        yield Key(f'the column "{name}"', codes, trusted, is_deliberate=True)
 
 
 class Names:
@@ -67,12 +68,17 @@ class Names:
 
     def keys(self, has_splits: bool) -> Iterator[Key]:
         parts = {folder: PurePath(folder).parts for folder in set(self._folders)}
+        parents = {os.path.dirname(folder) for folder in parts}  # their own files are the unsorted
+        codes = codes_of(None if folder in parents else folder for folder in self._folders)
+        yield Key(FOLDERS, codes, is_deliberate=True)
         for level in range(1, _MOST_LEVELS + 1):
             name = {folder: "".join(found[-level:][:1]) for folder, found in parts.items()}
             scope = IN_CLASS_AND_SPLIT if has_splits else ACROSS_CLASSES
-            trusted = scope if are_things(set(name.values())) else None
-            yield _key(FOLDERS, map(name.get, self._folders), trusted)
-        yield _key(FOLDERS, self._folders)
+            yield Key(FOLDERS, codes_of(map(name.get, self._folders)))
+            if are_things(set(name.values())):
+                things = {folder: n for folder, n in name.items() if _THING.fullmatch(n)}
+                codes = codes_of(map(things.get, self._folders))
+                yield Key(FOLDERS, codes, scope, is_deliberate=True)
 
         shots = [None if TIME.search(s) else _SHOT.fullmatch(s) for s in self._stems]
         is_usual = sum(map(bool, shots)) > 0.7 * len(shots)
@@ -81,12 +87,12 @@ class Names:
 
         stems = self._stems
         for _ in range(3):  # whole, and then without their last parts
-            yield _key(NAMES, stems)
+            yield _key(stems)
             stems = [_LAST_PART.sub("", stem) for stem in stems]
         for count in range(1, min(max(map(len, self._tokens)), _MOST_TOKENS + 1)):
-            yield _key(NAMES, (" ".join(tokens[:count]) for tokens in self._tokens))
+            yield _key(" ".join(tokens[:count]) for tokens in self._tokens)
         for part in (*_each(self._numbers), *_each([_WORD.findall(s) for s in self._stems])):
-            yield _key(NAMES, part)
+            yield _key(part)
 
     def orders(self, taken: NDArray[np.float64]) -> Iterator[Order]:
         """`taken` has the times that the files themselves state, or NaN."""
@@ -100,6 +106,9 @@ class Names:
         for names in (natural, with_folders):
             ranks = np.argsort(sorted(range(len(names)), key=names.__getitem__))
             yield Order("neighbouring names", ranks.astype(np.float64), has_gaps=False)
+        yield from self.numberings()
+
+    def numberings(self) -> Iterator[Order]:
         for numbers in _each(self._numbers):
             values = [float(number[-15:]) if number else np.nan for number in numbers]
             yield Order("neighbouring names", np.array(values))
@@ -112,8 +121,8 @@ def _each(parts: list[list[str]]) -> Iterator[list[str]]:
         yield [found[index] if len(found) > max(index, 0) else "" for found in parts]
 
 
-def _key(evidence: str, values: Iterable[Hashable], trusted: int | None = None) -> Key:
-    return Key(evidence, codes_of(values), trusted)
+def _key(values: Iterable[Hashable]) -> Key:
+    return Key(NAMES, codes_of(values))
 
 
 def are_things(names: set[str]) -> bool:

@@ -7,8 +7,9 @@ import numpy as np
 
 from regraft.data.duplicates import connected, find_duplicates
 from regraft.data.listing import Split
-from regraft.data.related.finding import FEWEST, Clues, Inferred, chain, infer_groups
+from regraft.data.related.finding import Clues, Inferred, chain, infer_groups
 from regraft.data.related.names import column_keys
+from regraft.data.related.similarity import FEWEST
 from regraft.data.scan import Scan
 from regraft.events import Note, emit, job
 from regraft.flags import usage

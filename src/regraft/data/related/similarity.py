@@ -10,6 +10,8 @@ from regraft.data.sketches import SIDE, Pairs, Sketches
 from regraft.images.appearance import HISTOGRAM
 from regraft.scoring.task import Floats, Rows
 
+FEWEST = 12  # images, under which looks have no spread to be measured against
+
 _SAMPLE, _CHUNK = 5000, 20_000
 _LAYOUT_WEIGHT, _LAYOUT_AXES, _AXES = 0.3, 32, 40
 _LEAF, _TREES = 1500, 3  # up to a leaf's size, neighbours are exact
@@ -62,6 +64,13 @@ class Neighbourhood:
         """The pairs whose ratio is under a bound, and their ratios."""
         rows, ranks = np.nonzero(self.ratios < below)
         return np.column_stack([rows, self.nearest[rows, ranks]]), self.ratios[rows, ranks]
+
+    def mutual(self, below: float) -> Pairs:
+        """The pairs that are each other's nearest, with a ratio under a bound; closest first."""
+        rows, nearest, ratios = np.arange(len(self.nearest)), self.nearest[:, 0], self.ratios[:, 0]
+        rows = rows[(nearest[nearest] == rows) & (rows < nearest) & (ratios < below)]
+        rows = rows[ratios[rows].argsort(kind="stable")]
+        return np.column_stack([rows, nearest[rows]])
 
     def chances(self, vectors: Floats, pairs: Pairs) -> Floats:
         """For each pair, how often a random image of the same class is as near to one of them."""
