@@ -38,6 +38,9 @@ SPEEDS = {
 }
 
 
+CPU = choose_device("cpu")
+
+
 @pytest.fixture(autouse=True)
 def _known_speeds(monkeypatch):
     monkeypatch.setattr("regraft.planning.costs.cores", lambda: 2)
@@ -53,7 +56,7 @@ def speed_of(entry, device, use="frozen", side=112, depth=None):
 
 
 def chosen(images, seconds, name=None, **settings):
-    work = Workload(images, images // 10, 10, Typical(300, 400, 30_000))
+    work = Workload(images, images // 10, 10, Typical(300, 400, 30_000), CPU)
     recipe = with_overrides(read_recipe("probe"), {"budget": seconds, **settings})
     return choose(recipe, name, work, choose_device("cpu"), seconds)
 
@@ -125,7 +128,7 @@ def test_spare_time_goes_to_fine_tuning_unless_the_stages_are_given():
 def test_fine_tuning_fits_the_time_or_is_not_planned(images, budget):
     asked, device = default_recipe({"budget": budget}), choose_device("cpu")
     usual = with_overrides(asked, {"model.name": "resnet18", "input.size": 64})
-    work = Workload(images, 1000, 10, Typical(32, 32, 2000))
+    work = Workload(images, 1000, 10, Typical(32, 32, 2000), CPU)
     allowance = Allowance(asked, usual, work, device, began=math.inf, can_resize=True)
     plan = finetuned(usual, Augment(), allowance, allowance.left)
 
@@ -138,7 +141,7 @@ def test_fine_tuning_fits_the_time_or_is_not_planned(images, budget):
 def test_no_shortage_of_time_leaves_under_ten_images_per_class(classes, seconds):
     asked, device = default_recipe({"budget": 30}), choose_device("cpu")
     usual = with_overrides(asked, {"model.name": "resnet18", "input.size": 64})
-    work = Workload(30 * classes, 1000, classes, Typical(32, 32, 2000))
+    work = Workload(30 * classes, 1000, classes, Typical(32, 32, 2000), CPU)
     allowance = Allowance(asked, usual, work, device, began=math.inf, can_resize=True)
     plan = allowance.fitted(usual, 1, seconds)
 
@@ -166,7 +169,7 @@ def test_a_pilot_leaves_most_groups_free_and_a_limit_keeps_an_unsplit_sets_mix()
 
 
 def test_epochs_on_a_huge_set_do_not_shrink_its_pictures(monkeypatch):
-    huge = Workload(1_300_000, 50_000, 1000, Typical(375, 500, 110_000))
+    huge = Workload(1_300_000, 50_000, 1000, Typical(375, 500, 110_000), CPU)
     monkeypatch.setattr(Workload, "of", lambda *_, **__: huge)
     listing = read_source(([np.zeros((8, 8), np.uint8)] * 2, [0, 1]))
     asked = with_overrides(read_recipe("retrain"), {"model.name": "resnet50"})

@@ -1,6 +1,7 @@
 """Trials on real small models. Speeds are given, so that no test reads the clock."""
 
 import json
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -17,7 +18,6 @@ from regraft.events import Note
 from regraft.images.framing import Framing
 from regraft.planning import planner, speeds
 from regraft.planning.speeds import Speed
-from regraft.runs import steps
 
 APART = {"data.guess_groups": False}
 
@@ -49,6 +49,24 @@ def samples(monkeypatch):
 
     monkeypatch.setattr(planner, "Trials", Watched)
     return seen
+
+
+@pytest.fixture
+def planned(fit, monkeypatch):
+    """Like `fit`, but it stops at the plan, and gives that and the record of its trials."""
+    make_plan = planner.make_plan
+
+    def stop(*given):
+        raise InterruptedError(make_plan(*given))
+
+    def plan(*given, **options):
+        with pytest.raises(InterruptedError) as stopped:
+            fit(*given, **options)
+        return stopped.value.args[0]
+
+    monkeypatch.setattr("regraft.clock.now", lambda: 0.0)  # a busy machine must not cost epochs
+    monkeypatch.setattr(planner, "make_plan", stop)
+    return plan
 
 
 def tried(run):
@@ -115,7 +133,7 @@ def test_held_out_labels_change_no_trial_and_groups_reach_the_folds(fit, samples
     assert set(np.unique(samples[0].groups, return_counts=True)[1]) == {2}
 
 
-def test_fine_tuning_that_wins_its_trial_is_the_plan(default_weights, fit):
+def test_fine_tuning_that_wins_its_trial_is_the_plan(default_weights, planned):
     def striped(count, seed):
         """Faint stripes that run one way or the other, which frozen features hardly show."""
         images = np.stack([thing(1000 * seed + n).resize((32, 32)) for n in range(count)]) // 2
@@ -124,12 +142,12 @@ def test_fine_tuning_that_wins_its_trial_is_the_plan(default_weights, fit):
         return images, np.arange(count) % 2
 
     data = {"train": striped(400, 0), "test": striped(100, 1)}
-    run = fit(data, model="resnet18.tv_in1k", size=32, budget="4m")
-    (winner,) = (candidate for candidate in tried(run) if candidate["won"])
+    plan, record = planned(data, model="resnet18.tv_in1k", size=32, budget="4m")
+    (winner,) = (candidate for candidate in record.candidates if candidate.won)
 
-    assert "fine-tuned" in winner["description"]
-    assert [stage.kind for stage in run.recipe.stages] == ["probe", "train"]
-    assert run.metrics.accuracy >= 0.9 > tried(run)[0]["score"]
+    assert "fine-tuned" in winner.description
+    assert [stage.kind for stage in plan.stages] == ["probe", "train"]
+    assert winner.score >= 0.9 > record.candidates[0].score
 
 
 @pytest.mark.parametrize("pretrained", [True, False])
@@ -171,12 +189,12 @@ def test_a_budget_on_grouped_images_keeps_a_test_split(fit, monkeypatch):
     assert all(figures.support for figures in run.metrics.per_class.values())
 
 
-def test_a_need_that_few_images_must_meet_rules_out_fine_tuning(fit):
+def test_a_need_that_few_images_must_meet_rules_out_fine_tuning(planned):
     data = noise(300, 32, 0), np.arange(300) % 15 == 0
     needy, free = (
-        fit(data, size=32, budget="10m", min_recall=need) for need in ({"True": 0.9}, None)
+        planned(data, size=32, budget="10m", min_recall=need)[0] for need in ({"True": 0.9}, None)
     )
-    assert (needy.recipe.trains, free.recipe.trains) == (False, True)
+    assert (needy.trains, free.trains) == (False, True)
 
 
 @pytest.mark.parametrize(("wrong", "trains"), [(0.05, True), (0.6, False)])
@@ -197,20 +215,40 @@ def test_the_small_network_is_fine_tuned_untried_only_if_it_has_learned_much(
 
 @pytest.mark.parametrize(("budget", "is_tried"), [(620, False), (900, True)])
 def test_further_trials_leave_the_favourite_the_time_for_its_epochs(
-    default_weights, fit, monkeypatch, budget, is_tried
+    default_weights, planned, monkeypatch, budget, is_tried
 ):
-    def stop(plan, device):
-        raise InterruptedError(plan)
-
     trials = []
-    monkeypatch.setattr("regraft.clock.now", lambda: 0.0)  # a busy machine must not cost epochs
     monkeypatch.setattr(planner.Trials, "finetune", lambda *given: trials.append(given))
-    monkeypatch.setattr(steps, "announce", stop)
     images, labels = placed(400, 0, 56)
     labels[:20] = np.random.default_rng(7).permutation(labels[:20])
     data = {"train": (images, labels), "test": placed(20, 1, 56)}
-    with pytest.raises(InterruptedError) as stopped:
-        fit(data, model=None, size=56, budget=budget)
+    plan, _ = planned(data, model=None, size=56, budget=budget)
 
-    assert stopped.value.args[0].stages[-1].epochs >= 26
+    assert plan.stages[-1].epochs >= 26
     assert bool(trials) == is_tried
+
+
+@pytest.mark.parametrize(("small", "head"), [(0.6, "patches"), (0.515, "pooled")])
+def test_a_slight_lead_counts_if_the_first_trial_is_clearly_beaten(
+    planned, monkeypatch, small, head
+):
+    probe, random, kinds = planner.Trials.probe, np.random.default_rng(0), []
+
+    def scripted(trials, recipe):
+        kinds.append(recipe.head.kind)
+        loss = {"pooled": 0.51 if trials.done else small, "position": 0.7, "patches": 0.5}
+        scatter = random.normal(0, 0.1, trials.images)
+        losses = loss[recipe.head.kind] + scatter - scatter.mean()
+        if trials.done:
+            trials.done.append(replace(trials.done[0], recipe=recipe, losses=losses))
+        else:
+            probe(trials, recipe).losses[:] = losses
+        return trials.done[-1]
+
+    monkeypatch.setattr(planner.Trials, "probe", scripted)
+    monkeypatch.setattr(planner.Trials, "finetune", lambda *_: None)
+    images, labels = noise(90, 224, 0), np.arange(90) % 2
+    plan, _ = planned({"train": (images, labels), "test": (noise(2, 224, 1), [0, 1])})
+
+    assert kinds.count("pooled") == 2
+    assert plan.head.kind == head

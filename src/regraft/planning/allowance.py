@@ -12,7 +12,7 @@ from regraft.runtime.devices import Device
 MARGIN = 0.06  # of a budget is left spare, as estimates err
 START_SECONDS = 2.3  # taken as spent at least, so that a quick start does not change the plan
 
-_MOST_SECONDS = 270  # without a budget, unless the usual plan itself needs more
+_MOST_SECONDS = 280  # without a budget, unless the usual plan itself needs more
 _FEWER = 0.9
 
 

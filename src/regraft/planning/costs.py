@@ -13,6 +13,7 @@ from regraft.parallel import cores
 from regraft.planning.speeds import speed_of
 from regraft.recipe.schema import Probe, Recipe
 from regraft.runtime.devices import Device
+from regraft.training.readout_fitting import readout_images
 from regraft.training.stage import SAVE_SECONDS_PER_MEGABYTE, Pace, Work
 from regraft.training.stages import stage_for
 
@@ -54,19 +55,22 @@ class Workload:
     held_out: int
     classes: int
     typical: Typical
-    on_cpu: bool = True
-    processes: int = 1
+    device: Device
 
     @classmethod
     def of(cls, listing: Listing, device: Device) -> Workload:
         held_out = int(np.count_nonzero(listing.splits > Split.TRAIN))
         images = len(listing) - held_out, held_out, len(listing.classes), typical_picture(listing)
-        return cls(*images, not device.accelerated, device.group.size)
+        return cls(*images, device)
+
+    @property
+    def processes(self) -> int:
+        return self.device.group.size
 
     def seconds(self, recipe: Recipe, pixels: int, pace: Pace, training: int) -> float:
         """For so many `training` images of so many `pixels`."""
         alone = self.reading(recipe, pixels, training) + self.describing(training)
-        alone += self.relating(training)
+        alone += self.relating(training) + _fitting_readout(recipe, pixels, pace, training)
         alone += _FINISH + SAVE_SECONDS_PER_MEGABYTE * pace.megabytes
         scored: float = self.held_out
         if recipe.trains and not scored:
@@ -77,7 +81,7 @@ class Workload:
         repeats = (
             _NESTED_SOLVES if is_nested else 1 + (recipe.trains and recipe.stages[-1].makes_choices)
         )
-        work = Work(training, pixels, self.classes, pace, self.on_cpu, repeats, recipe.head.kind)
+        work = Work(training, pixels, self.classes, pace, self.device, repeats, recipe.head.kind)
         for cost in (stage_for(stage).cost(work) for stage in recipe.stages):
             shared, alone = shared + cost.shared, alone + cost.alone
         return alone + shared / self.processes
@@ -106,11 +110,18 @@ class Workload:
         """Of one quick solve or else the train stage, on so many images and in one process."""
         pixels, stage = pixels_of(recipe), recipe.stages[-1]
         classes = min(self.classes, images // TRIAL_IMAGES_A_CLASS)
-        work = Work(images, pixels, classes, pace, self.on_cpu, 1, recipe.head.kind)
+        work = Work(images, pixels, classes, pace, self.device, 1, recipe.head.kind)
         if stage.trains:
             return 2 * _BUILD + stage_for(stage).cost(work).shared
-        return _BUILD + images * self._per_file(pixels) + sum(stage_for(TRIAL_PROBE).cost(work))
+        preparing = _BUILD + _fitting_readout(recipe, pixels, pace, images)
+        return preparing + images * self._per_file(pixels) + sum(stage_for(TRIAL_PROBE).cost(work))
 
     def _per_file(self, pixels: int) -> float:
         alone = _READ_PER_FILE + _READ_PER_BYTE * self.typical.bytes + _READ_PER_PIXEL * pixels
         return float(alone / cores() ** 0.75)
+
+
+def _fitting_readout(recipe: Recipe, pixels: int, pace: Pace, images: int) -> float:
+    if recipe.head.kind == "pooled":
+        return 0
+    return min(readout_images(pixels), images) * pixels * pace.frozen

@@ -116,8 +116,8 @@ class Invariance:
         )
         found = truth & before
         moved = (found & ~after).T.astype(np.float32) @ (after & ~truth)
-        is_known = found.sum(axis=0) >= np.maximum(_ENOUGH_FOUND, truth.sum(axis=0) / 2)
-        shares = moved / np.maximum(found.sum(axis=0), 1)[:, None]
+        is_known = found.sum(axis=0) >= (truth.sum(axis=0) / 2).clip(_ENOUGH_FOUND)
+        shares = moved / found.sum(axis=0).clip(1)[:, None]
         both_ways = np.minimum(shares, shares.T) * (moved + moved.T >= _ENOUGH_BOTH_WAYS)
         shares = np.maximum(shares * is_known[:, None], both_ways)
         source, target = np.unravel_index(shares.argmax(), shares.shape)

@@ -203,7 +203,7 @@ def _without_a_budget(recipe: Recipe, work: Workload, device: Device) -> Candida
 
 def _hurried(recipe: Recipe, work: Workload, seconds: float) -> Recipe:
     """The penalty matters little and depths much, so in a hurry only those are compared."""
-    solving = solving_seconds(Probe(), min(work.training, SEARCH_ROWS), work.classes, work.on_cpu)
+    solving = solving_seconds(Probe(), min(work.training, SEARCH_ROWS), work.classes, work.device)
     if recipe.plan_stages and recipe.stages == (Probe(),) and solving > _SOLVING_SHARE * seconds:
         return recipe.changed(stages=[QUICK_PROBE])
     return recipe

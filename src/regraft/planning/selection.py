@@ -76,7 +76,8 @@ class Selection:
         if favourite and (plan := self._finetuning_of(favourite)):
             return plan, favourite
         usual_plan = self._usual_plan(usual, is_small=usual is first)
-        return self._clear_winner(usual, self._allowance.images(usual_plan[0])) or usual_plan
+        images = self._allowance.images(usual_plan[0])
+        return self._clear_winner(usual, first, images) or usual_plan
 
     def mirroring_is_safe(self) -> bool:
         placed = (trial for trial in self._trials.done if trial.recipe.head.kind == "position")
@@ -93,19 +94,25 @@ class Selection:
         augment, allowance = self._augmentation(favourite), self._allowance
         return finetuned(favourite.recipe, augment, allowance, allowance.left)
 
-    def _clear_winner(self, usual: Trial, images: int) -> tuple[Recipe, Trial] | None:
+    def _clear_winner(self, usual: Trial, first: Trial, images: int) -> tuple[Recipe, Trial] | None:
         """The best trial that clearly beats the usual plan's, and that there is time to follow.
 
         If that leaves it fewer than the usual plan's `images`, it must lead in spite of that.
         """
         for trial in self._ranked():
-            is_ahead = self._lead(trial, usual) > _CLEARLY
+            is_ahead = self._beats(trial, self._losses(trial), usual, first)
             if is_ahead and (plan := self._plan_of(trial, is_final=True)):
                 kept = min(self._allowance.images(plan), images)
                 losses = self._losses(trial) * loss_with_fewer(kept, images, self._work)
-                if self._trials.lead(losses, self._losses(usual)) > _CLEARLY:
+                if self._beats(trial, losses, usual, first):
                     return plan, trial
         return None
+
+    def _beats(self, trial: Trial, losses: Floats, usual: Trial, first: Trial) -> bool:
+        """A probe that is clearly ahead of the `first` is no fluke, so any lead will do for it."""
+        trials = self._trials
+        is_proven = not trial.recipe.trains and trials.lead(losses, first.losses) > _CLEARLY
+        return trials.lead(losses, usual.losses) > (0 if is_proven else _CLEARLY)
 
     def _usual_plan(self, usual: Trial, is_small: bool) -> tuple[Recipe, Trial | None]:
         """At its full size, unless a trial has found that to be no better."""

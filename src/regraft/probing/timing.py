@@ -7,16 +7,18 @@ from regraft.probing.linear import SEARCH_CLASSES, SEARCH_ROWS, needs_every_fold
 from regraft.probing.patches import epochs_for
 from regraft.probing.streaming import MOST_VALUES, passes_for
 from regraft.recipe.schema import HeadKind, Probe
+from regraft.runtime.devices import Device
 
 _WIDTHS = {"pooled": 3400, "position": 9000}  # of the default backbones' features
-_PER_PATCH_ROW = 5e-4
+_PER_PATCH_ROW, _WITHOUT_BF16 = 5e-4, 3
 
 
 def solving_seconds(
-    settings: Probe, rows: int, classes: int, on_cpu: bool, head: HeadKind = "pooled"
+    settings: Probe, rows: int, classes: int, device: Device, head: HeadKind = "pooled"
 ) -> float:
     if head == "patches":
-        return epochs_for(rows) * rows * _PER_PATCH_ROW / min(cores(), 8) ** 0.75
+        per_row = _PER_PATCH_ROW * (1 if device.accelerated or device.dtype else _WITHOUT_BF16)
+        return epochs_for(rows) * rows * per_row / min(cores(), 8) ** 0.75
     width = _WIDTHS[head]
     one_solve = partial(_one_solve, width)
     compared = min(classes, SEARCH_CLASSES)
@@ -25,7 +27,7 @@ def solving_seconds(
     depths = 1 if head == "position" else depths
     seconds = depths * one_solve(searched, compared, 1 + (len(settings.penalties) - 1) / depths)
     if rows * width > MOST_VALUES:
-        per_row = (1.5e-4 + 3e-7 * classes) * (1 if on_cpu else 0.3)
+        per_row = (1.5e-4 + 3e-7 * classes) * (0.3 if device.accelerated else 1)
         seconds += one_solve(width, 2, 1) + passes_for(rows) * rows * per_row
     elif rows > 1.25 * searched:
         seconds += one_solve(rows, classes, 1)

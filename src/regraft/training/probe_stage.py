@@ -37,7 +37,7 @@ class ProbeStage(Stage[Probe]):
 
     def cost(self, work: Work) -> Cost:
         extracting = self.settings.views * work.images * work.pixels * work.pace.frozen
-        solving = solving_seconds(self.settings, work.images, work.classes, work.on_cpu, work.head)
+        solving = solving_seconds(self.settings, work.images, work.classes, work.device, work.head)
         return Cost(extracting, solving * work.repeats)
 
     def run(

@@ -21,6 +21,11 @@ def readout_rows(catalog: Catalog, seed: int) -> Rows:
     return rows[catalog.digests[rows].argsort(kind="stable")[:_IMAGES]]
 
 
+def readout_images(pixels: int) -> int:
+    """How many images of this size a readout is fitted to."""
+    return min(max(_MOST_PIXELS // pixels, _FEWEST_IMAGES), _IMAGES)
+
+
 def fit_readout(classifier: Classifier, context: Context, rows: Rows) -> None:
     """On as many of `rows` as it takes. One that an earlier run has fitted stays as it is."""
     readout, framing = classifier.backbone.readout, classifier.spec.framing
@@ -28,7 +33,7 @@ def fit_readout(classifier: Classifier, context: Context, rows: Rows) -> None:
         return
     device = scoring_device(classifier.backbone, context.device)
     frozen = frozen_copy(device.place(classifier).backbone, device)
-    rows = rows[: max(_MOST_PIXELS // (framing.height * framing.width), _FEWEST_IMAGES)]
+    rows = rows[: readout_images(framing.height * framing.width)]
 
     def places(pixels: torch.Tensor) -> torch.Tensor:
         _, tapped = frozen.maps(classifier.normalise(pixels), classifier.spec.architecture.taps)

@@ -35,7 +35,7 @@ class Work:
     pixels: int  # of each
     classes: int
     pace: Pace
-    on_cpu: bool
+    device: Device
     repeats: float  # how often a head is solved: again on all rows, or for each fold
     head: HeadKind
 

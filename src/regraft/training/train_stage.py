@@ -32,7 +32,7 @@ class TrainStage(Stage[Train]):
         if settings.layers != (HEAD,):
             network = work.pixels * pace.training
             on_cpu += _STEP_PER_MEGABYTE * pace.megabytes / settings.batch_size
-        steps = work.images * (network + work.on_cpu * on_cpu)
+        steps = work.images * (network + (0 if work.device.accelerated else on_cpu))
         checkpoint = SAVE_SECONDS_PER_MEGABYTE * pace.megabytes
         measured = min(work.images, MEASURED_IMAGES) * (settings.batch_norm == "precise")
         alone = checkpoint + measured * work.pixels * pace.frozen
