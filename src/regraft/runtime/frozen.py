@@ -88,12 +88,13 @@ def _pack_linears(net: nn.Module, device: Device) -> None:
 def use_fast_attention(net: nn.Module, device: Device) -> None:
     """In bf16, two plain products take half the time of torch's fused attention."""
     for layer in net.modules():
-        if type(layer) is Attention and _has_fast_kernels(device) and device.precision == "bf16":
+        if type(layer) is Attention and _has_fast_kernels(device):
             vars(layer)["fused_attn"] = False
 
 
 def _has_fast_kernels(device: Device) -> bool:
+    """Only in bf16: in fp32, torch's own products are up to a tenth faster."""
     if device.accelerated or platform.machine() not in ("x86_64", "AMD64"):
         return False
     is_bf16 = device.precision == "bf16" and torch_private.onednn_has_bf16()
-    return torch_private.onednn_has_linear() and (is_bf16 or device.precision == "fp32")
+    return is_bf16 and torch_private.onednn_has_linear()
