@@ -51,7 +51,8 @@ def find_duplicates(scan: Scan, near: bool = True) -> Duplicates:
     similar = _near_copies(scan, firsts) if near and count else exact[:0]
 
     labels = label_codes(listing)
-    agreeing = similar[labels[similar[:, 0]] == labels[similar[:, 1]]]
+    first, second = labels[similar].T
+    agreeing = similar[first == second]
     first_of: dict[str, int] = {}
     named = [(row, first_of.setdefault(g, row)) for row, g in enumerate(listing.groups or ()) if g]
     links = np.concatenate([exact, agreeing, np.array(named, np.intp).reshape(-1, 2)])
@@ -62,7 +63,7 @@ def _near_copies(scan: Scan, rows: NDArray[np.intp]) -> Pairs:
     pairs = rows[close_pairs(scan.records["sketch"][rows])]
     sizes = np.column_stack([scan.records["width"], scan.records["height"]]).astype(np.intp)
     items = scan.listing.items
-    cases = ((items[a], items[b], np.minimum(sizes[a], sizes[b])) for a, b in pairs.tolist())
+    cases = ((items[a], items[b], sizes[[a, b]].min(axis=0)) for a, b in pairs.tolist())
 
     confirmed = np.zeros(len(pairs), dtype=bool)
     with job("Comparing similar images", len(pairs)) as advance:
@@ -88,7 +89,7 @@ def crowded(pairs: Pairs, labels: NDArray[np.int64]) -> NDArray[np.bool_]:
     _, parts, alike = np.unique(
         clusters * len(sizes) + classes, return_inverse=True, return_counts=True
     )
-    too_many = alike[parts] > np.maximum(MOST_COPIES, _MOST_OF_A_CLASS * sizes[classes])
+    too_many = alike[parts] > (_MOST_OF_A_CLASS * sizes[classes]).clip(MOST_COPIES)
     return np.isin(clusters, clusters[too_many])
 
 

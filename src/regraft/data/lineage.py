@@ -154,7 +154,8 @@ class Seen:
         """Indices among `sketches`, and of the old pictures that they are copies of."""
         both, first_new = np.concatenate([self.sketches, sketches]), len(self.sketches)
         pairs = close_pairs(both)
-        pairs = pairs[nearly_equal(both[pairs[:, 0]], both[pairs[:, 1]])]
+        a, b = pairs.T
+        pairs = pairs[nearly_equal(both[a], both[b])]
         labels = np.concatenate([self.labels, labels])
         old, new = pairs[~crowded(pairs, labels)[pairs[:, 0]]].T
         across = (old < first_new) & (new >= first_new) & (labels[old] == labels[new])

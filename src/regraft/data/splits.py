@@ -168,7 +168,8 @@ def _with_test_split(
         listing.labels, groups, [1 - fraction, fraction], recipe.seed, placed
     )
     held_out = old.max() if _has_held_out(old) else Split.TEST  # the one that was reported on
-    return np.where(settled, old, np.where(parts == 1, held_out, Split.TRAIN)).astype(np.int8)
+    new = np.where(parts == 1, held_out, Split.TRAIN)
+    return np.where(settled, old, new).astype(np.int8)
 
 
 def _without_leaks(

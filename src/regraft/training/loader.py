@@ -71,9 +71,10 @@ class Loader:
         for step, (chosen, own_images) in enumerate(zip(steps, images, strict=True), start + 1):
             random = np.random.default_rng([*self._seed, number, step])
             part, counts = _own_pairs(len(chosen), device.group)
+            rows = self._rows[chosen[part]]
             yield Batch(
                 images=own_images,
-                labels=device.upload(self._context.catalog.labels[self._rows[chosen[part]]]),
+                labels=device.upload(self._context.catalog.labels[rows]),
                 draws=draws_for(len(chosen), random)[part],
                 blend=0.5 + abs(random.beta(mixup, mixup) - 0.5) if mixup else 1.0,
                 seed=int(random.integers(2**32)) + device.group.rank,

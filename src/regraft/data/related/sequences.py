@@ -41,8 +41,8 @@ def cycles(order: Order, sketches: Sketches, classes: Rows) -> Iterator[Key]:
     Those need not look alike. But an image's place in the cycle then tells how it looks.
     """
     rows = _sorted_rows(order.values, np.zeros_like(classes))[:_CYCLE_SAMPLE]
-    steps = np.nan_to_num(order.values - order.values[rows].min(initial=np.inf), nan=-1)
-    steps = steps.astype(np.intp)
+    counted = order.values - order.values[rows].min(initial=np.inf)
+    steps = np.nan_to_num(counted, nan=-1).astype(np.intp)
     if not _DENSE * steps.max() < len(np.unique(steps)) > len(steps) / 4:  # it is no counter
         return
     looks = _less_means(sketches[rows].astype(np.float32), classes[rows])
@@ -68,7 +68,8 @@ def runs(
     for step in (1, 2):  # so that one odd image does not break a run
         pairs = np.column_stack([rows[:-step], rows[step:]])
         a, b = pairs.T
-        pairs = pairs[(classes[a] == classes[b]) & (by_name[a] != by_name[b])]
+        is_open = (classes[a] == classes[b]) & (by_name[a] != by_name[b])
+        pairs = pairs[is_open]
         if len(pairs) < FEWEST:
             return
         chances = around.chances(vectors, pairs)

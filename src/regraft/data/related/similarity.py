@@ -55,9 +55,11 @@ class Neighbourhood:
         nearest, apart = _neighbours(vectors, min(USUAL_RANK, len(vectors) - 1))
         to_classmates = _to_classmates(vectors, classes)
         # A class that is tight, or smaller than the rank, must not pass for one thing.
-        usual = np.minimum(apart[:, -1], np.quantile(to_classmates, _CLASS_QUANTILE, axis=1))
+        in_class = np.quantile(to_classmates, _CLASS_QUANTILE, axis=1)
+        usual = apart[:, -1].clip(max=in_class)
         nearest, apart = nearest[:, :_NEAREST], apart[:, :_NEAREST]
-        ratios = apart / np.maximum(np.minimum(usual[:, None], usual[nearest]), 1e-3)
+        of_pairs = usual[nearest].clip(max=usual[:, None])
+        ratios = apart / of_pairs.clip(1e-3)
         return cls(nearest, ratios, to_classmates)
 
     def links(self, below: float) -> tuple[Pairs, Floats]:
@@ -87,7 +89,8 @@ def centres(vectors: Floats, groups: Rows) -> Floats:
 
 
 def unit(values: Floats) -> Floats:
-    values /= np.maximum(np.sqrt(np.einsum("ij,ij->i", values, values)), 1e-9)[:, None]
+    squares = np.einsum("ij,ij->i", values, values)
+    values /= np.sqrt(squares).clip(1e-9)[:, None]
     return values
 
 

@@ -38,7 +38,7 @@ class Suggestion:
         parts, within, numbers = self.tested, self.within, groups.numbers
         across = self.across if self.across.max() + 1 < len(parts) else numbers
         mates = _sizes(parts + 1) - _sizes(_numbered(parts + 1, across))
-        chance = mates / np.maximum(_sizes(within) - _sizes(_numbered(within, across)), 1)
+        chance = mates / (_sizes(within) - _sizes(_numbered(within, across))).clip(1)
 
         a, b = np.arange(len(parts)).repeat(_TESTED), nearest[:, :_TESTED].ravel()
         counted = (within[a] == within[b]) & (across[a] != across[b]) & (numbers[a] != numbers[b])
