@@ -24,9 +24,8 @@ import regraft
 from regraft.data.listing import Split
 from regraft.data.sampling import typical_picture
 from regraft.data.sources import read_source
-from regraft.images.decoding import EXTENSIONS
 from regraft.recipe.plan import Plan
-from timing import HERE, REGRAFT, measured, print_heading, print_row
+from timing import HERE, REGRAFT, held_out_folder, images_in, measured, print_heading, print_row
 
 RATES = 1e-3, 3e-3  # compared at the smallest size
 FEWEST_EPOCHS = 3  # that a larger size must leave time for
@@ -55,8 +54,7 @@ def balanced_accuracy(run, data):
     """On the whole given split, as fastai is scored: Regraft may leave related images out."""
     with (run.folder / "predictions.csv").open(encoding="utf-8-sig") as file:
         rows = [(data / row["path"], row["label"]) for row in csv.DictReader(file)]
-    other = next(f for f in data.iterdir() if f.is_dir() and f.name != "train")
-    images = {path for path in other.glob("*/*") if path.suffix.lower() in EXTENSIONS}
+    images = set(images_in(held_out_folder(data)))
     assert images >= dict(rows).keys(), "Regraft has not used the given split"
     if rest := sorted(images - dict(rows).keys()):
         rows += zip(rest, (prediction.label for prediction in run.predict(rest)), strict=True)
@@ -93,9 +91,11 @@ def best_of_fastai(results, data, fastai, seconds):
     score, runs = itemgetter("balanced_accuracy"), []
     rate = max((run("trial", sizes[0], rate, "--trial") for rate in RATES), key=score)["rate"]
     for size in sizes:
-        each = runs and runs[-1]["seconds_an_image"] * (size / runs[-1]["size"]) ** 2
-        if not runs or FEWEST_EPOCHS * images * each <= seconds:
-            runs.append(run("fastai", size, rate, "--seconds", seconds))
+        if runs:
+            each = runs[-1]["seconds_an_image"] * (size / runs[-1]["size"]) ** 2
+            if FEWEST_EPOCHS * images * each > seconds:
+                break
+        runs.append(run("fastai", size, rate, "--seconds", seconds))
     return max(runs, key=score)
 
 

@@ -47,6 +47,16 @@ def accuracy_of(result):
     return (result.get("related") or {}).get("with_shared") or result["accuracy"]
 
 
+def held_out_folder(data):
+    return next(folder for folder in data.iterdir() if folder.is_dir() and folder.name != "train")
+
+
+def images_in(folder):
+    from regraft.images.decoding import EXTENSIONS  # peers import this module without Regraft
+
+    return sorted(path for path in folder.rglob("*") if path.suffix.lower() in EXTENSIONS)
+
+
 def print_row(*cells):
     print("|", " | ".join(map(str, cells)), "|", flush=True)
 

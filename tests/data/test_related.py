@@ -196,6 +196,11 @@ def test_a_folder_with_half_of_a_class_stays_whole(loosely_alike, folder):
     assert len(set(groups)) > 15
 
 
+def test_two_sessions_are_too_few_to_be_the_groups():
+    found = inferred([thing(row) for row in range(200)], session=THINGS // 20)
+    assert len(set(found.groups)) > 100
+
+
 def test_files_beside_such_folders_are_not_one_thing(loosely_alike):
     paths = [
         f"{t % 2}/{f'patient{t}/' * int(t >= 20)}{hashed(r)}.jpg" for r, t in enumerate(THINGS)

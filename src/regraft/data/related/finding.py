@@ -15,13 +15,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from regraft.data.listing import Split
-from regraft.data.related.merging import Groups, Links
+from regraft.data.related.merging import Groups, Links, chain
 from regraft.data.related.names import Key, Names, column_keys
 from regraft.data.related.overlaps import overlapping
 from regraft.data.related.sequences import bursts, cycles, distinct_orders, runs
 from regraft.data.related.similarity import FEWEST, Neighbourhood, centres, embed
 from regraft.data.related.suggestions import Suggestion, supported
-from regraft.data.sketches import Pairs, Sketches
+from regraft.data.sketches import Sketches
 from regraft.scoring.task import Rows
 
 LOOKS, OVERLAPS = "similar looks", "overlapping views"
@@ -133,7 +133,7 @@ class _Evidence:
             nearest = firsts[around.nearest][groups.numbers]
             for guess in self._supported:
                 if not guess.trust and guess.support(nearest, groups):
-                    yield _strong(guess.evidence, chain(guess.parts))
+                    yield _strong(guess)
 
     def _pixels(self, groups: Groups, by_names: bool) -> Iterator[Links]:
         clues, vectors, by_name = self._clues, self._vectors, groups.numbers
@@ -175,19 +175,17 @@ class _Evidence:
 def _taken(suggestions: list[Suggestion], nearest: Rows, groups: Groups) -> Iterator[Links]:
     for suggestion in suggestions:
         # Again, since a column such as "age" has support only from the groups inside it.
-        if suggestion.support(nearest, groups):
-            links = chain(suggestion.parts)
-            collapsed = groups.too_large(groups.joined(links), suggestion.largest_share)
-            if not suggestion.trust:  # its own large parts do not count against it
-                collapsed &= suggestion.parts == suggestion.tested
-            if collapsed.mean() < 0.5:  # else it cuts across better evidence
-                yield _strong(suggestion.evidence, links)
-            elif suggestion.trust:
-                groups.note_too_large(suggestion.parts)
+        if not suggestion.support(nearest, groups):
+            continue
+        if not suggestion.collapses(groups):  # as it would if it cut across better evidence
+            yield _strong(suggestion)
+        elif suggestion.trust:
+            groups.note_too_large(suggestion.parts)
 
 
-def _strong(evidence: str, links: Pairs) -> Links:
-    return evidence, links, np.ones(len(links), bool)
+def _strong(suggestion: Suggestion) -> Links:
+    links = chain(suggestion.parts)
+    return suggestion.evidence, links, np.ones(len(links), bool)
 
 
 def _by_looks(
@@ -213,10 +211,3 @@ def _by_looks(
     order = ratios.argsort(kind="stable")
     order = order[~is_blank[pairs[order]].any(axis=1) | (ratios[order] < _VERY_ALIKE)]
     return LOOKS, rows[pairs[order]], ratios[order] < strong
-
-
-def chain(parts: Rows) -> Pairs:
-    """Links that join the rows of each part."""
-    rows = np.flatnonzero(parts >= 0)
-    rows = rows[parts[rows].argsort(kind="stable")]
-    return np.column_stack([rows[:-1], rows[1:]])[parts[rows[:-1]] == parts[rows[1:]]]

@@ -93,3 +93,10 @@ class Groups:
                 if in_training & {a, b}:
                     in_training.add(sets[a])
         return allowed
+
+
+def chain(parts: Rows) -> Pairs:
+    """Links that join the rows of each part."""
+    rows = np.flatnonzero(parts >= 0)
+    rows = rows[parts[rows].argsort(kind="stable")]
+    return np.column_stack([rows[:-1], rows[1:]])[parts[rows[:-1]] == parts[rows[1:]]]

@@ -7,7 +7,8 @@ import numpy as np
 
 from regraft.data.duplicates import connected, find_duplicates
 from regraft.data.listing import Split
-from regraft.data.related.finding import Clues, Inferred, chain, infer_groups
+from regraft.data.related.finding import Clues, Inferred, infer_groups
+from regraft.data.related.merging import chain
 from regraft.data.related.names import column_keys
 from regraft.data.related.similarity import FEWEST
 from regraft.data.scan import Scan

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from regraft.data.related.merging import STRONG_SHARE, Groups
+from regraft.data.related.merging import STRONG_SHARE, Groups, chain
 from regraft.data.related.names import Key
 from regraft.scoring.task import Rows
 from regraft.storage import digest
@@ -14,6 +14,7 @@ from regraft.storage import digest
 SIGMAS, LEAST_LIFT = 4.5, 2  # above chance, for a suggestion to be taken
 
 _LEAST_TRUST = 1e-9  # so that whatever the pixels support comes first
+_MANY_PARTS = 8
 _TESTED = 3  # neighbours of each image
 _LARGEST_PART = 0.4  # of a class: names that share more than this tell a kind of image
 
@@ -28,7 +29,16 @@ class Suggestion:
     within: Rows
     across: Rows
     trust: float  # the support that it has without the pixels
-    largest_share: float  # of a class, that most of its groups may hold
+
+    def collapses(self, groups: Groups) -> bool:
+        """Whether most images would end in groups that are too large to be things.
+
+        Among many parts, those that are large by themselves do not count.
+        """
+        collapsed = groups.too_large(groups.joined(chain(self.parts)), _LARGEST_PART)
+        if len(np.unique(self.tested)) > _MANY_PARTS:
+            collapsed &= self.parts == self.tested
+        return bool(collapsed.mean() >= 0.5)
 
     def support(self, nearest: Rows, groups: Groups) -> float:
         """By how much more than chance the `nearest` rows are in the same part; 0 if not clearly.
@@ -72,8 +82,7 @@ def _suggestions(
         if not (key.is_deliberate and trust):
             largest = STRONG_SHARE if key.is_deliberate else _LARGEST_PART
             parts[groups.too_large(parts + 1, largest)] = -1
-        share = STRONG_SHARE if trust and key.is_deliberate else _LARGEST_PART
-        yield Suggestion(key.evidence, parts, tested, within, across, trust, share)
+        yield Suggestion(key.evidence, parts, tested, within, across, trust)
 
 
 def _may_be_reversed(key: Key, classes: Rows) -> bool:
