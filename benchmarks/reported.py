@@ -6,7 +6,6 @@ Both figures are balanced accuracy. With --against, that version is run too.
 """
 
 import argparse
-import json
 import statistics
 import tempfile
 from pathlib import Path
@@ -31,12 +30,13 @@ def main(data, against):
     for folder in map(Path.resolve, data):
         for name, prefix in versions.items():
             with tempfile.TemporaryDirectory() as scratch:
-                command = [*prefix, *REGRAFT, "fit", folder / "train", "--out=run", "--json"]
-                seconds, output = timed(command, scratch)
-                result, run = json.loads(output), regraft.Run(Path(scratch, "run"))
+                command = [*prefix, *REGRAFT, "fit", folder / "train", "--out=run"]
+                seconds, _ = timed(command, scratch)
+                run = regraft.Run(Path(scratch, "run"))
+                metrics = run.metrics
                 plan, true = Plan.of(run.recipe).describe_model(), on_other_split(run, folder)
-            interval = " to ".join(f"{end:.1%}" for end in result.get("balanced_interval") or ())
-            figures = f"{result['balanced_accuracy']:.1%}", interval, f"{true:.1%}"
+            interval = " to ".join(f"{end:.1%}" for end in metrics.mean_recall_interval or ())
+            figures = f"{metrics.balanced_accuracy:.1%}", interval, f"{true:.1%}"
             print_row(folder.name, name, plan, f"{seconds:.0f}", *figures)
 
 
