@@ -69,6 +69,36 @@ def planned(fit, monkeypatch):
     return plan
 
 
+@pytest.fixture
+def scripted(monkeypatch):
+    """Set each head's mean loss, and the first trial's loss and score. Gives the heads tried."""
+    probe, random, kinds = planner.Trials.probe, np.random.default_rng(0), []
+
+    def script(by_head, first, score=0.5):
+        def pretend(trials, recipe):
+            kinds.append(recipe.head.kind)
+            scatter = random.normal(0, 0.1, trials.images)
+            losses = (by_head[kinds[-1]] if trials.done else first) + scatter - scatter.mean()
+            if not trials.done:
+                real = probe(trials, recipe)
+                trials.done.pop()
+            else:
+                real = trials.done[0]
+            record = real.record.model_copy(update={"score": score})
+            trials.done.append(replace(real, recipe=recipe, losses=losses, record=record))
+            return trials.done[-1]
+
+        monkeypatch.setattr(planner.Trials, "probe", pretend)
+        monkeypatch.setattr(planner.Trials, "finetune", lambda *_: None)
+        return kinds
+
+    return script
+
+
+def large_noise():
+    return {"train": (noise(90, 224, 0), np.arange(90) % 2), "test": (noise(2, 224, 1), [0, 1])}
+
+
 def tried(run):
     return json.loads((run.folder / "planning.json").read_text())["candidates"]
 
@@ -95,6 +125,16 @@ def test_small_defects_get_a_patch_head_and_the_run_replays(fit, events):
     files = [(each.folder / "model.safetensors").read_bytes() for each in (run, replay)]
     assert files[0] == files[1]
     assert not (replay.folder / "planning.json").exists()
+
+
+@pytest.mark.parametrize(("score", "tries_patches"), [(0.94, False), (0.8, True)])
+def test_a_good_first_trial_with_a_lead_gets_more_pixels_before_other_heads(
+    planned, scripted, score, tries_patches
+):
+    kinds = scripted({"pooled": 0.1, "position": 0.22, "patches": 0.3}, 0.16, score)
+    planned(large_noise())
+    assert kinds[:3] == ["pooled", "position", "position" if tries_patches else "pooled"]
+    assert ("patches" in kinds) == tries_patches
 
 
 def test_easy_images_end_after_one_trial(fit):
@@ -229,26 +269,9 @@ def test_further_trials_leave_the_favourite_the_time_for_its_epochs(
 
 
 @pytest.mark.parametrize(("small", "head"), [(0.6, "patches"), (0.515, "pooled")])
-def test_a_slight_lead_counts_if_the_first_trial_is_clearly_beaten(
-    planned, monkeypatch, small, head
-):
-    probe, random, kinds = planner.Trials.probe, np.random.default_rng(0), []
-
-    def scripted(trials, recipe):
-        kinds.append(recipe.head.kind)
-        loss = {"pooled": 0.51 if trials.done else small, "position": 0.7, "patches": 0.5}
-        scatter = random.normal(0, 0.1, trials.images)
-        losses = loss[recipe.head.kind] + scatter - scatter.mean()
-        if trials.done:
-            trials.done.append(replace(trials.done[0], recipe=recipe, losses=losses))
-        else:
-            probe(trials, recipe).losses[:] = losses
-        return trials.done[-1]
-
-    monkeypatch.setattr(planner.Trials, "probe", scripted)
-    monkeypatch.setattr(planner.Trials, "finetune", lambda *_: None)
-    images, labels = noise(90, 224, 0), np.arange(90) % 2
-    plan, _ = planned({"train": (images, labels), "test": (noise(2, 224, 1), [0, 1])})
+def test_a_slight_lead_counts_if_the_first_trial_is_clearly_beaten(planned, scripted, small, head):
+    kinds = scripted({"pooled": 0.51, "position": 0.7, "patches": 0.5}, small)
+    plan, _ = planned(large_noise())
 
     assert kinds.count("pooled") == 2
     assert plan.head.kind == head

@@ -66,7 +66,8 @@ class Selection:
         if padded := self._try(variants.padded(self._asked, first.recipe, self._work)):
             first = padded if self._lead(padded, first) > _CLEARLY else first
         cheap, favourite = self._try(self._small_network(first.recipe)), None
-        if cheap and self._ratio(cheap, first) < _UNLIKE_PHOTOS:
+        bound = _UNLIKE_PHOTOS if first.error > _POOR else _CLOSE  # else more pixels may be enough
+        if cheap and self._ratio(cheap, first) < bound:
             usual, favourite = self._for_other_images(first, cheap)
         else:
             usual = self._for_photos(first)
