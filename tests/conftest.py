@@ -51,6 +51,12 @@ def tiny_vit(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def plain_vit(tmp_path_factory):
+    """One whose name gives its patch size, as those of published transformers do."""
+    return _saved_timm_model("vit_tiny_patch16_224", tmp_path_factory.mktemp("plain-vit"))
+
+
+@pytest.fixture(scope="session")
 def photos(tmp_path_factory):
     """Three classes with 20 training and 6 test pictures each. Read only."""
     return write_splits(tmp_path_factory.mktemp("data") / "photos", train=20, test=6)

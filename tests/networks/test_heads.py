@@ -10,9 +10,11 @@ import regraft
 from pictures import placed, specked
 from regraft.errors import InputError
 from regraft.images.framing import Framing
+from regraft.networks.head import strongest_responses
 from regraft.networks.readout import Readout, patches_shape, position_shape
 from regraft.networks.tiles import Tiling
 from regraft.probing import patches
+from regraft.probing.patches import _with_sparse_gradient
 
 POSITION = {"head.kind": "position", "model.depth": 3, "data.guess_groups": False}
 PATCHES = POSITION | {"head.kind": "patches"}
@@ -208,3 +210,14 @@ def test_another_size_from_a_trained_position_head_solves_it_again(fit):
 
     assert [stage.kind for stage in child.recipe.stages] == ["probe", "train"]
     assert child.metrics.accuracy >= 0.95
+
+
+def test_the_sparse_gradient_of_detectors_is_the_dense_one():
+    torch.manual_seed(0)
+    features, bias = torch.randn(5, 20 * 8), torch.randn(6)
+    weight = torch.randn(8, 6, requires_grad=True)
+    dense, sparse = (
+        torch.autograd.grad(respond(features, weight, bias).square().sum(), weight)[0]
+        for respond in (strongest_responses, _with_sparse_gradient)
+    )
+    torch.testing.assert_close(sparse, dense, atol=1e-4, rtol=1e-4)

@@ -18,7 +18,7 @@ from regraft.data.scan import RECORD, Scan
 from regraft.data.sources import read_source
 from regraft.errors import InputError
 from regraft.events import Note
-from regraft.planning import candidates, costs, speeds
+from regraft.planning import candidates, costs, rounding, speeds
 from regraft.planning.allowance import Allowance
 from regraft.planning.candidates import DEFAULT_MODEL, FAST_MODEL, LARGE_MODEL, choose
 from regraft.planning.costs import Workload
@@ -44,8 +44,8 @@ CPU = choose_device("cpu")
 @pytest.fixture(autouse=True)
 def _known_speeds(monkeypatch):
     monkeypatch.setattr("regraft.planning.costs.cores", lambda: 2)
-    monkeypatch.setattr(candidates, "speed_of", speed_of)
-    monkeypatch.setattr(costs, "speed_of", speed_of)
+    for module in (candidates, costs, rounding):
+        monkeypatch.setattr(module, "speed_of", speed_of)
 
 
 def speed_of(entry, device, use="frozen", side=112, depth=None):
@@ -98,7 +98,7 @@ def test_only_a_budget_leaves_images_out_and_a_replay_decides_nothing(monkeypatc
     hurried = make_draft(probe.changed(budget="20s"), many, device, clock.now()).plan
     assert hurried.data.limit < 30_000
 
-    monkeypatch.setattr(candidates, "speed_of", None)
+    monkeypatch.setattr(costs, "speed_of", None)
     assert make_draft(hurried, many, device, began=-1e9).plan == hurried
 
 

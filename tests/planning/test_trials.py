@@ -16,7 +16,7 @@ from regraft.data.scan import scan
 from regraft.data.sources import read_source
 from regraft.events import Note
 from regraft.images.framing import Framing
-from regraft.planning import planner, speeds
+from regraft.planning import invariance, planner, speeds
 from regraft.planning.speeds import Speed
 
 APART = {"data.guess_groups": False}
@@ -275,3 +275,23 @@ def test_a_slight_lead_counts_if_the_first_trial_is_clearly_beaten(planned, scri
 
     assert kinds.count("pooled") == 2
     assert plan.head.kind == head
+
+
+@pytest.mark.parametrize(("tells_the_class", "is_used"), [(False, True), (True, False)])
+def test_lighting_varies_unless_it_tells_two_classes_apart(
+    fit, monkeypatch, tells_the_class, is_used
+):
+    labels = np.arange(360) % 6
+    tints = np.array(
+        [*np.eye(3), [1, 1, 0], [0, 1, 1], [0, 1, 1] if tells_the_class else [1, 0, 1]]
+    )
+    levels = np.where(tells_the_class & (labels == 5), 138, 120)
+    images = noise(360, 32, 0) // 16 + (levels[:, None] * tints[labels])[:, None, None]
+
+    def stop(model, context):
+        raise InterruptedError(invariance.Invariance(context, model).suited())
+
+    monkeypatch.setattr(invariance, "with_safe_flips", stop)
+    with pytest.raises(InterruptedError) as stopped:
+        fit((images.astype(np.uint8), labels), size=32, epochs=1)
+    assert bool(stopped.value.args[0].brightness) == is_used

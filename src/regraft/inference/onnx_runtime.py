@@ -17,13 +17,13 @@ PIXELS, NORMALISED = "pixels", "normalised_pixels"  # the input's name says what
 PROBABILITIES, LOGITS = "probabilities", "logits"
 
 
-def open_session(model: Path | bytes) -> Any:
+def open_session(model: Path | bytes, threads: int | None = None) -> Any:
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # only this is heeded from the import on
     import onnxruntime
 
     onnxruntime.disable_telemetry_events()
     options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = cores()
+    options.intra_op_num_threads = threads or cores()
     options.log_severity_level = 3
     # A thread that spins between operators takes a core from decoding the next batch.
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")

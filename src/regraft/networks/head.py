@@ -87,9 +87,15 @@ class _Detectors(nn.Module):
 
 def strongest_responses(features: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
     """From each image's patches, flattened, to one number for each column of `weight`."""
-    responses = (features.unflatten(1, (-1, len(weight))) @ weight).mT
-    strongest = responses.topk(min(_STRONGEST, responses.shape[2])).values
+    strongest, _ = strongest_patches(features.unflatten(1, (-1, len(weight))), weight)
     return (strongest.float().mean(2) + bias).relu()
+
+
+def strongest_patches(patches: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
+    """Their responses and their places, each of shape (images, columns of `weight`, a few)."""
+    responses = (patches @ weight).mT
+    strongest, places = responses.topk(min(_STRONGEST, responses.shape[2]))
+    return strongest, places
 
 
 def _linear(inputs: int, outputs: int, init: str) -> nn.Linear:

@@ -55,7 +55,7 @@ class Allowance:
         work, images, pixels = self._work, self.images(recipe), pixels_of(recipe)
         pace = pace_of(recipe, self._device)
         seconds = work.seconds(recipe, pixels, pace, images) - self._done_by_scan(recipe)
-        return seconds - self._reused(recipe) * pixels * pace.frozen / work.processes
+        return seconds - self._reused(recipe) * pixels * pace.probing / work.processes
 
     def trial_cost(self, recipe: Recipe, images: int) -> float:
         return self._work.trial_seconds(recipe, pace_of(recipe, self._device), images)

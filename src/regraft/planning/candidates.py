@@ -12,11 +12,10 @@ import numpy as np
 from regraft.errors import InputError
 from regraft.flags import option
 from regraft.networks.registry import ModelEntry, find_model, patch_size
-from regraft.planning.costs import Workload, pixels_of
+from regraft.planning.costs import Workload, pace_near, pixels_of
 from regraft.planning.speeds import speed_of
 from regraft.recipe.schema import Recipe
 from regraft.runtime.devices import Device, choose_device
-from regraft.training.stage import Pace
 
 DEFAULT_MODEL = "vit_small_patch14_dinov2.lvd142m"
 FAST_MODEL, LARGE_MODEL = "mobilenetv3_large_100.ra_in1k", "vit_base_patch14_dinov2.lvd142m"
@@ -29,6 +28,7 @@ _CURVES = {  # floor, sharp
     LARGE_MODEL: (0.38, 60),
 }
 _SIDES = (56, 70, 84, 98, 112, 126, 140, 154, 168, 196, 224)
+_MEASURED_SIDE = 112
 _SIDE_FOR_SMALL_PICTURES = 168  # even 32-pixel ones gain from being enlarged this far
 _SHARES = tuple(0.9**step for step in range(85))
 _LOSS_WITH_PLENTY = 0.06  # with n images per class, a probe's loss goes as this + 1 / √n
@@ -93,14 +93,9 @@ def choose(
 def _candidates(
     recipe: Recipe, entry: ModelEntry, work: Workload, device: Device, least_side: float
 ) -> Iterator[Candidate]:
-    speed = speed_of(entry, device, depth=recipe.model.depth)
-    if speed.megabytes > (recipe.max_megabytes or math.inf):
+    pace = pace_near(_MEASURED_SIDE, entry, recipe, device)
+    if pace.megabytes > (recipe.max_megabytes or math.inf):
         return
-
-    learning = (
-        speed_of(entry, device, "training", depth=recipe.model.depth) if recipe.trains else speed
-    )
-    pace = Pace(speed.seconds_per_pixel, learning.seconds_per_pixel, speed.megabytes)
 
     most = min(recipe.data.limit or work.training, work.training)
     fewest = min(most, fewest_images(work))

@@ -8,8 +8,9 @@ import numpy as np
 from regraft.data.listing import Listing, Split
 from regraft.data.sampling import Typical, typical_picture
 from regraft.data.splits import OUT_OF_FOLD_UP_TO, TEST_FRACTION
-from regraft.networks.registry import find_model
+from regraft.networks.registry import ModelEntry, find_model
 from regraft.parallel import cores
+from regraft.planning.rounding import can_round
 from regraft.planning.speeds import speed_of
 from regraft.recipe.schema import Probe, Recipe
 from regraft.runtime.devices import Device
@@ -38,13 +39,25 @@ def pixels_of(recipe: Recipe) -> int:
 
 def pace_of(recipe: Recipe, device: Device) -> Pace:
     """Of the recipe's backbone, near its size."""
-    entry, depth = find_model(str(recipe.model.name)), recipe.model.depth
-    side = math.sqrt(pixels_of(recipe))
-    frozen = learning = speed_of(entry, device, "frozen", _FROZEN_SIDES[side > 280], depth)
+    return pace_near(
+        math.sqrt(pixels_of(recipe)), find_model(str(recipe.model.name)), recipe, device
+    )
+
+
+def pace_near(side: float, entry: ModelEntry, recipe: Recipe, device: Device) -> Pace:
+    depth, frozen_side = recipe.model.depth, _FROZEN_SIDES[side > 280]
+    frozen = probing = learning = speed_of(entry, device, "frozen", frozen_side, depth)
+    if recipe.int8_features and can_round(recipe, entry) and device.is_plain_cpu:
+        probing = speed_of(entry, device, "int8", frozen_side, depth)
     if recipe.trains:
         nearest = min(_TRAINING_SIDES, key=lambda measured: abs(math.log(measured / side)))
         learning = speed_of(entry, device, "training", nearest, depth)
-    return Pace(frozen.seconds_per_pixel, learning.seconds_per_pixel, frozen.megabytes)
+    return Pace(
+        frozen.seconds_per_pixel,
+        probing.seconds_per_pixel,
+        learning.seconds_per_pixel,
+        frozen.megabytes,
+    )
 
 
 @dataclass(frozen=True)

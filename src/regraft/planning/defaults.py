@@ -5,6 +5,7 @@ from regraft.errors import InputError
 from regraft.flags import setting
 from regraft.networks.registry import CUSTOM, ModelEntry, find_model
 from regraft.networks.vgg import CONFIGURATIONS
+from regraft.planning.rounding import can_round
 from regraft.recipe.plan import Plan
 from regraft.recipe.schema import Input, Recipe, Vgg
 from regraft.runtime.devices import Device
@@ -31,8 +32,10 @@ def with_defaults(recipe: Recipe, listing: Listing, device: Device) -> Plan:
     metric = recipe.metric or ("mean_average_precision" if listing.multi_label else by_default)
     favours_rare = metric in ("balanced_accuracy", "macro_f1")
     images = recipe.data.limit or len(listing)
+    entry = find_model(str(recipe.model.name))
     recipe = recipe.changed(
-        input=_with_backbones_input(recipe.input, find_model(str(recipe.model.name))),
+        input=_with_backbones_input(recipe.input, entry),
+        int8_features=bool(recipe.int8_features and can_round(recipe, entry)),
         precision=recipe.precision or device.precision,
         metric=metric,
         balance=favours_rare if recipe.balance is None else recipe.balance,

@@ -1,5 +1,6 @@
 """Which changes to an image leave its class alone, as a probe on training images finds."""
 
+import math
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -17,7 +18,6 @@ from regraft.probing.linear import NEVER_HELD, Problem, best_head
 from regraft.probing.probe import folds_of
 from regraft.recipe.schema import Augment, Probe
 from regraft.runtime.group import ALONE
-from regraft.runtime.torch_extractor import TorchExtractor
 from regraft.scoring.scores import Scores
 from regraft.scoring.task import Floats, Rows, indicators, log_prior
 from regraft.training.augment import augment, draws_for
@@ -39,6 +39,7 @@ _PER_CLASS, _FEWEST_IMAGES, _MOST_IMAGES, _FOR_LOSS = 16, 320, 4000, 400
 _SWAPPED, _ENOUGH_FOUND = 0.7, 5  # the share of a class's images that become one other class
 _ENOUGH_BOTH_WAYS = 3  # images, where two classes become each other
 _MOST_LOSS, _MOST_LOSS_WHEN_GENTLE = 1.12, 1.3  # against that of unchanged images
+_MOST_RECALL_LOST = 0.15  # by any one class, under a gentle change
 _MOST_KNOWLEDGE_LOST = 0.4  # of what the probe gains over knowing only the class frequencies
 _OUTLINE_SIDE, _OUTLINE_CELL = 32, 4
 _FOLDS, _JOB = 4, "Trying augmentations"
@@ -61,7 +62,7 @@ class Invariance:
 
         self._extract: Compute = _outlines
         if classifier:
-            self._extract = TorchExtractor(classifier, context.device)
+            self._extract = context.extractor(classifier)
             plain, widths = context.features(classifier).of(rows, _JOB), self._extract.widths
         else:
             plain = self._features(lambda pixels: pixels, rows)
@@ -86,9 +87,9 @@ class Invariance:
         side = min(self._context.plan.input.size)
         chosen = Augment(pad_crop=max(side // 18, 1), fill="reflect")
         for gentle in _GENTLE:
-            if self._tolerates(
-                self._after(self._random(gentle), _FOR_LOSS), _MOST_LOSS_WHEN_GENTLE
-            ):
+            changed = self._after(self._random(gentle), _FOR_LOSS)
+            most = math.inf if self._spares_every_class(changed) else _MOST_LOSS_WHEN_GENTLE
+            if self._tolerates(changed, most):
                 chosen = chosen.changed(**gentle.model_dump(exclude_defaults=True))
         for name, flip in _FLIPS.items():
             flipped = self._after(flip, max(_FOR_LOSS, self._for_swaps))
@@ -106,14 +107,24 @@ class Invariance:
         may_lose = min((most - 1) * plain.loss, _MOST_KNOWLEDGE_LOST * (guessing - plain.loss))
         return changed.loss - plain.loss <= max(may_lose, 0.01)
 
-    def _swapped(self, changed: Scores) -> tuple[str, str] | None:
-        names, task = self._context.catalog.classes.names, changed.task
-        plain = self._plain.take(np.arange(len(changed.rows)))
-        truth = indicators(changed.labels, len(names))
-        before, after = (
-            indicators(task.decide(task.probabilities(scores.logits - self._prior)), len(names))
+    def _spares_every_class(self, changed: Scores) -> bool:
+        """A good probe has so little loss that any change multiplies it, so errors are counted."""
+        truth, before, after = self._answers(changed)
+        lost = (truth & before).sum(axis=0) - (truth & after).sum(axis=0)
+        return bool((lost <= _MOST_RECALL_LOST * truth.sum(axis=0)).all())
+
+    def _answers(self, changed: Scores) -> list[NDArray[np.bool_]]:
+        """Each image's true classes, and those predicted for it before and after the change."""
+        task, plain = changed.task, self._plain.take(np.arange(len(changed.rows)))
+        predicted = (
+            task.decide(task.probabilities(scores.logits - self._prior))
             for scores in (plain, changed)
         )
+        return [indicators(labels, len(self._prior)) for labels in (changed.labels, *predicted)]
+
+    def _swapped(self, changed: Scores) -> tuple[str, str] | None:
+        names = self._context.catalog.classes.names
+        truth, before, after = self._answers(changed)
         found = truth & before
         moved = (found & ~after).T.astype(np.float32) @ (after & ~truth)
         is_known = found.sum(axis=0) >= (truth.sum(axis=0) / 2).clip(_ENOUGH_FOUND)

@@ -24,6 +24,7 @@ from regraft.planning.candidates import DEFAULT_MODEL, Candidate, choose
 from regraft.planning.costs import USUAL_SECONDS, Workload, pace_of
 from regraft.planning.defaults import with_backbone, with_defaults
 from regraft.planning.finetuning import with_spare_time_finetuning
+from regraft.planning.rounding import rounding_pays, rounding_suits
 from regraft.planning.selection import Selection
 from regraft.planning.trials import Trials
 from regraft.probing.linear import SEARCH_ROWS
@@ -54,6 +55,7 @@ class Draft:
     usual: Recipe | None = None  # the plan before its defaults, if its stages are the planner's
     work: Workload | None = None
     trial_images: int = 0
+    checks_rounding: bool = False  # unless the recipe has set `int8_features` itself
 
 
 def make_draft(recipe: Recipe, listing: Listing, device: Device, began: float) -> Draft:
@@ -63,6 +65,8 @@ def make_draft(recipe: Recipe, listing: Listing, device: Device, began: float) -
     recipe = with_backbone(recipe, name or DEFAULT_MODEL)
     stages = [stage_for(stage).for_target(recipe.target) for stage in recipe.stages]
     recipe = recipe.changed(stages=stages)
+    if checks_rounding := recipe.int8_features is None:
+        recipe = recipe.changed(int8_features=rounding_pays(recipe, listing, device))
     asked = recipe.changed(model=recipe.model.changed(name=name and recipe.model.name))
     has_limit = recipe.budget or recipe.max_megabytes or recipe.max_milliseconds
     if name == CUSTOM and has_limit:
@@ -70,18 +74,24 @@ def make_draft(recipe: Recipe, listing: Listing, device: Device, began: float) -
             "A budget or limit cannot be planned for your own module. Set size and epochs."
         )
     if name == CUSTOM or (name and recipe.input.size and not has_limit):
-        return Draft(with_defaults(recipe, listing, device), asked)
+        return Draft(with_defaults(recipe, listing, device), asked, checks_rounding=checks_rounding)
 
     work = Workload.of(listing, device)
     usual, images = _fitted_to_time(asked, work, device, began)
     plan = with_defaults(usual, listing, device)
-    return Draft(plan, asked, usual if _is_open(asked) else None, work, images)
+    return Draft(plan, asked, usual if _is_open(asked) else None, work, images, checks_rounding)
 
 
 def make_plan(
     draft: Draft, listing: Listing, catalog: Catalog, device: Device, began: float
 ) -> tuple[Plan, TrialRecord]:
     """Run the trials, on the `catalog` that was made for the draft."""
+    if (
+        draft.checks_rounding
+        and draft.plan.int8_features
+        and not rounding_suits(draft.plan, catalog, device)
+    ):
+        draft = _without_rounding(draft, listing, device, began)
     asked, recipe, record = draft.asked, draft.usual, TrialRecord(multi_label=listing.multi_label)
     if recipe is None or (work := draft.work) is None:
         _note_limit(asked, draft.plan, listing)
@@ -105,6 +115,18 @@ def make_plan(
         recipe = with_spare_time_finetuning(recipe, allowance) or recipe
     _note_limit(asked, recipe, listing)
     return with_defaults(with_backbone(recipe, str(recipe.model.name)), listing, device), record
+
+
+def _without_rounding(draft: Draft, listing: Listing, device: Device, began: float) -> Draft:
+    """For the same images, as they have been split already."""
+    asked, plan = draft.asked.changed(int8_features=False), draft.plan.changed(int8_features=False)
+    if draft.work is None:
+        return Draft(plan, asked)
+    pinned = asked.data.changed(limit=plan.data.limit or draft.work.training)
+    usual, images = _fitted_to_time(asked.changed(data=pinned), draft.work, device, began)
+    usual = usual.changed(data=plan.data)
+    plan = with_defaults(usual, listing, device)
+    return Draft(plan, asked, usual if _is_open(asked) else None, draft.work, images)
 
 
 def _note_limit(asked: Recipe, planned: Recipe, listing: Listing) -> None:
@@ -182,7 +204,7 @@ def _first_trials(
         images = min(images, candidate.training)
         needed = 1.6 * work.trial_seconds(first, pace, images)  # the second costs less
         if first.input == usual.input:
-            needed -= images * math.prod(candidate.size) * pace.frozen
+            needed -= images * math.prod(candidate.size) * pace.probing
         if needed < _FIRST_TRIALS_SHARE * seconds:
             return images, needed
     return 0, 0

@@ -14,7 +14,7 @@ from regraft.networks.registry import find_model, published_weights
 from regraft.planning import variants
 from regraft.planning.allowance import Allowance
 from regraft.planning.candidates import choose, is_within_limits, loss_with_fewer
-from regraft.planning.costs import USUAL_SECONDS, Workload, pixels_of
+from regraft.planning.costs import USUAL_SECONDS, Workload, pace_of, pixels_of
 from regraft.planning.finetuning import epochs_of, finetuned, starting_probe, with_epochs
 from regraft.planning.invariance import Invariance
 from regraft.planning.trials import Trial, Trials
@@ -78,7 +78,7 @@ class Selection:
             return plan, favourite
         usual_plan = self._usual_plan(usual, is_small=usual is first)
         images = self._allowance.images(usual_plan[0])
-        return self._clear_winner(usual, first, images) or usual_plan
+        return self._clear_winner(usual, first, images, usual_plan[1] is usual) or usual_plan
 
     def mirroring_is_safe(self) -> bool:
         placed = (trial for trial in self._trials.done if trial.recipe.head.kind == "position")
@@ -95,17 +95,21 @@ class Selection:
         augment, allowance = self._augmentation(favourite), self._allowance
         return finetuned(favourite.recipe, augment, allowance, allowance.left)
 
-    def _clear_winner(self, usual: Trial, first: Trial, images: int) -> tuple[Recipe, Trial] | None:
+    def _clear_winner(
+        self, usual: Trial, first: Trial, images: int, is_tried: bool
+    ) -> tuple[Recipe, Trial] | None:
         """The best trial that clearly beats the usual plan's, and that there is time to follow.
 
-        If that leaves it fewer than the usual plan's `images`, it must lead in spite of that.
+        Its loss is adjusted if that leaves it fewer than the usual plan's `images`. More count
+        for it only if the usual plan `is_tried` at its own size, as a larger one may gain as much.
         """
         for trial in self._ranked():
-            is_ahead = self._beats(trial, self._losses(trial), usual, first)
-            if is_ahead and (plan := self._plan_of(trial, is_final=True)):
-                kept = min(self._allowance.images(plan), images)
-                losses = self._losses(trial) * loss_with_fewer(kept, images, self._work)
-                if self._beats(trial, losses, usual, first):
+            if trial is not usual and (plan := self._plan_of(trial, is_final=True)):
+                kept = self._allowance.images(plan)
+                factor = loss_with_fewer(
+                    kept if is_tried else min(kept, images), images, self._work
+                )
+                if self._beats(trial, factor * self._losses(trial), usual, first):
                     return plan, trial
         return None
 
@@ -139,12 +143,12 @@ class Selection:
 
         Gives the best usual plan, and the small network's best trial if it is the favourite.
         """
-        start, wholes, favourite = first, [cheap.recipe, first.recipe], None
+        start, wholes, favourite = first, [first.recipe, cheap.recipe], None
         if centred := self._only_the_centre(cheap):
             cheap = centred
             start = self._try(variants.centred(self._asked, first.recipe, self._work)) or first
         if self._best().error > _GOOD:
-            self._try_patches(wholes, is_long_shot=bool(centred))
+            self._try_patches(wholes[::-1] if centred else wholes, is_long_shot=bool(centred))
 
         if self._best().recipe.head.kind != "patches":
             if is_favoured := self._is_favoured(cheap):
@@ -214,7 +218,8 @@ class Selection:
         return large if large and self._ratio(large, small) < 1 else small
 
     def _try_patches(self, starts: list[Recipe], is_long_shot: bool = False) -> None:
-        """On each network while that looks promising; then padded, and larger while that pays."""
+        """On each network while that looks promising, or until one is far better than all else.
+        Then padded, and larger while that pays."""
         before, best = self._best(), None
         for start in starts if self._any_head else ():
             recipes = variants.with_patches(self._asked, start, self._work)
@@ -226,6 +231,8 @@ class Selection:
                 best = trial
             if best is None or self._ratio(best, before) > (1 if is_long_shot else _CLOSE):
                 return
+            if self._ratio(best, before) < _FAR_BETTER:
+                break
         if best is None:
             return
 
@@ -244,15 +251,15 @@ class Selection:
         """A trial that is too short shows only the harm of its first steps, and is not run."""
         allowance, images = self._allowance, self._trials.images
         seconds = _TRIAL_SHARE * allowance.left
+        if not self._may_train or start.recipe.head.kind == "patches":
+            return None
         if (
-            not self._may_train
-            or start.recipe.head.kind == "patches"
-            or not (
-                full := finetuned(
-                    start.recipe, Augment(), allowance, allowance.left - 1.5 * seconds
-                )
-            )
+            _FEWEST_SEEN * pixels_of(start.recipe) * pace_of(start.recipe, self._device).frozen
+            > seconds
         ):
+            return None  # without taking the time to measure the speed of training
+        full = finetuned(start.recipe, Augment(), allowance, allowance.left - 1.5 * seconds)
+        if not full:
             return None
         one, two = (allowance.trial_cost(with_epochs(full, n), images) for n in (1, 2))
         epochs = round(min(seconds / (two - one), _MOST_SEEN / images), 1)

@@ -24,7 +24,8 @@ from regraft.runtime.frozen import frozen_copy, scoring_device, use_fast_attenti
 from regraft.storage import cache_root, key_of, write_json
 from regraft.training.trimming import trim
 
-Use = Literal["frozen", "alone", "training"]  # in batches; one image at a time; with gradients
+# In batches, exact or rounded; one image at a time; with gradients.
+Use = Literal["frozen", "int8", "alone", "training"]
 
 _TIMINGS = 3
 _KEPT_SECONDS = 30 * 24 * 3600
@@ -72,8 +73,13 @@ def _measure(
     megabytes = 4 * sum(parameter.numel() for parameter in backbone.parameters()) / 1e6
 
     full = batch_size(framing, device.accelerated)
-    count = {"alone": 1, "frozen": max(full // 4, 1), "training": min(max(full // 2, 2), 64)}[use]
-    run = _training_pass(backbone, device) if use == "training" else _frozen_pass(backbone, device)
+    count = {"alone": 1, "training": min(max(full // 2, 2), 64)}.get(use, max(full // 4, 1))
+    if use == "int8":
+        count += -count % torch.get_num_threads()
+    if use == "training":
+        run = _training_pass(backbone, device)
+    else:
+        run = _frozen_pass(backbone, device, use == "int8")
     pixels, seconds = np.full((count, *framing.shape), 128, np.uint8), []
     for _ in range(_TIMINGS):
         start = time.perf_counter()
@@ -82,9 +88,11 @@ def _measure(
     return Speed(min(seconds) / pixels[..., 0].size, megabytes)
 
 
-def _frozen_pass(backbone: Backbone, device: Device) -> Callable[[NDArray[np.uint8]], object]:
+def _frozen_pass(
+    backbone: Backbone, device: Device, int8: bool
+) -> Callable[[NDArray[np.uint8]], object]:
     device = scoring_device(backbone, device)
-    frozen = partial(frozen_copy(backbone, device), taps=backbone.default_taps)
+    frozen = partial(frozen_copy(backbone, device, int8), taps=backbone.default_taps)
     return device.computing(lambda images: frozen(images / 255)[0])
 
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from numpy.typing import NDArray
 from torch import Tensor
 
@@ -13,7 +14,7 @@ from regraft.data.catalog import Catalog
 from regraft.events import job
 from regraft.inference.decisions import balancing_offsets, calibrate
 from regraft.inference.spec import ReadoutShape
-from regraft.networks.head import strongest_responses
+from regraft.networks.head import strongest_patches, strongest_responses
 from regraft.networks.losses import losses
 from regraft.probing.linear import prior_shifts, scorable
 from regraft.probing.probe import EXTRACTING, SOLVING, held_folds, with_check
@@ -183,7 +184,9 @@ class _Heads(torch.nn.Module):
 
     def forward(self, features: Tensor) -> Tensor:
         """Logits of shape (images, heads, classes)."""
-        found = strongest_responses(features, self.detectors, self.shift)
+        is_slow = features.is_cpu and features.dtype == torch.float32
+        respond = _with_sparse_gradient if is_slow else strongest_responses
+        found = respond(features, self.detectors, self.shift)
         with torch.autocast(features.device.type, enabled=False):
             found = found.unflatten(1, (self._count, -1))
             return torch.einsum("ihd,hdc->ihc", found, self.weight) + self.bias
@@ -207,3 +210,13 @@ class _Heads(torch.nn.Module):
             "last.weight": weights["weight"][-1].T / temperature,
             "last.bias": weights["bias"][-1] / temperature - torch.from_numpy(offsets).float(),
         }
+
+
+def _with_sparse_gradient(features: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    """`strongest_responses`, whose backward pass reads only the patches that were chosen."""
+    patches = features.unflatten(1, (-1, len(weight)))
+    _, places = strongest_patches(patches, weight.detach())
+    rows = places + patches.shape[1] * torch.arange(len(patches))[:, None, None]
+    means = F.embedding_bag(rows.transpose(0, 1).flatten(0, 1), patches.flatten(0, 1), mode="mean")
+    responses = means.unflatten(0, (-1, len(patches))) @ weight.T[:, :, None]
+    return (responses[:, :, 0].T + bias).relu()

@@ -10,14 +10,14 @@ from regraft.recipe.schema import HeadKind, Probe
 from regraft.runtime.devices import Device
 
 _WIDTHS = {"pooled": 3400, "position": 9000}  # of the default backbones' features
-_PER_PATCH_ROW, _WITHOUT_BF16 = 5e-4, 3
+_PER_PATCH_ROW, _WITHOUT_BF16 = 5e-4, 2
 
 
 def solving_seconds(
     settings: Probe, rows: int, classes: int, device: Device, head: HeadKind = "pooled"
 ) -> float:
     if head == "patches":
-        per_row = _PER_PATCH_ROW * (1 if device.accelerated or device.dtype else _WITHOUT_BF16)
+        per_row = _PER_PATCH_ROW * (_WITHOUT_BF16 if device.is_plain_cpu else 1)
         return epochs_for(rows) * rows * per_row / min(cores(), 8) ** 0.75
     width = _WIDTHS[head]
     one_solve = partial(_one_solve, width)

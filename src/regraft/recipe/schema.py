@@ -339,6 +339,10 @@ class Recipe(Section):
     precision: Precision | None = None
     """Of the backbone's arithmetic. Unset: `bf16` where the device has it natively, `fp16` on
     older CUDA cards, else `fp32`."""
+    int8_features: bool | None = None
+    """Solve a pooled head on features that a transformer computes in int8, on a CPU in `fp32`.
+    The saved model is not rounded. Unset: on if that is faster and changes the features little,
+    unless `precision` is set."""
     metric: MetricName | None = None
     """What epochs and stages are chosen by. Unset: `mean_average_precision` for multi-label
     data, `balanced_accuracy` with balancing, else `accuracy`."""

@@ -37,6 +37,11 @@ class Device:
     def accelerated(self) -> bool:
         return self.where.type != "cpu"
 
+    @property
+    def is_plain_cpu(self) -> bool:
+        """One that computes in fp32."""
+        return not (self.accelerated or self.dtype)
+
     def __str__(self) -> str:
         processes = f"{self.group.size} processes on " if self.group.size > 1 else ""
         return processes + self.arithmetic

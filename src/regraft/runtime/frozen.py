@@ -23,9 +23,13 @@ def scoring_device(backbone: Backbone, device: Device) -> Device:
     return replace(device, precision="fp32") if is_mobile else device
 
 
-def frozen_copy(backbone: Backbone, device: Device) -> Backbone:
+def frozen_copy(backbone: Backbone, device: Device, int8: bool = False) -> Backbone:
     """Batch norms are folded into their convolutions, and weights are cast once, not each batch."""
     frozen = copy.deepcopy(backbone).eval().requires_grad_(False)
+    if int8 and frozen.is_transformer:
+        from regraft.runtime.int8_blocks import with_int8_blocks  # which loads ONNX
+
+        return device.place(with_int8_blocks(frozen))
     if frozen.default_taps:  # a known family, in which nothing else reads a normalised convolution
         if not frozen.is_transformer:
             _fold_batch_norms(frozen)

@@ -1,6 +1,7 @@
 """The feature extractor that runs on torch."""
 
 from functools import cached_property, partial
+from importlib.metadata import version
 
 import numpy as np
 import timm
@@ -19,11 +20,15 @@ from regraft.storage import digest
 class TorchExtractor:
     """An `Extractor` of a classifier's final features, and those of every tap that it may read."""
 
-    def __init__(self, classifier: Classifier, device: Device) -> None:
+    def __init__(self, classifier: Classifier, device: Device, int8: bool = False) -> None:
+        """`int8` is heeded for a transformer in fp32 on the CPU."""
         self._classifier, self._taps = device.place(classifier).eval(), classifier.readable_taps
         self._device = scoring_device(classifier.backbone, device)
+        self._int8 = int8 and device.is_plain_cpu and classifier.backbone.is_transformer
         self.widths = classifier.backbone.widths(self._taps)
         self.batch_size = batch_size(classifier.spec.framing, device.accelerated)
+        if self._int8:
+            self.batch_size += -self.batch_size % torch.get_num_threads()  # an image for each
         is_published = not classifier.spec.architecture.tuned and classifier.backbone.name != CUSTOM
         self.cache_key = self._cache_key() if is_published else None
 
@@ -33,7 +38,7 @@ class TorchExtractor:
     @cached_property
     def _compute(self) -> Compute:
         """Made on first use, as the cache may have every row."""
-        frozen = frozen_copy(self._classifier.backbone, self._device)
+        frozen = frozen_copy(self._classifier.backbone, self._device, self._int8)
         features = partial(self._classifier.features, taps=self._taps, through=frozen)
         return self._device.computing(features)
 
@@ -42,4 +47,5 @@ class TorchExtractor:
         weights = [digest(tensor.cpu().flatten().numpy().data) for tensor in state.values()]
         layers = spec.architecture.model_dump(include={"name", "options", "vgg", "tile", "readout"})
         arithmetic = self._device.arithmetic, torch.__version__, timm.__version__
-        return layers, self._taps, weights, spec.mean, spec.std, arithmetic
+        rounding = self._int8 and version("onnxruntime")
+        return layers, self._taps, weights, spec.mean, spec.std, arithmetic, rounding

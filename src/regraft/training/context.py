@@ -10,7 +10,7 @@ from regraft.errors import NotFinite
 from regraft.networks.classifier import Classifier
 from regraft.recipe.plan import Plan
 from regraft.runtime.devices import Device
-from regraft.runtime.features import Features
+from regraft.runtime.features import Extractor, Features
 from regraft.runtime.torch_extractor import TorchExtractor
 from regraft.scoring.metrics import compute_metrics
 from regraft.scoring.scores import Role, Scores
@@ -31,13 +31,16 @@ class Context:
     def catalog(self) -> Catalog:
         return self.pixels.catalog
 
-    def features(self, classifier: Classifier) -> Features:
-        """Where the runtime of the frozen pass is chosen."""
-        return Features(TorchExtractor(classifier, self.device), self.pixels, self.device.group)
+    def extractor(self, classifier: Classifier, exact: bool = False) -> Extractor:
+        """Heads may learn from rounded features. A model is scored on `exact` ones."""
+        return TorchExtractor(classifier, self.device, bool(self.plan.int8_features) and not exact)
+
+    def features(self, classifier: Classifier, exact: bool = False) -> Features:
+        return Features(self.extractor(classifier, exact), self.pixels, self.device.group)
 
     def score(self, classifier: Classifier, rows: Rows, role: Role, job: str) -> Scores:
         logits = np.empty((len(rows), classifier.spec.outputs), np.float32)
-        for place, features in self.features(classifier).chunks(rows, job):
+        for place, features in self.features(classifier, exact=True).chunks(rows, job):
             read = self.device.upload(features[:, : classifier.head.width])
             logits[place] = classifier.head(read).detach().cpu().numpy()
         if not np.isfinite(logits).all():

@@ -36,7 +36,7 @@ class ProbeStage(Stage[Probe]):
         return self.settings.changed(depth_weights=0)
 
     def cost(self, work: Work) -> Cost:
-        extracting = self.settings.views * work.images * work.pixels * work.pace.frozen
+        extracting = self.settings.views * work.images * work.pixels * work.pace.probing
         solving = solving_seconds(self.settings, work.images, work.classes, work.device, work.head)
         return Cost(extracting, solving * work.repeats)
 

@@ -20,9 +20,10 @@ SAVE_SECONDS_PER_MEGABYTE = 0.013
 
 @dataclass(frozen=True)
 class Pace:
-    """A backbone's seconds per pixel, frozen and with gradients, and its size."""
+    """A backbone's seconds per pixel, and its size."""
 
     frozen: float
+    probing: float  # frozen too, but in int8 if the recipe says so
     training: float
     megabytes: float
 

@@ -1,0 +1,55 @@
+"""Whether a head may learn from features in int8: that must be faster, and change them little."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from regraft.data.catalog import Catalog
+from regraft.data.listing import Listing
+from regraft.events import only_progress
+from regraft.networks.build import starting_backbone, starting_model
+from regraft.networks.registry import ModelEntry, find_model, patch_size
+from regraft.planning.speeds import speed_of
+from regraft.recipe.plan import Plan
+from regraft.recipe.schema import Recipe
+from regraft.runtime.devices import Device
+from regraft.runtime.group import ALONE
+from regraft.training.context import Context
+from regraft.training.readout_fitting import readout_rows
+
+_FEWEST_IMAGES = 300  # that repay measuring and checking
+_MOST_TIME = 0.9  # of that in fp32
+_CHECKED_IMAGES, _MOST_ERROR = 14, 0.35  # of a feature's spread over the images
+
+
+def can_round(recipe: Recipe, entry: ModelEntry) -> bool:
+    """Other heads read single patches, whose errors do not average out."""
+    return recipe.head.kind == "pooled" and bool(patch_size(entry.architecture))
+
+
+def rounding_pays(recipe: Recipe, listing: Listing, device: Device) -> bool:
+    """Not where a processor has bf16, as that is as fast."""
+    entry, depth = find_model(str(recipe.model.name)), recipe.model.depth
+    is_open = device.is_plain_cpu and not recipe.precision and can_round(recipe, entry)
+    images = min(recipe.data.limit or len(listing), len(listing))
+    is_published = recipe.model.pretrained and not recipe.start_from
+    solves = not all(stage.trains for stage in recipe.stages)
+    if not (is_open and is_published and solves and images >= _FEWEST_IMAGES):
+        return False
+    rounded, exact = (speed_of(entry, device, use, depth=depth) for use in ("int8", "frozen"))
+    return rounded.seconds_per_pixel < _MOST_TIME * exact.seconds_per_pixel
+
+
+def rounding_suits(plan: Plan, catalog: Catalog, device: Device) -> bool:
+    """Where images differ little, rounding would drown their differences."""
+    context = Context.of(plan, catalog, replace(device, group=ALONE))
+    rows = readout_rows(catalog, plan.seed)
+    model = starting_model(plan, starting_backbone(plan, None), catalog.classes, catalog.task, None)
+    with only_progress():
+        rounded, exact = (
+            context.features(model, exact).of(rows[:_CHECKED_IMAGES], "Checking int8")
+            for exact in (False, True)
+        )
+    errors = np.linalg.norm(rounded - exact, axis=0)
+    spreads = np.linalg.norm(exact - exact.mean(axis=0), axis=0)
+    return bool(np.median(errors / spreads.clip(1e-9)) < _MOST_ERROR)
