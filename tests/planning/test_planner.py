@@ -114,7 +114,7 @@ def planned(images, budget, **settings):
     recipe, device = default_recipe({"budget": budget, **settings}), choose_device("cpu")
     draft = make_draft(recipe, listing, device, clock.now())
     catalog = Catalog.unsplit(Scan(listing, np.zeros(images, RECORD)), np.zeros(images, int))
-    return make_plan(draft, listing, catalog, device, clock.now())[0]
+    return make_plan(draft, None, listing, catalog, device, clock.now())[0]
 
 
 def test_spare_time_goes_to_fine_tuning_unless_the_stages_are_given():

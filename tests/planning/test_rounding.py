@@ -92,7 +92,7 @@ def test_the_reported_scores_are_what_predict_gives_and_the_run_replays(fit):
         pixels = [run.model.spec.framing.apply(picture) for picture in _pictures(data)]
         logits = run.model(torch.from_numpy(np.stack(pixels)).permute(0, 3, 1, 2))
 
-    assert (run.recipe.int8_features, exact.recipe.int8_features) == (True, False)
+    assert (run.recipe.int8_features, exact.recipe.int8_features) == (True, None)
     assert run.metrics.accuracy == 1
     np.testing.assert_allclose(reported, logits, atol=2e-3)
     files = [(each.folder / "model.safetensors").read_bytes() for each in (run, replay, exact)]
@@ -103,14 +103,16 @@ def _pictures(data):
     return [picture(COLOURS[label], 1000 + n) for n, label in enumerate(data["test"][1])]
 
 
-def test_images_that_differ_little_are_not_rounded(fit):
+@pytest.mark.parametrize(("settings", "budget"), [({}, 600), ({"int8_features": True}, None)])
+def test_images_that_differ_little_are_not_rounded(fit, settings, budget):
     random, scene = np.random.default_rng(0), np.asarray(thing(0)) // 2
 
     def alike(count):
         images = scene + random.integers(0, 2, (count, *scene.shape), np.uint8)
         return images, np.arange(count) % 2
 
-    assert not fit({"train": alike(300), "test": alike(12)}).recipe.int8_features
+    data = {"train": alike(300), "test": alike(12)}
+    assert not fit(data, settings, budget=budget).recipe.int8_features
 
 
 def test_a_patch_head_is_never_solved_on_rounded_features(fit):

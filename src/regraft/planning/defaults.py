@@ -33,9 +33,9 @@ def with_defaults(recipe: Recipe, listing: Listing, device: Device) -> Plan:
     favours_rare = metric in ("balanced_accuracy", "macro_f1")
     images = recipe.data.limit or len(listing)
     entry = find_model(str(recipe.model.name))
-    recipe = recipe.changed(
+    recipe = recipe.changed(  # beside a set precision, unset `int8_features` are off
         input=_with_backbones_input(recipe.input, entry),
-        int8_features=bool(recipe.int8_features and can_round(recipe, entry)),
+        int8_features=(recipe.int8_features and can_round(recipe, entry)) or None,
         precision=recipe.precision or device.precision,
         metric=metric,
         balance=favours_rare if recipe.balance is None else recipe.balance,

@@ -17,6 +17,8 @@ from regraft.data.splits import training_side
 from regraft.errors import InputError
 from regraft.events import Note, emit
 from regraft.inference.decisions import recall_needs
+from regraft.networks.backbone import Backbone
+from regraft.networks.build import starting_model
 from regraft.networks.registry import CUSTOM
 from regraft.planning import variants
 from regraft.planning.allowance import MARGIN, START_SECONDS, Allowance
@@ -36,6 +38,7 @@ from regraft.recipe.targets import TARGETS
 from regraft.recipe.trial_record import TrialRecord
 from regraft.runtime.devices import Device
 from regraft.scoring.task import Rows, indicators
+from regraft.training.context import Context
 from regraft.training.stages import stage_for
 
 _SOLVING_SHARE = 0.15  # of the time, above which a probe tries fewer settings
@@ -55,7 +58,6 @@ class Draft:
     usual: Recipe | None = None  # the plan before its defaults, if its stages are the planner's
     work: Workload | None = None
     trial_images: int = 0
-    checks_rounding: bool = False  # unless the recipe has set `int8_features` itself
 
 
 def make_draft(recipe: Recipe, listing: Listing, device: Device, began: float) -> Draft:
@@ -65,7 +67,7 @@ def make_draft(recipe: Recipe, listing: Listing, device: Device, began: float) -
     recipe = with_backbone(recipe, name or DEFAULT_MODEL)
     stages = [stage_for(stage).for_target(recipe.target) for stage in recipe.stages]
     recipe = recipe.changed(stages=stages)
-    if checks_rounding := recipe.int8_features is None:
+    if recipe.int8_features is None:
         recipe = recipe.changed(int8_features=rounding_pays(recipe, listing, device))
     asked = recipe.changed(model=recipe.model.changed(name=name and recipe.model.name))
     has_limit = recipe.budget or recipe.max_megabytes or recipe.max_milliseconds
@@ -74,24 +76,27 @@ def make_draft(recipe: Recipe, listing: Listing, device: Device, began: float) -
             "A budget or limit cannot be planned for your own module. Set size and epochs."
         )
     if name == CUSTOM or (name and recipe.input.size and not has_limit):
-        return Draft(with_defaults(recipe, listing, device), asked, checks_rounding=checks_rounding)
+        return Draft(with_defaults(recipe, listing, device), asked)
 
     work = Workload.of(listing, device)
     usual, images = _fitted_to_time(asked, work, device, began)
     plan = with_defaults(usual, listing, device)
-    return Draft(plan, asked, usual if _is_open(asked) else None, work, images, checks_rounding)
+    return Draft(plan, asked, usual if _is_open(asked) else None, work, images)
 
 
 def make_plan(
-    draft: Draft, listing: Listing, catalog: Catalog, device: Device, began: float
+    draft: Draft,
+    backbone: Backbone,
+    listing: Listing,
+    catalog: Catalog,
+    device: Device,
+    began: float,
 ) -> tuple[Plan, TrialRecord]:
     """Run the trials, on the `catalog` that was made for the draft."""
-    if (
-        draft.checks_rounding
-        and draft.plan.int8_features
-        and not rounding_suits(draft.plan, catalog, device)
-    ):
-        draft = _without_rounding(draft, listing, device, began)
+    if draft.work and draft.plan.int8_features:
+        model = starting_model(draft.plan, backbone, catalog.classes, catalog.task, None)
+        if not rounding_suits(model, Context.of(draft.plan, catalog, device)):
+            draft = _without_rounding(draft, listing, device, began)
     asked, recipe, record = draft.asked, draft.usual, TrialRecord(multi_label=listing.multi_label)
     if recipe is None or (work := draft.work) is None:
         _note_limit(asked, draft.plan, listing)
@@ -119,9 +124,8 @@ def make_plan(
 
 def _without_rounding(draft: Draft, listing: Listing, device: Device, began: float) -> Draft:
     """For the same images, as they have been split already."""
-    asked, plan = draft.asked.changed(int8_features=False), draft.plan.changed(int8_features=False)
-    if draft.work is None:
-        return Draft(plan, asked)
+    assert draft.work
+    asked, plan = draft.asked.changed(int8_features=False), draft.plan
     pinned = asked.data.changed(limit=plan.data.limit or draft.work.training)
     usual, images = _fitted_to_time(asked.changed(data=pinned), draft.work, device, began)
     usual = usual.changed(data=plan.data)

@@ -4,13 +4,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from regraft.data.catalog import Catalog
 from regraft.data.listing import Listing
 from regraft.events import only_progress
-from regraft.networks.build import starting_backbone, starting_model
+from regraft.networks.classifier import Classifier
 from regraft.networks.registry import ModelEntry, find_model, patch_size
 from regraft.planning.speeds import speed_of
-from regraft.recipe.plan import Plan
 from regraft.recipe.schema import Recipe
 from regraft.runtime.devices import Device
 from regraft.runtime.group import ALONE
@@ -40,16 +38,25 @@ def rounding_pays(recipe: Recipe, listing: Listing, device: Device) -> bool:
     return rounded.seconds_per_pixel < _MOST_TIME * exact.seconds_per_pixel
 
 
-def rounding_suits(plan: Plan, catalog: Catalog, device: Device) -> bool:
-    """Where images differ little, rounding would drown their differences."""
-    context = Context.of(plan, catalog, replace(device, group=ALONE))
-    rows = readout_rows(catalog, plan.seed)
-    model = starting_model(plan, starting_backbone(plan, None), catalog.classes, catalog.task, None)
+def rounding_suits(model: Classifier, context: Context) -> bool:
+    """Where images differ little, rounding would drown their differences.
+
+    The features are cached, so asking again for the same plan takes no time.
+    """
+    context = replace(context, device=replace(context.device, group=ALONE))
+    rows = readout_rows(context.catalog, context.plan.seed)[:_CHECKED_IMAGES]
     with only_progress():
         rounded, exact = (
-            context.features(model, exact).of(rows[:_CHECKED_IMAGES], "Checking int8")
-            for exact in (False, True)
+            context.features(model, exact).of(rows, "Checking int8") for exact in (False, True)
         )
     errors = np.linalg.norm(rounded - exact, axis=0)
     spreads = np.linalg.norm(exact - exact.mean(axis=0), axis=0)
     return bool(np.median(errors / spreads.clip(1e-9)) < _MOST_ERROR)
+
+
+def with_safe_rounding(model: Classifier, context: Context) -> Context:
+    """The same, or one for exact features."""
+    plan = context.plan
+    if not plan.int8_features or context.device.group.on_main(rounding_suits, model, context):
+        return context
+    return replace(context, plan=plan.changed(int8_features=None))

@@ -103,15 +103,18 @@ class Selection:
         Its loss is adjusted if that leaves it fewer than the usual plan's `images`. More count
         for it only if the usual plan `is_tried` at its own size, as a larger one may gain as much.
         """
+        winners = []
         for trial in self._ranked():
             if trial is not usual and (plan := self._plan_of(trial, is_final=True)):
-                kept = self._allowance.images(plan)
-                factor = loss_with_fewer(
-                    kept if is_tried else min(kept, images), images, self._work
-                )
-                if self._beats(trial, factor * self._losses(trial), usual, first):
-                    return plan, trial
-        return None
+                factor = loss_with_fewer(self._allowance.images(plan), images, self._work)
+                if factor < 1:  # fine-tuning has had its credit
+                    factor = (
+                        self._of_learnable(factor, trial) if is_tried and not plan.trains else 1
+                    )
+                losses = factor * self._losses(trial)
+                if self._beats(trial, losses, usual, first):
+                    winners.append((self._trials.ratio(losses, usual.losses), plan, trial))
+        return min(winners, key=lambda winner: winner[0])[1:] if winners else None
 
     def _beats(self, trial: Trial, losses: Floats, usual: Trial, first: Trial) -> bool:
         """A probe that is clearly ahead of the `first` is no fluke, so any lead will do for it."""
@@ -279,16 +282,17 @@ class Selection:
         return trial
 
     def _credit_for(self, trial: Trial) -> float:
-        """The run trains for longer. Its further images count less, as they help a probe too.
-
-        Where little can be learned, most of the loss stays however long one trains.
-        """
+        """The run trains for longer. Its further images count less, as they help a probe too."""
         if not (plan := self._plan_of(trial)):
             return 1
         images = self._allowance.images(plan) / self._trials.images
         longer = epochs_of(plan) / epochs_of(trial.recipe) * math.sqrt(images)
-        saved = 1 - max(longer, 1) ** _CREDIT_POWER
-        return float(1 - saved * min(self._knowledge(trial) / _MOSTLY_KNOWN, 1))
+        return self._of_learnable(max(longer, 1) ** _CREDIT_POWER, trial)
+
+    def _of_learnable(self, factor: float, trial: Trial) -> float:
+        """Where little can be learned, most of the loss stays, whatever the epochs and images."""
+        share = min(max(self._knowledge(trial), 0) / _MOSTLY_KNOWN, 1)
+        return float(1 - (1 - factor) * share)
 
     def _augmentation(self, start: Trial) -> Augment:
         if self._augment is None:

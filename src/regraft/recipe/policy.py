@@ -69,7 +69,8 @@ def continued_recipe(saved: SavedNetwork | None, settings: Settings, trains: boo
     if saved.tuned and recipe.trains:
         trained = [stage.changed(must_win=True) for stage in recipe.stages if stage.trains]
         recipe = recipe.changed(stages=trained)
-    recipe = with_overrides(recipe, {"precision": None, "data.limit": None, "data.pilot": None})
+    planned = "precision", "int8_features", "data.limit", "data.pilot"
+    recipe = with_overrides(recipe, dict.fromkeys(planned))
     return with_overrides(recipe, settings)
 
 

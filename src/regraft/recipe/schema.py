@@ -341,8 +341,8 @@ class Recipe(Section):
     older CUDA cards, else `fp32`."""
     int8_features: bool | None = None
     """Solve a pooled head on features that a transformer computes in int8, on a CPU in `fp32`.
-    The saved model is not rounded. Unset: on if that is faster and changes the features little,
-    unless `precision` is set."""
+    The saved model is not rounded. It is turned off if it changes the features too much. Unset:
+    on if that is faster, unless `precision` is set."""
     metric: MetricName | None = None
     """What epochs and stages are chosen by. Unset: `mean_average_precision` for multi-label
     data, `balanced_accuracy` with balancing, else `accuracy`."""

@@ -74,6 +74,7 @@ def _recipe(request: Request) -> Recipe:
 
 def _cross_validate(backbone: Backbone, context: Context) -> Iterable[Scores]:
     from regraft.networks.build import starting_model
+    from regraft.planning.rounding import with_safe_rounding
     from regraft.probing.probe import Prober
 
     catalog, plan = context.catalog, context.plan
@@ -83,5 +84,6 @@ def _cross_validate(backbone: Backbone, context: Context) -> Iterable[Scores]:
         emit(Note(f"Labels are not checked, as {plan.model.name} has no pretrained weights."))
         return ()
     model = starting_model(plan, backbone, catalog.classes, catalog.task, None)
+    context = with_safe_rounding(model, context)
     prober = Prober(context.features(model), catalog, plan, Probe(), context.device)
     return prober.cross_validated(np.arange(len(catalog.listing)))

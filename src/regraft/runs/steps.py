@@ -196,7 +196,9 @@ def run_trials(
 
     first = drafted.plan
     check_decisions(first.decisions, catalog)
-    plan, record = device.group.on_main(make_plan, drafted, listing, catalog, device, began)
+    plan, record = device.group.on_main(
+        make_plan, drafted, backbone, listing, catalog, device, began
+    )
     if (plan.model, plan.input, plan.head) != (first.model, first.input, first.head):
         backbone = starting_backbone(plan, None)
     announce(plan, device)
@@ -224,6 +226,7 @@ def build_model(
     from regraft.networks.build import starting_model
     from regraft.networks.modelfile import is_model_file
     from regraft.planning.invariance import with_safe_flips
+    from regraft.planning.rounding import with_safe_rounding
     from regraft.training.context import Context
     from regraft.training.head_order import match_head_to_labels
     from regraft.training.readout_fitting import fit_readout, readout_rows
@@ -236,14 +239,14 @@ def build_model(
     if not TARGETS[plan.target].takes_any_model:
         exporter_for(plan.target).check(model)
 
-    context = Context.of(plan, catalog, device)
+    context = with_safe_rounding(model, Context.of(plan, catalog, device))
     if backbone.readout:
         fit_readout(model, context, readout_rows(catalog, plan.seed))
     if weights and model.inherited_head and plan.stages[0].trains and not is_model_file(weights):
         match_head_to_labels(model, context)
     if plan.trains:
         augment = device.group.on_main(with_safe_flips, model, context)
-        context = replace(context, plan=plan.changed(augment=augment))
+        context = replace(context, plan=context.plan.changed(augment=augment))
     return model, context
 
 
