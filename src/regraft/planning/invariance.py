@@ -16,6 +16,7 @@ from regraft.inference.batches import Compute, batch_size, forward_batches
 from regraft.networks.classifier import Classifier
 from regraft.probing.linear import NEVER_HELD, Problem, best_head
 from regraft.probing.probe import folds_of
+from regraft.recipe.plan import Plan
 from regraft.recipe.schema import Augment, Probe
 from regraft.runtime.group import ALONE
 from regraft.scoring.scores import Scores
@@ -84,8 +85,7 @@ class Invariance:
 
     def suited(self) -> Augment:
         """Small shifts, and each other change under which the probe does about as well."""
-        side = min(self._context.plan.input.size)
-        chosen = Augment(pad_crop=max(side // 18, 1), fill="reflect")
+        chosen = small_shifts(self._context.plan)
         for gentle in _GENTLE:
             changed = self._after(self._random(gentle), _FOR_LOSS)
             most = math.inf if self._spares_every_class(changed) else _MOST_LOSS_WHEN_GENTLE
@@ -166,6 +166,10 @@ class Invariance:
             inside = self._folds[: len(features)] == fold
             logits[inside] = head.logits(features[inside])
         return self._context.catalog.scores(self._rows[: len(features)], logits)
+
+
+def small_shifts(plan: Plan) -> Augment:
+    return Augment(pad_crop=max(min(plan.input.size) // 18, 1), fill="reflect")
 
 
 def with_safe_flips(classifier: Classifier, context: Context) -> Augment:

@@ -16,7 +16,7 @@ from regraft.planning.allowance import Allowance
 from regraft.planning.candidates import choose, is_within_limits, loss_with_fewer
 from regraft.planning.costs import USUAL_SECONDS, Workload, pace_of, pixels_of
 from regraft.planning.finetuning import epochs_of, finetuned, starting_probe, with_epochs
-from regraft.planning.invariance import Invariance
+from regraft.planning.invariance import Invariance, small_shifts
 from regraft.planning.trials import Trial, Trials
 from regraft.recipe.schema import Augment, Recipe
 from regraft.recipe.targets import TARGETS
@@ -32,6 +32,8 @@ _NEXT_TO_NOTHING = 0.1  # of what the centre tells
 _MOSTLY_KNOWN = 0.4  # of the loss of guessing, saved
 _CREDIT_POWER = -0.1  # of how much longer the run trains than its trial
 _TRIAL_SHARE, _FEWEST_SEEN, _MOST_SEEN = 0.13, 1500, 3000  # of the time left; images, in a trial
+_AUGMENT_SHARE, _PASSES_FOR_AUGMENT = 1 / 8, 2  # of the time left; in trials' times
+_LEAST_SLOWER = 2  # training, than a frozen pass
 _SEEN_BY_FAVOURITE = 12_000  # images that its fine-tuning must keep the time for
 
 
@@ -256,10 +258,8 @@ class Selection:
         seconds = _TRIAL_SHARE * allowance.left
         if not self._may_train or start.recipe.head.kind == "patches":
             return None
-        if (
-            _FEWEST_SEEN * pixels_of(start.recipe) * pace_of(start.recipe, self._device).frozen
-            > seconds
-        ):
+        frozen = pixels_of(start.recipe) * pace_of(start.recipe, self._device).frozen
+        if _FEWEST_SEEN * _LEAST_SLOWER * frozen > seconds:
             return None  # without taking the time to measure the speed of training
         full = finetuned(start.recipe, Augment(), allowance, allowance.left - 1.5 * seconds)
         if not full:
@@ -295,9 +295,14 @@ class Selection:
         return float(1 - (1 - factor) * share)
 
     def _augmentation(self, start: Trial) -> Augment:
+        """In a hurry it is only shifts, as the time is better spent on epochs."""
+        allowance, images = self._allowance, self._trials.images
         if self._augment is None:
-            self._allowance.charge(start.recipe, self._trials.images)
-            self._augment = Invariance(start.context, start.model, self._trials.images).suited()
+            searching = _PASSES_FOR_AUGMENT * allowance.trial_cost(start.recipe, images)
+            if searching > _AUGMENT_SHARE * allowance.left:
+                return small_shifts(start.context.plan)
+            allowance.charge(start.recipe, images)
+            self._augment = Invariance(start.context, start.model, images).suited()
         return self._augment
 
     def _plan_of(
