@@ -16,7 +16,7 @@ from regraft.data.scan import scan
 from regraft.data.sources import read_source
 from regraft.events import Note
 from regraft.images.framing import Framing
-from regraft.planning import invariance, planner, speeds
+from regraft.planning import invariance, planner, selection, speeds
 from regraft.planning.speeds import Speed
 
 APART = {"data.guess_groups": False}
@@ -295,3 +295,17 @@ def test_lighting_varies_unless_it_tells_two_classes_apart(
     with pytest.raises(InterruptedError) as stopped:
         fit((images.astype(np.uint8), labels), size=32, epochs=1)
     assert bool(stopped.value.args[0].brightness) == is_used
+
+
+@pytest.mark.parametrize(
+    ("pooled", "position", "head"), [(0.3, 0.32, "position"), (0.63, 0.69, "pooled")]
+)
+def test_time_for_more_images_counts_only_for_a_head_that_has_learned(
+    planned, scripted, monkeypatch, pooled, position, head
+):
+    scripted({"pooled": pooled, "position": position, "patches": 2}, pooled + 0.001)
+    monkeypatch.setattr(selection, "loss_with_fewer", lambda *_: 0.75)
+    data = {"train": (noise(90, 32, 0), np.arange(90) % 2), "test": (noise(2, 32, 1), [0, 1])}
+    monkeypatch.setattr(selection.Selection, "_is_favoured", lambda *_: False)
+    monkeypatch.setattr(selection.Selection, "_grown", lambda _, recipe: recipe)
+    assert planned(data)[0].head.kind == head

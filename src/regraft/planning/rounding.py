@@ -17,7 +17,7 @@ from regraft.training.readout_fitting import readout_rows
 
 _FEWEST_IMAGES = 300  # that repay measuring and checking
 _MOST_TIME = 0.9  # of that in fp32
-_CHECKED_IMAGES, _MOST_ERROR = 14, 0.35  # of a feature's spread over the images
+_CHECKED_IMAGES, _MOST_ERROR = 14, 0.25  # of a feature's spread over the images
 
 
 def can_round(recipe: Recipe, entry: ModelEntry) -> bool:

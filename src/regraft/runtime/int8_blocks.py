@@ -23,9 +23,13 @@ _LARGEST_WEIGHT = 63  # seven bits: without VNNI, a sum of two larger products c
 
 
 def with_int8_blocks(frozen: Backbone) -> Backbone:
-    """Change a frozen copy of a transformer, in fp32 on the CPU. Unusual blocks are left."""
+    """Change a frozen copy of a transformer, in fp32 on the CPU.
+
+    Unusual blocks are left. So is the first quarter, which in DINOv2 would make three quarters
+    of the error.
+    """
     for index, block in enumerate(frozen.net.blocks):
-        if _is_plain(block):
+        if index >= len(frozen.net.blocks) / 4 and _is_plain(block):
             frozen.net.blocks[index] = _Int8Block(block)
     return frozen
 
