@@ -284,3 +284,13 @@ def test_the_trees_find_close_pairs_and_compare_a_bounded_number(monkeypatch):
 
 def test_empty_values_have_no_code():
     assert codes_of(["a", "", "b", None, "a"]).tolist() == [0, -1, 1, -1, 0]
+
+
+@pytest.mark.parametrize(("matches", "is_shared"), [(2, False), (20, True)])
+def test_a_few_chance_matches_do_not_tie_a_large_held_out_group_to_training(matches, is_shared):
+    rows = np.arange(300)
+    groups = Groups(rows.clip(max=200), rows % 2, rows >= 200)
+    links = np.column_stack([rows[:matches], rows[200 : 200 + matches]])
+    _, links, strong = groups.without_stray(("looks", links, np.zeros(matches, bool)))
+    groups.join(links, strong, seen=True)
+    assert np.isin(groups.numbers[200:], groups.numbers[:200]).all() == is_shared

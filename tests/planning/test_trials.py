@@ -309,3 +309,10 @@ def test_time_for_more_images_counts_only_for_a_head_that_has_learned(
     monkeypatch.setattr(selection.Selection, "_is_favoured", lambda *_: False)
     monkeypatch.setattr(selection.Selection, "_grown", lambda _, recipe: recipe)
     assert planned(data)[0].head.kind == head
+
+
+def test_fine_tuning_without_a_trial_must_keep_most_of_the_images(default_weights, planned):
+    data = {"train": placed(3000, 0, 56), "test": placed(20, 1, 56)}
+    data["train"][1][:150] = np.random.default_rng(7).permutation(data["train"][1][:150])
+    plan, _ = planned(data, model=None, size=56, budget=170)
+    assert (plan.head.kind, plan.trains, plan.data.limit) == ("position", False, None)

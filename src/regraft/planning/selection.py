@@ -34,6 +34,7 @@ _CREDIT_POWER = -0.1  # of how much longer the run trains than its trial
 _TRIAL_SHARE, _FEWEST_SEEN, _MOST_SEEN = 0.13, 1500, 3000  # of the time left; images, in a trial
 _AUGMENT_SHARE, _PASSES_FOR_AUGMENT = 1 / 8, 2  # of the time left; in trials' times
 _LEAST_SLOWER = 2  # training, than a frozen pass
+_FEWEST_KEPT = 2 / 3  # of its probe's images, for fine-tuning that has had no trial
 _SEEN_BY_FAVOURITE = 12_000  # images that its fine-tuning must keep the time for
 
 
@@ -95,7 +96,11 @@ class Selection:
         if favourite.recipe.trains:
             return self._plan_of(favourite)
         augment, allowance = self._augmentation(favourite), self._allowance
-        return finetuned(favourite.recipe, augment, allowance, allowance.left)
+        plan = finetuned(favourite.recipe, augment, allowance, allowance.left)
+        probe = self._plan_of(favourite)
+        if plan and probe and allowance.images(plan) < _FEWEST_KEPT * allowance.images(probe):
+            return None
+        return plan
 
     def _clear_winner(
         self, usual: Trial, first: Trial, images: int, is_tried: bool

@@ -140,11 +140,12 @@ class _Evidence:
         if len(vectors) < FEWEST:
             return
         windows = overlapping(clues.sketches, vectors, by_name)
-        yield OVERLAPS, windows, np.zeros(len(windows), bool)
+        yield groups.without_stray((OVERLAPS, windows, np.zeros(len(windows), bool)))
 
         is_blank = groups.is_held_out & (clues.sketches.std(axis=1, dtype=np.float32) < _BLANK)
         rows, before = np.arange(len(vectors)), groups.numbers.max()
-        yield _by_looks(self._around, rows, is_blank, groups, _VERY_ALIKE, by_names)
+        alike = _by_looks(self._around, rows, is_blank, groups, _VERY_ALIKE, by_names)
+        yield groups.without_stray(alike)
         rest_on_looks = before - groups.numbers.max() > _MOSTLY_BY_LOOKS * len(vectors)
         for order in self._orders:
             yield from runs(order, clues.classes, by_name, vectors, self._around)

@@ -11,6 +11,7 @@ from regraft.scoring.task import Rows
 
 # The most of a class that one group may hold, through weak links and through strong ones.
 _WEAK_SHARE, STRONG_SHARE = 0.2, 0.75
+_STRAY_SHARE = 0.05  # of a group's images
 _SMALL_GROUP = 12  # one of this size is allowed in any class that has room for two
 
 type Links = tuple[str, Pairs, NDArray[np.bool_]]  # their evidence, pairs of rows, which are strong
@@ -40,6 +41,19 @@ class Groups:
         self.collapsing.update(
             self._classes[self.too_large(cells, STRONG_SHARE) & (parts >= 0)].tolist()
         )
+
+    def without_stray(self, found: Links) -> Links:
+        """Links between single images, less those from a held-out group that has very few.
+
+        Among hundreds of images some match by chance, which must not cost the user their split.
+        """
+        evidence, links, strong = found
+        sizes, ends = np.bincount(self.numbers), self.numbers[links]
+        linked = np.unique(links[ends[:, 0] != ends[:, 1]])
+        is_stray = np.bincount(self.numbers[linked], minlength=len(sizes)) < _STRAY_SHARE * sizes
+        is_stray[self.numbers[~self.is_held_out]] = False
+        kept = ~is_stray[ends].any(axis=1)
+        return evidence, links[kept], strong[kept]
 
     def joined(self, links: Pairs) -> Rows:
         """The groups that there would be if all these links were followed."""
