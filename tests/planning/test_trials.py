@@ -316,3 +316,20 @@ def test_fine_tuning_without_a_trial_must_keep_most_of_the_images(default_weight
     data["train"][1][:150] = np.random.default_rng(7).permutation(data["train"][1][:150])
     plan, _ = planned(data, model=None, size=56, budget=170)
     assert (plan.head.kind, plan.trains, plan.data.limit) == ("position", False, None)
+
+
+@pytest.mark.parametrize(("centre", "is_cropped"), [(0.2, True), (0.5, False)])
+def test_the_edges_are_given_up_only_for_a_centre_that_tells_much(
+    planned, scripted, monkeypatch, centre, is_cropped
+):
+    scripted({"pooled": 0.69, "position": 0.69, "patches": 0.69}, 0.69)
+    pretend = planner.Trials.probe
+
+    def probe(trials, recipe):
+        trial = pretend(trials, recipe)
+        if recipe.input.region[0]:
+            trial.losses[:] += centre - 0.69
+        return trial
+
+    monkeypatch.setattr(planner.Trials, "probe", probe)
+    assert bool(planned(large_noise())[0].input.region[0]) == is_cropped

@@ -198,13 +198,13 @@ class Selection:
 
     def _only_the_centre(self, whole: Trial) -> Trial | None:
         """A closer look helps with defects too, and those can be anywhere. So a strip of the same
-        area at the edge must tell next to nothing."""
+        area at the edge must tell next to nothing. That shows only if the centre tells much."""
         centred = self._try(variants.centred(self._asked, whole.recipe, self._work))
         if not centred:
             return None
-        edge = self._lead(centred, whole) > _CLEARLY and self._try(
-            variants.at_the_edge(centred.recipe)
-        )
+        is_ahead = self._lead(centred, whole) > _CLEARLY
+        tells_much = self._knowledge(centred) > _MOSTLY_KNOWN
+        edge = is_ahead and tells_much and self._try(variants.at_the_edge(centred.recipe))
         if edge:
             self._ruled_out.append(edge)
             if self._knowledge(edge) < _NEXT_TO_NOTHING * self._knowledge(centred):
