@@ -1,4 +1,5 @@
 from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -8,7 +9,7 @@ from sklearn.linear_model import LogisticRegression
 
 import regraft
 from pictures import noise
-from regraft.probing import probe
+from regraft.probing import linear, probe
 from regraft.probing.linear import Problem, best_head
 from regraft.probing.solver import Solver
 from regraft.probing.streaming import passes_for, streamed_head
@@ -142,3 +143,23 @@ def test_features_beyond_memory_are_streamed_whatever_the_cache_holds(fit, photo
     assert not regraft.inspect(
         photos, settings={"model.name": cached.recipe.model.name, "input.size": 32}
     ).strong_suspects
+
+
+def test_a_cached_head_is_the_solved_one_and_only_for_the_same_problem(monkeypatch):
+    features, labels = blobs(90, 30)
+    solved = head_for(features, [10, 20], labels)
+    monkeypatch.setattr(linear, "_CACHED_FROM", 0)
+    head_for(features, [10, 20], labels)
+    monkeypatch.setattr(linear, "Solver", Mock(side_effect=LookupError))
+
+    cached = head_for(features, [10, 20], labels)
+    torch.testing.assert_close(cached.state, solved.state, rtol=0, atol=0)
+    assert np.array_equal(cached.held_logits, solved.held_logits)
+    assert cached.describe() == solved.describe()
+    for other in (
+        (features + np.eye(90, 30, dtype=np.float32), [10, 20], labels),
+        (features, [20, 10], labels),
+        (features, [10, 20], labels[::-1].copy()),
+    ):
+        with pytest.raises(LookupError):
+            head_for(*other)

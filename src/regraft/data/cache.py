@@ -1,6 +1,6 @@
 """The cache: stores of equally shaped rows, found by a digest, within one limit on their size.
 
-Scan records, pixels and features all live in such stores.
+Scan records, pixels, features and solved heads all live in such stores.
 """
 
 import math
@@ -25,7 +25,7 @@ from regraft.storage import PARTIAL_SUFFIX, atomic_write, cache_limit, cache_roo
 Digests = NDArray[np.bytes_]
 
 # How far each kind may fill the limit. Pixels leave room for what saves more time by the byte.
-_FILLS = {"scans": 1.0, "pixels": 0.8, "features": 0.97}
+_FILLS = {"scans": 1.0, "pixels": 0.8, "features": 0.97, "heads": 0.97}
 KINDS = (*_FILLS, "datasets", "speeds")
 
 _SHARD_BYTES, _SHARD_ROWS = 512_000_000, 50_000

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 import torch
@@ -9,6 +10,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from regraft.data.folds import stratified_group_split
+from regraft.probing.memo import remembered
 from regraft.probing.solver import Solution, Solver
 from regraft.recipe.schema import Probe
 from regraft.scoring.calibration import calibrated_loss, fit_temperature
@@ -18,6 +20,7 @@ NEVER_HELD = -1
 
 SEARCH_ROWS, SEARCH_CLASSES = 2000, 100  # settings are compared on at most about so many
 _ONE_FOLD_ROWS, _ONE_FOLD_LOGITS = 10_000, 2_000_000
+_CACHED_FROM = 5_000_000  # feature values times classes
 _VARIANCE_FLOOR = 0.05  # of the median channel's: a nearly dead channel must not be magnified
 _POSITION_SHARE = 0.8  # of the features' squared length
 
@@ -191,6 +194,37 @@ def prior_shifts(labels: Labels, folds: NDArray[np.intp], classes: int, refit: b
 
 
 def _winner(problem: Problem, stage: Probe) -> LinearHead:
+    """From the cache, if it is there and the problem is large enough to be worth it."""
+    if problem.features.size * problem.classes < _CACHED_FROM:
+        return _searched(problem, stage)
+
+    held_rows = np.flatnonzero(scorable(problem.labels, problem.folds, problem.classes))
+    record = np.dtype(
+        [
+            ("settings", "<f8", 2),
+            ("weight", "<f4", (problem.classes, sum(problem.widths))),
+            ("bias", "<f4", (problem.classes,)),
+            ("held_logits", "<f4", (len(held_rows), problem.classes)),
+        ]
+    )
+
+    def solve() -> NDArray[Any]:
+        head, kept = _searched(problem, stage), np.zeros((), record)
+        kept["settings"], kept["bias"] = (head.depth_weight, head.penalty), head.bias.numpy()
+        kept["weight"][:, : len(head.centre)] = head.weight.numpy()
+        kept["held_logits"] = head.held_logits
+        return kept
+
+    arrays = problem.features, problem.labels, problem.folds
+    settings = problem.widths, problem.task, problem.refit, problem.has_position, stage.model_dump()
+    kept = remembered(solve, arrays, settings, record)
+    depth_weight, penalty = kept["settings"].tolist()
+    centre, scale, _ = standardising(problem, depth_weight)
+    last = torch.tensor(kept["weight"][:, : len(centre)]), torch.tensor(kept["bias"])
+    return LinearHead(centre, scale, *last, depth_weight, penalty, held_rows, kept["held_logits"])
+
+
+def _searched(problem: Problem, stage: Probe) -> LinearHead:
     """The depths are compared at a middling penalty, and then the penalties at the best depth."""
     loss, penalties = partial(_loss, problem), sorted(stage.penalties)
     middling = penalties.pop(len(penalties) // 2)

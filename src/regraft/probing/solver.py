@@ -12,7 +12,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-_MAX_STEPS = 60
+_MAX_STEPS = 20  # after which held-out losses are within 1% of those at the optimum
 _CHUNK_LOGITS = 4_000_000  # bounds the memory of one pass, whatever the rows and classes
 _BIAS_PENALTY = 1e-3  # keeps the bias finite for a class that a fold has no example of
 
@@ -65,7 +65,8 @@ class Solver:
     def solve(self, subsets: Tensor, penalty: float, start: Solution | None = None) -> Solution:
         """Minimise summed loss + penalty / 2 × squared weights, on each column of `subsets`."""
         rows, count = subsets.shape
-        curvature = 0.06 / math.sqrt(self.classes)  # of the loss in a logit, near a typical optimum
+        # Of the loss in a logit, near a typical optimum. A weak penalty leaves few rows in doubt.
+        curvature = 0.1 * min(penalty, 1) ** 0.4 / math.sqrt(self.classes)
         weight_unit = ((curvature * self._variances + penalty) / rows).rsqrt()
         bias_unit = curvature**-0.5
 

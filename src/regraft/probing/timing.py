@@ -39,4 +39,4 @@ def solving_seconds(
 def _one_solve(width: int, rows: int, classes: int, penalties: float) -> float:
     axes, folds = min(rows, width), 1 if needs_every_fold(rows, classes) else 0.4
     finding_axes = 6e-11 * axes**3 + 2.5e-11 * rows * axes * width
-    return finding_axes + penalties * (0.08 + folds * rows * axes * (1e-7 + 0.8e-8 * classes))
+    return finding_axes + penalties * (0.06 + folds * rows * axes * (5e-8 + 0.6e-8 * classes))
