@@ -18,8 +18,6 @@ from regraft.recipe.schema import Probe, Recipe, Train
 from regraft.storage import atomic_write, cache_root
 from regraft.training import learner
 
-resource = pytest.importorskip("resource")
-
 RECIPE = Recipe(
     stages=[Probe(penalties=1e9), Train(epochs=2, batch_size=10, lr=0.003)], metric="loss"
 )
@@ -56,6 +54,7 @@ def flip_a_bit(path, where):
 @contextmanager
 def files_limited_to(size):
     """Writing past it fails as it does on a full disk."""
+    resource = pytest.importorskip("resource")
     before = resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (size, before[1]))
     try:

@@ -25,7 +25,7 @@ from regraft.planning import candidates
 from regraft.recipe.files import read_recipe
 from regraft.recipe.schema import Probe, Recipe, Train
 from regraft.scoring.metrics import wilson_interval
-from regraft.storage import atomic_write
+from regraft.storage import atomic_write, file_identity
 from regraft.training import train_stage
 
 TRAINING = Recipe(stages=[Train(epochs=3, batch_size=10, lr=0.003)])
@@ -253,7 +253,7 @@ def test_a_file_is_replaced_whole_or_not_at_all(tmp_path):
 
 def test_images_are_only_read_and_the_network_is_not_used(fit, photos, monkeypatch):
     def tree():
-        return {path: path.stat().st_ctime_ns for path in photos.rglob("*")}
+        return {path: file_identity(path) for path in photos.rglob("*")}
 
     before, connections = tree(), []
     monkeypatch.setattr(socket.socket, "connect", lambda _, address: connections.append(address))

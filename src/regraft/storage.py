@@ -5,6 +5,7 @@ import hashlib
 import json
 import os
 import shutil
+import sys
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -40,15 +41,24 @@ def digest(content: bytes | memoryview) -> bytes:
     return hashlib.sha256(content).hexdigest()[:32].encode()
 
 
+def file_digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
 def key_of(*parts: object) -> str:
     """A file name that stands for `parts`, whose `repr` must cover all that matters of them."""
     return digest(ascii(parts).encode()).decode()
 
 
 def file_identity(path: PathLike) -> tuple[object, ...]:
-    """Changes whenever the file does, even if its size and modification time are put back."""
+    """Changes whenever the file does, even if its size and modification time are put back.
+
+    Windows gives no time of the last change. There, the file's number shows if it was replaced.
+    """
     status = os.stat(path)
-    return os.path.abspath(path), status.st_size, status.st_mtime_ns, status.st_ctime_ns
+    change = status.st_ino if sys.platform == "win32" else status.st_ctime_ns
+    return os.path.abspath(path), status.st_size, status.st_mtime_ns, change
 
 
 @contextmanager

@@ -259,7 +259,9 @@ def test_kagglehub_downloads_once_off_stdout_and_shows_no_key(photos, serving, t
         "KAGGLE_USERNAME": "me",
         "KAGGLE_KEY": "s3cret",
     }
-    settings |= dict.fromkeys(("KAGGLEHUB_CACHE", "KAGGLE_CONFIG_DIR", "HOME"), str(tmp_path))
+    settings |= dict.fromkeys(
+        ("KAGGLEHUB_CACHE", "KAGGLE_CONFIG_DIR", "HOME", "USERPROFILE"), str(tmp_path)
+    )
     command = [sys.executable, "-c", KAGGLE, serving(Kaggle)]
     read = partial(subprocess.run, env=settings, capture_output=True, text=True)
 

@@ -18,7 +18,7 @@ from regraft.data.scan import RECORD, Scan
 from regraft.data.sources import read_source
 from regraft.errors import InputError
 from regraft.events import Note
-from regraft.planning import candidates, costs, rounding, speeds
+from regraft.planning import candidates, costs, planner, rounding, speeds
 from regraft.planning.allowance import Allowance
 from regraft.planning.candidates import DEFAULT_MODEL, FAST_MODEL, LARGE_MODEL, choose
 from regraft.planning.costs import Workload
@@ -212,3 +212,12 @@ def test_a_speed_is_measured_once(tiny_resnet, monkeypatch):
 
     assert speeds.speed_of(entry, device) == first
     assert 1 < first.megabytes < 2
+
+
+@pytest.mark.parametrize("images", range(1000, 6000, 350))
+def test_a_fast_gpu_keeps_the_best_plan_however_long_the_files_take_to_read(monkeypatch, images):
+    for name, seconds in {DEFAULT_MODEL: 3e-8, FAST_MODEL: 4e-9}.items():
+        monkeypatch.setitem(SPEEDS, name, Speed(seconds, 50))
+    work = Workload(images, 0, 10, Typical(3000, 4000, 3_000_000), CPU)
+    best = planner._without_a_budget(read_recipe("probe"), work, CPU)
+    assert (best.entry.name, best.size) == (DEFAULT_MODEL, (196, 252))

@@ -26,7 +26,7 @@ def int8_takes(monkeypatch):
 
     def set_share(share):
         def measure(entry, architecture, device, use, side):
-            return Speed(2e-7 * (share if use == "int8" else 1), 2)
+            return Speed(2e-5 * (share if use == "int8" else 1), 2)
 
         monkeypatch.setattr(speeds, "_measure", measure)
 
@@ -120,7 +120,10 @@ def test_a_patch_head_is_never_solved_on_rounded_features(fit):
     assert not run.recipe.int8_features
 
 
-@pytest.mark.parametrize(("images", "share"), [(40, 0.6), (300, 0.95)])
-def test_rounding_must_save_time(fit, int8_takes, images, share):
+@pytest.mark.parametrize(
+    ("images", "share", "options"),
+    [(40, 0.6, {}), (300, 0.95, {}), (300, 0.6, {"size": 16}), (300, 0.6, {"budget": 10})],
+)
+def test_rounding_must_save_time(fit, int8_takes, images, share, options):
     int8_takes(share)
-    assert not fit(varied(images)).recipe.int8_features
+    assert not fit(varied(images), **options).recipe.int8_features

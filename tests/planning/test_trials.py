@@ -121,7 +121,7 @@ def test_small_defects_get_a_patch_head_and_the_run_replays(fit, events):
     assert run.recipe.head.kind == "patches"
     assert run.metrics.accuracy >= 0.95
     assert any(f"{winner['description']} won" in e.text for e in events if isinstance(e, Note))
-    assert winner["description"] in (run.folder / "report.html").read_text()
+    assert winner["description"] in (run.folder / "report.html").read_text("utf-8")
     files = [(each.folder / "model.safetensors").read_bytes() for each in (run, replay)]
     assert files[0] == files[1]
     assert not (replay.folder / "planning.json").exists()

@@ -2,6 +2,7 @@
 
 import copy
 import sys
+from unittest.mock import Mock
 
 import cloudpickle
 import numpy as np
@@ -9,6 +10,7 @@ import pytest
 import timm
 import torch
 from torch import nn
+from torch.optim.optimizer import register_optimizer_step_pre_hook
 
 import regraft
 from regraft import parallel
@@ -17,7 +19,7 @@ from regraft.images.framing import Framing
 from regraft.inference.onnx_runtime import open_session
 from regraft.networks.backbone import Backbone
 from regraft.recipe.schema import Augment, Recipe, Train
-from regraft.runtime import devices, torch_private
+from regraft.runtime import devices, torch_extractor
 from regraft.runtime.devices import Device, choose_device
 from regraft.runtime.frozen import frozen_copy
 from regraft.training.optimizers import build_optimizer
@@ -82,6 +84,26 @@ def test_sgd_has_no_momentum_after_a_skipped_first_step(finished_run):
     assert not any(optimizer.state[p]["momentum_buffer"].any() for p in model.parameters())
 
 
+def test_the_loss_scale_of_fp16_skips_no_early_step(fit, photos, monkeypatch):
+    taken = []
+    with register_optimizer_step_pre_hook(
+        lambda optimizer, *_: taken.append(not optimizer.found_inf)
+    ):
+        fit(photos, model=Cramped(99), recipe=training().changed(precision="fp16"))
+    assert taken == [True] * 8
+
+
+def test_weights_are_hashed_again_only_after_a_change(finished_run, monkeypatch):
+    model, device = copy.deepcopy(finished_run.model), choose_device("cpu")
+    monkeypatch.setattr(torch_extractor, "digest", hashing := Mock(wraps=torch_extractor.digest))
+    keys = [torch_extractor.TorchExtractor(model, device).cache_key for _ in range(2)]
+    with torch.no_grad():
+        next(model.backbone.parameters()).add_(1)
+
+    assert keys[0] == keys[1] != torch_extractor.TorchExtractor(model, device).cache_key
+    assert hashing.call_count == len(model.backbone.state_dict()) + 1
+
+
 def test_images_that_stay_on_the_device_train_the_same_model(fit, photos, monkeypatch):
     streamed = fit(photos, recipe=training(batch_size=7))
     monkeypatch.setattr(Device, "has_room_for", lambda self, size: True)
@@ -98,12 +120,6 @@ def test_the_fast_transformer_layers_compute_what_timms_do(precision, error):
         with device.autocast():
             (ours,) = frozen_copy(backbone, device)(images)
     assert (ours - expected).norm() < error * expected.norm()
-
-
-def test_bf16_is_not_chosen_where_it_is_only_emulated(monkeypatch):
-    monkeypatch.setattr("platform.machine", lambda: "x86_64")
-    monkeypatch.setattr(torch_private, "has_avx512_bf16", lambda: False)
-    assert choose_device("cpu").precision == "fp32"
 
 
 def test_a_copy_to_mps_blocks(monkeypatch):

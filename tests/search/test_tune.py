@@ -5,7 +5,7 @@ import os
 import subprocess
 import sys
 import time
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 
@@ -124,6 +124,22 @@ def test_the_winner_keeps_the_needs_and_the_target_and_no_limit_on_its_images(tu
 
     assert list(run.metrics.decisions.thresholds) == ["red"]
     assert (run.recipe.target, run.recipe.data.limit) == ("state-dict", None)
+
+
+def test_a_gpu_that_only_ray_counts_is_not_asked_for(tune, monkeypatch):
+    @contextmanager
+    def as_on_a_mac(address):
+        yield [{"CPU": 8, "GPU": 1}]
+
+    def run_trials(study, searcher, runner, each, deadline):
+        raise LookupError(runner.device, each.gpus)
+
+    monkeypatch.setattr("regraft.runtime.hardware.device_counts", lambda: {"cpu": 1})
+    monkeypatch.setattr("regraft.runs.tuning.ray_at", as_on_a_mac)
+    monkeypatch.setattr("regraft.search.ray_tuner.run_trials", run_trials)
+    with pytest.raises(LookupError) as asked:
+        tune(device=None)
+    assert asked.value.args == ("cpu", 0)
 
 
 def test_a_budget_ends_the_search_once_there_is_a_model(tune, events):

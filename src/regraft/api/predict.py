@@ -18,7 +18,7 @@ from regraft.inference.predictor import Prediction, expand
 from regraft.inference.spreadsheet import check_table_path, prediction_table
 from regraft.options import Option, documented
 from regraft.report.predictions import MOST_PICTURES, check_plot_path, plot_predictions
-from regraft.runs.loading import open_predictor
+from regraft.runs.loading import open_predictor, quickest_predictor
 from regraft.storage import PathLike
 
 
@@ -70,7 +70,10 @@ def predictions(
     inputs = list(expand(pictures))
     if not inputs:
         raise InputError("There are no images to predict on.")
-    predictor = open_predictor(model, device)
+    if explain:
+        predictor = open_predictor(model, device)
+    else:
+        predictor = quickest_predictor(model, device, len(inputs))
     if explain and not predictor.explain:
         raise InputError(f"{option('explain')} needs a run folder or a model file.")
 

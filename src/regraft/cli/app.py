@@ -2,6 +2,7 @@
 
 import functools
 import io
+import os
 import sys
 from collections.abc import Callable, Iterable
 from typing import Annotated
@@ -15,6 +16,7 @@ from regraft.display.text import console, plain
 from regraft.errors import InputError, RegraftError
 from regraft.flags import naming_flags
 from regraft.runtime.allocator import keep_freed_memory
+from regraft.runtime.openmp import spin_briefly
 
 COMMANDS = (
     *("demo", "inspect", "fit", "tune", "compare", "evaluate"),
@@ -69,6 +71,8 @@ def _with_exit_status(command: Callable[..., None]) -> Callable[..., None]:
 def run() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):  # a legacy code page must not cost the results
         sys.stdout.reconfigure(errors="backslashreplace")
+    os.environ.pop("MPLBACKEND", None)  # a notebook's own may not be installed here
     keep_freed_memory()
+    spin_briefly()
     asked = [name for name in sys.argv[1:2] if name in COMMANDS]  # the others need not be imported
     build_app(asked or COMMANDS)(prog_name="regraft")

@@ -4,6 +4,7 @@ A shard is its rows, then each row's digest and checksum, then the number of row
 and not memory-mapped, so they take no memory, and a damaged or vanished one is only missing.
 """
 
+import io
 import os
 import time
 import zlib
@@ -51,17 +52,14 @@ class Shard:
         """Fill each buffer with its row. False if they are not all as they were written."""
         try:
             with self.path.open("rb", buffering=0) as file:
-                for row, buffer in zip(rows.tolist(), into, strict=True):
-                    file.seek(row * self._row_bytes)
-                    if file.readinto(buffer.data) != self._row_bytes or not self._sound(
-                        row, buffer
-                    ):
-                        self.path.unlink()
-                        return False
+                pairs = zip(rows.tolist(), into, strict=True)
+                is_whole = all(self._read_row(file, row, buffer) for row, buffer in pairs)
+            if not is_whole:
+                self.path.unlink()  # once it is closed, or Windows would refuse
         except OSError:
             return False
         self.touch()
-        return True
+        return is_whole
 
     def touch(self) -> None:
         """Eviction goes by last use."""
@@ -70,7 +68,10 @@ class Shard:
             with suppress(OSError):
                 os.utime(self.path)
 
-    def _sound(self, row: int, buffer: NDArray[Any]) -> bool:
+    def _read_row(self, file: io.FileIO, row: int, buffer: NDArray[Any]) -> bool:
+        file.seek(row * self._row_bytes)
+        if file.readinto(buffer.data) != self._row_bytes:
+            return False
         if not self._checked[row]:
             digest, checksum = cast(tuple[bytes, int], self.entries[row].item())
             self._checked[row] = _checksum(digest, buffer.data) == checksum

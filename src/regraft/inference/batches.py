@@ -32,7 +32,8 @@ def forward_batches(
     output must not depend on which other rows were in the cache.
     """
     places = [slice(start, start + size) for start in range(0, len(rows), size)]
-    batches = prefetch(lambda place: pixels[np.resize(rows[place], size)], places)
+    shape = size, *pixels.framing.shape
+    batches = prefetch(lambda place: np.resize(pixels[rows[place]], shape), places)
     for place, batch in zip(places, batches, strict=True):
         yield place, compute(batch)[: len(rows[place])]
         advance(len(rows[place]))

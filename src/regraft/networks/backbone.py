@@ -16,7 +16,7 @@ from regraft.inference.spec import Architecture
 from regraft.networks.readout import Readout
 from regraft.networks.registry import find_model, patch_size
 from regraft.networks.tiles import Tiling
-from regraft.networks.vgg import CONFIGURATIONS, VggNetwork
+from regraft.networks.vgg import CONFIGURATIONS, VggNetwork, enlarge_small_map
 from regraft.recipe.schema import Vgg
 
 # Families whose `forward_intermediates` is tested to agree with their forward pass, and the stages
@@ -46,6 +46,7 @@ class Backbone(nn.Module):
         self.net: Any = net
         self.name, self.framing, self.readout = name, framing, None
         self.tiling = Tiling.of(framing, patch_size(name), tile)
+        self._widths: dict[object, list[int]] = {}
 
     @property
     def is_transformer(self) -> bool:
@@ -136,11 +137,20 @@ class Backbone(nn.Module):
 
     def widths(self, taps: tuple[int, ...]) -> list[int]:
         """The width of each part of the features. Refuses a size that the network cannot take."""
+        key = taps, self.readout and self.readout.shape
+        if key not in self._widths:
+            self._widths[key] = [part.shape[1] for part in self.dry_run(taps)]
+        return list(self._widths[key])
+
+    def dry_run(self, taps: tuple[int, ...] = ()) -> list[Tensor]:
+        """The features of one blank image, in evaluation mode."""
         height, width, channels = self.framing.shape
         device = next(self.parameters(), torch.empty(0)).device
         try:
             with torch.no_grad():
-                parts = self.eval()(torch.zeros(1, channels, height, width, device=device), taps)
+                parts: list[Tensor] = self.eval()(
+                    torch.zeros(1, channels, height, width, device=device), taps
+                )
         except (RuntimeError, AssertionError, ValueError) as error:
             raise InputError(
                 f"{self.name} cannot take images of {height} × {width} ({error}). Try another "
@@ -152,7 +162,7 @@ class Backbone(nn.Module):
                 "The model must give one vector an image, but gives shape "
                 f"{tuple(parts[0].shape[1:])}. End it with pooling and nn.Flatten()."
             )
-        return [part.shape[1] for part in parts]
+        return parts
 
 
 def _mean_and_spread(values: Tensor, places: tuple[int, ...]) -> list[Tensor]:
@@ -210,6 +220,8 @@ def build_backbone(
             "network's?"
         )
     _shorten(built, name, architecture.depth)
+    if isinstance(built, models.VGG):
+        built.pre_logits.register_forward_pre_hook(enlarge_small_map)
     backbone = Backbone(built, name, framing, architecture.tile)
     backbone.readout = Readout(architecture.readout) if architecture.readout else None
     return backbone

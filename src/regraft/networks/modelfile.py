@@ -106,7 +106,7 @@ def read_model_spec(path: Path) -> ModelSpec:
 
 
 def all_finite(state: dict[str, Tensor]) -> bool:
-    return all(bool(tensor.isfinite().all()) for tensor in state.values())
+    return all(bool((tensor * 0).sum() == 0) for tensor in state.values())  # faster than isfinite
 
 
 def is_model_file(path: Path) -> bool:

@@ -31,7 +31,7 @@ class VggNetwork(nn.Module):
     def __init__(self, name: str, options: Vgg, channels: int = 3) -> None:
         super().__init__()
         self.features = nn.Sequential(*_convolutions(name, options, channels))
-        self.avgpool = nn.AdaptiveAvgPool2d(7 if options.top == "classic" else 1)
+        self.pooled_size = (7, 7) if options.top == "classic" else (1, 1)
         self.classifier = nn.Sequential()
         if options.top == "classic":
             for inputs in (_WIDTHS[-1] * 7 * 7, 4096):
@@ -43,11 +43,25 @@ class VggNetwork(nn.Module):
         return feature_map
 
     def forward_head(self, feature_map: Tensor, pre_logits: bool = True) -> Tensor:
-        features: Tensor = self.classifier(self.avgpool(feature_map).flatten(1))
+        features: Tensor = self.classifier(_pooled(feature_map, self.pooled_size).flatten(1))
         return features
 
     def forward(self, images: Tensor) -> Tensor:
         return self.forward_head(self.forward_features(images))
+
+
+def enlarge_small_map(top: nn.Module, inputs: tuple[Tensor]) -> Tensor:
+    """A hook before the top of timm's VGG, which would do the same in a way that MPS refuses."""
+    (found,) = inputs
+    size = max(found.shape[2], 7), max(found.shape[3], 7)
+    return found if size == found.shape[2:] else _pooled(found, size)
+
+
+def _pooled(found: Tensor, size: tuple[int, int]) -> Tensor:
+    """MPS can pool only by a whole factor."""
+    if found.is_cpu or found.is_cuda or not (found.shape[2] % size[0] or found.shape[3] % size[1]):
+        return nn.functional.adaptive_avg_pool2d(found, size)
+    return nn.functional.adaptive_avg_pool2d(found.cpu(), size).to(found.device)
 
 
 def _convolutions(name: str, options: Vgg, channels: int) -> Iterator[nn.Module]:

@@ -218,11 +218,14 @@ def _without_a_budget(recipe: Recipe, work: Workload, device: Device) -> Candida
     """Epochs that were asked for take what they take, and shrink no picture.
 
     Where even the quickest plan takes long, it is not worth having: twice its time is allowed.
+    So is twice the time of reading the files, which on a GPU may be nearly all of a run.
     """
     least_side = math.sqrt(work.typical.height * work.typical.width) if recipe.trains else 0
     as_probe, name = recipe.changed(head=Head(), stages=[Probe()]), recipe.model.name
-    candidate = choose(as_probe, name, work, device, USUAL_SECONDS, least_side)
-    if candidate.seconds > USUAL_SECONDS:
+    images = min(recipe.data.limit or work.training, work.training)
+    seconds = max(USUAL_SECONDS, 2 * (work.reading(as_probe, 0, images) + work.describing(images)))
+    candidate = choose(as_probe, name, work, device, seconds, least_side)
+    if candidate.seconds > seconds:
         return choose(as_probe, name, work, device, 2 * candidate.seconds, least_side)
     return candidate
 

@@ -1,5 +1,6 @@
 """Whether a head may learn from features in int8: that must be faster, and change them little."""
 
+import math
 from dataclasses import replace
 
 import numpy as np
@@ -15,7 +16,8 @@ from regraft.runtime.group import ALONE
 from regraft.training.context import Context
 from regraft.training.readout_fitting import readout_rows
 
-_FEWEST_IMAGES = 300  # that repay measuring and checking
+# Less would not repay measuring, checking and building the graphs.
+_FEWEST_IMAGES, _SHORTEST_BUDGET, _SHORTEST_PASS = 300, 18, 5
 _MOST_TIME = 0.9  # of that in fp32
 _CHECKED_IMAGES, _MOST_ERROR = 14, 0.25  # of a feature's spread over the images
 
@@ -34,8 +36,12 @@ def rounding_pays(recipe: Recipe, listing: Listing, device: Device) -> bool:
     solves = not all(stage.trains for stage in recipe.stages)
     if not (is_open and is_published and solves and images >= _FEWEST_IMAGES):
         return False
-    rounded, exact = (speed_of(entry, device, use, depth=depth) for use in ("int8", "frozen"))
-    return rounded.seconds_per_pixel < _MOST_TIME * exact.seconds_per_pixel
+    if (recipe.budget or math.inf) < _SHORTEST_BUDGET:
+        return False
+    exact = speed_of(entry, device, depth=depth).seconds_per_pixel
+    if images * math.prod(recipe.input.size or entry.size) * exact < _SHORTEST_PASS:
+        return False
+    return speed_of(entry, device, "int8", depth=depth).seconds_per_pixel < _MOST_TIME * exact
 
 
 def rounding_suits(model: Classifier, context: Context) -> bool:

@@ -21,13 +21,14 @@ from regraft.networks.backbone import Backbone, SkipInit, build_backbone
 from regraft.networks.registry import ModelEntry
 from regraft.runtime.devices import Device
 from regraft.runtime.frozen import frozen_copy, scoring_device, use_fast_attention
+from regraft.runtime.memory import WithinMemory
 from regraft.storage import cache_root, key_of, write_json
 from regraft.training.trimming import trim
 
 # In batches, exact or rounded; one image at a time; with gradients.
 Use = Literal["frozen", "int8", "alone", "training"]
 
-_TIMINGS = 3
+_TIMINGS, _STEADY_SECONDS = 3, 0.05  # a pass that takes longer is timed only twice
 _KEPT_SECONDS = 30 * 24 * 3600
 
 
@@ -85,6 +86,8 @@ def _measure(
         start = time.perf_counter()
         run(pixels)
         seconds.append(time.perf_counter() - start)
+        if len(seconds) > 1 and min(seconds) > _STEADY_SECONDS:
+            break
     return Speed(min(seconds) / pixels[..., 0].size, megabytes)
 
 
@@ -100,10 +103,10 @@ def _training_pass(backbone: Backbone, device: Device) -> Callable[[NDArray[np.u
     trim(backbone)
     use_fast_attention(device.place(backbone).train(), device)
 
-    def run(pixels: NDArray[np.uint8]) -> float:
+    def run(pixels: NDArray[np.uint8]) -> NDArray[np.float64]:
         with torch.enable_grad(), device.autocast():
             total = backbone(device.images(pixels) / 255)[0].sum()
         total.backward()
-        return total.item()  # which waits for an accelerator
+        return np.array([total.item()])  # which waits for an accelerator
 
-    return run
+    return WithinMemory(run, device.where)

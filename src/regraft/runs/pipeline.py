@@ -10,6 +10,7 @@ from regraft.runs.reporting import Stopwatch, report_run
 from regraft.runs.request import Request
 from regraft.runs.tuning import Search
 from regraft.runtime.group import ALONE, ProcessGroup
+from regraft.runtime.openmp import spin_briefly
 from regraft.scoring.scores import Scores
 
 
@@ -22,6 +23,7 @@ def run(
     on validation images, by which one run can be chosen over another.
     """
     began, stopwatch = clock.now(), Stopwatch()
+    spin_briefly()
     asked, resumed = processes.on_main(request.resolve, search is not None)
     if resumed and steps.has_finished(resumed, request.data, asked, processes):
         return resumed, None

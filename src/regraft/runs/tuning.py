@@ -135,10 +135,13 @@ def _run_trials(
     with ray_at(cluster.address) as machines:
         from regraft.search.ray_tuner import Resources, StudySearcher, run_trials
 
-        each = Resources.of(machines, study.count, cluster.cpus, cluster.gpus)
+        # Ray also counts a GPU that torch cannot use, and takes Apple's for one of NVIDIA's.
+        may_have_cuda = context.device.where.type == "cuda" or cluster.address
+        gpus = cluster.gpus if may_have_cuda or cluster.gpus is not None else 0
+        each = Resources.of(machines, study.count, cluster.cpus, gpus)
         keys = ", ".join(study.space)
         emit(Note(f"Searching {keys}: {study.count} trials, {each.at_once} at a time."))
-        device = "cuda" if each.gpus else context.device.where.type.replace("cuda", "cpu")
+        device = "auto" if each.gpus else context.device.where.type.replace("cuda", "cpu")
         runner = TrialRunner(
             recipe, context.catalog, device, module, weights, folder, Path.cwd(), names_flags()
         )

@@ -1,7 +1,6 @@
 """The device that computes, and the fastest way to use it."""
 
 import importlib.util
-import platform
 import shutil
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -14,13 +13,14 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from regraft.errors import InputError
 from regraft.inference.batches import Compute
 from regraft.parallel import cores
 from regraft.recipe.schema import Precision
 from regraft.runtime import torch_private
 from regraft.runtime.allocator import keep_freed_memory
 from regraft.runtime.group import ALONE, ProcessGroup
+from regraft.runtime.hardware import note_unused_gpu, working_device
+from regraft.runtime.memory import WithinMemory
 
 _DTYPES = {"bf16": torch.bfloat16, "fp16": torch.float16, "fp32": None}
 
@@ -59,13 +59,18 @@ class Device:
         """Of reduced precision, if it is used."""
         return _DTYPES[self.precision]
 
+    @property
+    def _takes_channels_last(self) -> bool:
+        """On MPS, several backward passes fail with it."""
+        return self.where.type in ("cpu", "cuda")
+
     def autocast(self) -> torch.autocast:
         return torch.autocast(self.where.type, self.dtype, enabled=self.dtype is not None)
 
     def place[Module: nn.Module](self, module: Module) -> Module:
         """Move a module here, with its convolutions' weights channels-last."""
         for parameter in module.to(self.where).parameters():
-            if parameter.ndim == 4 and self.where.type != "mps":
+            if parameter.ndim == 4 and self._takes_channels_last:
                 parameter.data = parameter.data.to(memory_format=torch.channels_last)
         return module
 
@@ -103,7 +108,7 @@ class Device:
     def images(self, pixels: NDArray[np.uint8]) -> Tensor:
         """Still `uint8`, and as (images, channels, height, width) channels-last for free."""
         images = self.upload(pixels).permute(0, 3, 1, 2)
-        return images.contiguous() if self.where.type == "mps" else images
+        return images if self._takes_channels_last else images.contiguous()
 
     def computing(self, function: Callable[[Tensor], Tensor]) -> Compute:
         """Wrap a model that is already here, to take and give NumPy arrays."""
@@ -112,16 +117,14 @@ class Device:
             with torch.inference_mode(), self.autocast(), _threads_within_quota():
                 return function(self.images(pixels)).float().cpu().numpy()
 
-        return compute
+        return WithinMemory(compute, self.where)
 
 
 def choose_device(
     name: str | None = None, precision: Precision | None = None, group: ProcessGroup = ALONE
 ) -> Device:
     """The named device, or else CUDA, MPS or the CPU. Nothing in the process is changed."""
-    where = _find(name)
-    if where.type == "cuda" and where.index is None:
-        where = torch.device("cuda", group.local_rank)
+    where = working_device(name, group)
     return Device(where, precision or _fastest_precision(where), group)
 
 
@@ -130,37 +133,13 @@ def claim_device(
 ) -> Device:
     """Choose a device, and set this process up for long work on it."""
     device = choose_device(name, precision, group)
+    if name in (None, "auto") and not device.accelerated:
+        note_unused_gpu()
     keep_freed_memory()
     torch.set_num_threads(min(torch.get_num_threads(), cores()))
     if device.where.type == "cuda":
         torch.cuda.set_device(device.where)
     return device
-
-
-def _find(name: str | None) -> torch.device:
-    available = {
-        "cuda": torch.cuda.device_count(),
-        "mps": int(torch.backends.mps.is_available()),
-        "cpu": 1,
-    }
-    if name in (None, "auto"):
-        name = next(kind for kind, count in available.items() if count)
-    kind, _, index = str(name).lower().partition(":")
-    if not (index or "0").isdecimal() or int(index or 0) >= available.get(kind, 0):
-        found = ", ".join(kind for kind, count in available.items() if count)
-        raise InputError(f'There is no device "{name}" on this machine, which has: {found}.')
-    return torch.device(kind, int(index)) if index else torch.device(kind)
-
-
-def check_enough_devices(name: str | None, count: int) -> None:
-    """Refuse more processes on this machine than it has devices. The CPU takes any number."""
-    kind = _find(name).type
-    there = torch.cuda.device_count() if kind == "cuda" and ":" not in str(name) else 1
-    if kind != "cpu" and count > there:
-        raise InputError(
-            f"{count} processes need as many devices, and {name or kind} is {there}. To choose "
-            "among GPUs, set CUDA_VISIBLE_DEVICES."
-        )
 
 
 @cache
@@ -175,9 +154,9 @@ def _fastest_precision(where: torch.device) -> Precision:
     if where.type != "cpu":
         return "fp32"
 
-    # oneDNN also claims bf16 on x86 processors that only emulate it, more slowly than fp32.
-    native = platform.machine() == "aarch64" or torch_private.has_avx512_bf16()
-    return "bf16" if native and torch_private.onednn_has_bf16() else "fp32"
+    # oneDNN also claims bf16 where it is slower than fp32: emulated on x86, and in training on Arm.
+    is_native = torch_private.has_avx512_bf16() and torch_private.onednn_has_bf16()
+    return "bf16" if is_native else "fp32"
 
 
 @contextmanager

@@ -54,7 +54,7 @@ def _fold_batch_norms(backbone: Backbone) -> None:
             pairs.append((latest[0][0], layer))
 
     with forward_hooks(names, watch):
-        backbone.widths(())
+        backbone.dry_run()
 
     for convolution, norm in pairs:
         backbone.set_submodule(names[convolution], fuse_conv_bn_eval(convolution, norm))

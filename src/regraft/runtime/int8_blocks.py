@@ -25,12 +25,13 @@ _LARGEST_WEIGHT = 63  # seven bits: without VNNI, a sum of two larger products c
 def with_int8_blocks(frozen: Backbone) -> Backbone:
     """Change a frozen copy of a transformer, in fp32 on the CPU.
 
-    Unusual blocks are left. So is the first quarter, which in DINOv2 would make three quarters
-    of the error.
+    Unusual blocks are left. So are the first block, and the last layer of each in the first
+    quarter: in DINOv2 these would make two thirds of the error.
     """
-    for index, block in enumerate(frozen.net.blocks):
-        if index >= len(frozen.net.blocks) / 4 and _is_plain(block):
-            frozen.net.blocks[index] = _Int8Block(block)
+    blocks = frozen.net.blocks
+    for index, block in enumerate(blocks):
+        if index and _is_plain(block):
+            blocks[index] = _Int8Block(block, rounds_last=index >= len(blocks) / 4)
     return frozen
 
 
@@ -51,9 +52,9 @@ def _is_plain(block: Any) -> bool:
 class _Int8Block(nn.Module):
     """Each image is run alone, on one thread, so its rounding does not depend on its batch."""
 
-    def __init__(self, block: Block) -> None:
+    def __init__(self, block: Block, rounds_last: bool) -> None:
         super().__init__()
-        self._session = open_session(_Graph(block).serialised(), threads=1)
+        self._session = open_session(_Graph(block, rounds_last).serialised(), threads=1)
 
     def forward(self, tokens: Tensor) -> Tensor:
         images = tokens.contiguous().numpy()[:, None]
@@ -70,7 +71,7 @@ def _threads(count: int) -> ThreadPoolExecutor:
 
 
 class _Graph:
-    def __init__(self, block: Any) -> None:
+    def __init__(self, block: Any, rounds_last: bool) -> None:
         self._nodes: list[Any] = []
         self._constants: list[Any] = []
         attention, mlp = block.attn, block.mlp
@@ -84,7 +85,8 @@ class _Graph:
         tokens = self._node("Add", _TOKENS, self._linear(mixed, attention.proj, block.ls1))
 
         hidden = self._node("Gelu", self._linear(self._norm(tokens, block.norm2), mlp.fc1))
-        self._output = self._node("Add", tokens, self._linear(hidden, mlp.fc2, block.ls2))
+        last = self._linear(hidden, mlp.fc2, block.ls2, rounds_last)
+        self._output = self._node("Add", tokens, last)
 
     def serialised(self) -> bytes:
         given, returned = (
@@ -98,12 +100,16 @@ class _Graph:
     def _norm(self, values: str, norm: nn.LayerNorm) -> str:
         return self._node("LayerNormalization", values, norm.weight, norm.bias, epsilon=norm.eps)
 
-    def _linear(self, values: str, linear: nn.Linear, then: nn.Module | None = None) -> str:
+    def _linear(
+        self, values: str, linear: nn.Linear, then: nn.Module | None = None, rounds: bool = True
+    ) -> str:
         gain = then.gamma if isinstance(then, LayerScale) else torch.ones(1)
         weight = linear.weight * gain[:, None]
+        bias = torch.zeros(len(weight)) if linear.bias is None else linear.bias * gain
+        if not rounds:
+            return self._node("Add", self._node("MatMul", values, weight.T), bias)
         steps = weight.abs().amax(1).clamp(min=1e-12) / _LARGEST_WEIGHT
         rounded = (weight / steps[:, None]).round().to(torch.int8).T
-        bias = None if linear.bias is None else linear.bias * gain
         inputs = values, rounded, steps, None, bias
         return self._node("DynamicQuantizeMatMul", *inputs, domain=_CONTRIB)
 

@@ -43,8 +43,8 @@ def launch[Value](
     if place.size == 1 and devices in (None, 1):
         return work(ALONE)
 
-    from regraft.runtime.devices import check_enough_devices
     from regraft.runtime.distributed import connected
+    from regraft.runtime.hardware import check_enough_devices
 
     check_enough_devices(device, devices or place.local_size)
     if place.size > 1:

@@ -7,14 +7,19 @@ import numpy as np
 import timm
 import torch
 from numpy.typing import NDArray
+from torch.utils.weak import WeakIdKeyDictionary
 
 from regraft.inference.batches import Compute, batch_size
 from regraft.networks.classifier import Classifier
 from regraft.networks.registry import CUSTOM
+from regraft.runtime import torch_private
 from regraft.runtime.devices import Device
 from regraft.runtime.frozen import frozen_copy, scoring_device
 from regraft.scoring.task import Floats
 from regraft.storage import digest
+
+_ROUNDING = 2  # raise it when other layers are run in int8
+_digests = WeakIdKeyDictionary()
 
 
 class TorchExtractor:
@@ -27,8 +32,9 @@ class TorchExtractor:
         self._int8 = int8 and device.is_plain_cpu and classifier.backbone.is_transformer
         self.widths = classifier.backbone.widths(self._taps)
         self.batch_size = batch_size(classifier.spec.framing, device.accelerated)
-        if self._int8:
-            self.batch_size += -self.batch_size % torch.get_num_threads()  # an image for each
+        if device.is_plain_cpu and classifier.backbone.is_transformer:
+            # It is as fast on a few images for each thread, and a short batch then wastes less.
+            self.batch_size = torch.get_num_threads() * max(self.batch_size // 5, 1)
         is_published = not classifier.spec.architecture.tuned and classifier.backbone.name != CUSTOM
         self.cache_key = self._cache_key() if is_published else None
 
@@ -43,9 +49,17 @@ class TorchExtractor:
         return self._device.computing(features)
 
     def _cache_key(self) -> object:
-        spec, state = self._classifier.spec, self._classifier.backbone.state_dict()
-        weights = [digest(tensor.cpu().flatten().numpy().data) for tensor in state.values()]
+        spec, state = self._classifier.spec, self._classifier.backbone.state_dict(keep_vars=True)
+        weights = [_digest_of(tensor) for tensor in state.values()]
         layers = spec.architecture.model_dump(include={"name", "options", "vgg", "tile", "readout"})
         arithmetic = self._device.arithmetic, torch.__version__, timm.__version__
-        rounding = self._int8 and version("onnxruntime")
+        rounding = self._int8 and (_ROUNDING, version("onnxruntime"))
         return layers, self._taps, weights, spec.mean, spec.std, arithmetic, rounding
+
+
+def _digest_of(tensor: torch.Tensor) -> bytes:
+    """Hashed again only after a change."""
+    changes = torch_private.changes_to(tensor)
+    if _digests.get(tensor, (None,))[0] != changes:
+        _digests[tensor] = changes, digest(tensor.detach().cpu().flatten().numpy().data)
+    return _digests[tensor][1]

@@ -11,6 +11,7 @@ from regraft.networks.classifier import Classifier
 from regraft.networks.heatmaps import heat_maps
 from regraft.runtime.devices import Device
 from regraft.runtime.frozen import frozen_copy
+from regraft.runtime.memory import WithinMemory
 from regraft.scoring.task import Floats, Rows
 
 
@@ -26,9 +27,13 @@ def explain(
     classifier: Classifier, device: Device, pixels: NDArray[np.uint8], classes: Rows
 ) -> Floats:
     """Heat maps from a classifier that is on `device`."""
-    try:
+
+    def compute(pixels: NDArray[np.uint8], classes: Rows) -> Floats:
         with device.autocast():
             maps = heat_maps(classifier, device.images(pixels), device.upload(classes))
         return maps.cpu().numpy()
+
+    try:
+        return WithinMemory(compute, device.where)(pixels, classes)
     except (RuntimeError, AttributeError, TypeError, ValueError) as error:
         raise InputError(f"{classifier.backbone.name} has no heat maps: {error}") from error

@@ -29,5 +29,10 @@ def packed_linear(values: Tensor, packed: Tensor, bias: Tensor | None, then_gelu
     return torch.ops.mkldnn._linear_pointwise(values, packed, bias, *after)
 
 
+def changes_to(tensor: Tensor) -> int:
+    """How often it has been changed in place."""
+    return tensor._version
+
+
 def abort_process_group() -> None:
     dist.distributed_c10d._abort_process_group()

@@ -78,8 +78,7 @@ def _warp(images: Tensor, maps: NDArray[np.float64], framing: Framing, fill: str
     grid = F.affine_grid(_like(maps, images), size, align_corners=False)
     mode = "reflection" if fill == "reflect" else "zeros"
     warped = F.grid_sample(images.float(), grid, padding_mode=mode, align_corners=False)
-    layout = torch.contiguous_format if images.is_contiguous() else torch.channels_last
-    return warped.contiguous(memory_format=layout)
+    return _laid_out_as(images, warped)
 
 
 def _jitter(images: Tensor, settings: Augment, draws: Draws) -> Tensor:
@@ -100,7 +99,12 @@ def _jitter(images: Tensor, settings: Augment, draws: Draws) -> Tensor:
     grey = pixels.mean(1) @ _like(luma, images) * _like(brightness * (1 - contrast), images)
     mixing = _like(matrices * (brightness * contrast)[:, None, None], images)
     jittered = torch.baddbmm(grey[:, None, None], pixels, mixing.mT).clamp_(0, 255)
-    return jittered.unflatten(1, images.shape[2:]).permute(0, 3, 1, 2)
+    return _laid_out_as(images, jittered.unflatten(1, images.shape[2:]).permute(0, 3, 1, 2))
+
+
+def _laid_out_as(given: Tensor, changed: Tensor) -> Tensor:
+    layout = torch.contiguous_format if given.is_contiguous() else torch.channels_last
+    return changed.contiguous(memory_format=layout)
 
 
 def _either_way(most: float, draws: NDArray[np.float64]) -> NDArray[np.float64]:

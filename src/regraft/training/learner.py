@@ -19,6 +19,7 @@ from regraft.networks.losses import is_correct, losses
 from regraft.recipe.schema import Train
 from regraft.runtime.distributed import replicated
 from regraft.runtime.frozen import frozen_copy, use_fast_attention
+from regraft.runtime.memory import is_out_of_memory, release_memory
 from regraft.runtime.torch_private import BatchNorm
 from regraft.training.augment import augment, partners
 from regraft.training.batch_norm import measure_statistics
@@ -26,6 +27,9 @@ from regraft.training.context import Context
 from regraft.training.loader import Batch, batches
 from regraft.training.optimizers import build_optimizer
 from regraft.training.trimming import copy_back, trim
+
+# torch's own starts at 65,536, and skips each step until it has come down.
+_LOSS_SCALE: dict[str, Any] = {"init_scale": 256.0, "growth_interval": 200}
 
 
 class Learner:
@@ -47,7 +51,7 @@ class Learner:
 
         self.optimizer = build_optimizer(self.model, stage, rate)
         self._scaler = torch.GradScaler(
-            self.device.where.type, enabled=self.device.precision == "fp16"
+            self.device.where.type, **_LOSS_SCALE, enabled=self.device.precision == "fp16"
         )
         rows = context.catalog.rows(Split.TRAIN)
         offsets = balancing_offsets(context.plan, context.catalog, rows, classifier.spec.outputs)
@@ -150,7 +154,9 @@ class Learner:
         while True:
             try:
                 return self._gradients(batch, exchanges)
-            except torch.OutOfMemoryError:
+            except RuntimeError as error:
+                if not is_out_of_memory(error):
+                    raise
                 if exchanges:
                     raise RegraftError(
                         f"{self.device} ran out of memory. Free some, and add {usage(resume=True)}."
@@ -194,5 +200,5 @@ class Learner:
                 f"Choose a smaller {option('size')} or {option('model')}, or fewer train.layers."
             )
         self._pass_size = 2 * -(-self._pass_size // 4)
-        torch.cuda.empty_cache()
+        release_memory(self.device.where)
         emit(Note(f"Out of memory: each step now takes its images {self._pass_size} at a time."))

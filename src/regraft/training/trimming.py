@@ -25,7 +25,7 @@ def trim(backbone: Backbone) -> dict[str, Window]:
 
     plain = {n: m for n, m in backbone.named_modules() if type(m) is nn.Conv2d and _is_plain(m)}
     with forward_hooks(plain.values(), record):
-        backbone.widths(())
+        backbone.dry_run()
 
     windows = {}
     for name, layer in plain.items():
