@@ -2,7 +2,9 @@ import os
 import re
 import shutil
 import unicodedata
+from collections import Counter
 from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 
@@ -160,3 +162,10 @@ def test_a_list_of_names_that_could_be_off_by_one_is_refused():
 def test_two_labels_with_one_name_stay_two_classes():
     classes = named(Classes.of(["n1", "n2"]), {"n1": "crane", "n2": "crane"})
     assert classes.names == ("crane (n1)", "crane (n2)")
+
+
+def test_each_folder_is_listed_once_and_again_by_the_next_read(photos, monkeypatch):
+    monkeypatch.setattr(os, "scandir", listed := Mock(wraps=os.scandir))
+    for reads in (1, 2):
+        read_source(photos)
+        assert set(Counter(call.args[0] for call in listed.call_args_list).values()) == {reads}

@@ -44,7 +44,7 @@ from regraft.training.stages import stage_for
 _SOLVING_SHARE = 0.15  # of the time, above which a probe tries fewer settings
 _TRIAL_IMAGES = 1000, 700, 500, 350, 250, 180
 _FIRST_TRIALS_SHARE = 0.15  # of a budget, for the two trials that every selection begins with
-_FEWEST_TRIAL_IMAGES = 80
+_FEWEST_TRIAL_IMAGES, _MEASURING_SECONDS = 80, 0.5
 _CHOICE_SHARE, _FEWEST_FOR_A_NEED = 0.1, 5
 _ERROR_FOR_VIEWS, _MOST_MIRRORED = 0.05, 10_000
 
@@ -206,7 +206,8 @@ def _first_trials(
     pace = pace_of(first, device)
     for images in _TRIAL_IMAGES:
         images = min(images, candidate.training)
-        needed = 1.6 * work.trial_seconds(first, pace, images)  # the second costs less
+        # The second costs less than the first, once its network's speed is known.
+        needed = 1.6 * work.trial_seconds(first, pace, images) + _MEASURING_SECONDS
         if first.input == usual.input:
             needed -= images * math.prod(candidate.size) * pace.probing
         if needed < _FIRST_TRIALS_SHARE * seconds:

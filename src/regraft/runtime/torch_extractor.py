@@ -34,7 +34,7 @@ class TorchExtractor:
         self.batch_size = batch_size(classifier.spec.framing, device.accelerated)
         if device.is_plain_cpu and classifier.backbone.is_transformer:
             # It is as fast on a few images for each thread, and a short batch then wastes less.
-            self.batch_size = torch.get_num_threads() * max(self.batch_size // 5, 1)
+            self.batch_size = torch.get_num_threads() * max(self.batch_size // 3, 1)
         is_published = not classifier.spec.architecture.tuned and classifier.backbone.name != CUSTOM
         self.cache_key = self._cache_key() if is_published else None
 

@@ -11,7 +11,7 @@ from regraft.data.sources.idx import read_idx_folder
 from regraft.data.sources.imagenet import read_imagenet_folder
 from regraft.data.sources.patterns import read_by_pattern
 from regraft.data.sources.tables import Found, labelled_sheets, read_sheets, tables_in
-from regraft.data.sources.tree import contents, split_named
+from regraft.data.sources.tree import contents, listing_once, split_named
 from regraft.errors import InputError
 from regraft.events import Note, emit
 from regraft.flags import setting
@@ -20,6 +20,7 @@ from regraft.recipe.schema import Data
 _FORMATS = (read_cifar_folder, read_idx_folder, read_imagenet_folder)
 
 
+@listing_once()
 def read_folder(folder: Path, settings: Data) -> Listing:
     for read in _FORMATS:
         if not settings.labels and (listing := read(folder)) is not None:

@@ -3,6 +3,8 @@
 import os
 import re
 from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -36,7 +38,25 @@ class Contents:
         return [path for path in self.files if has_image_name(path)]
 
 
+_known: ContextVar[dict[Path, Contents] | None] = ContextVar("known", default=None)
+
+
+@contextmanager
+def listing_once() -> Iterator[None]:
+    """Inside the block, a folder is listed once, however many readers look at it."""
+    with _known.set(_known.get() or {}):
+        yield
+
+
 def contents(folder: Path) -> Contents:
+    if (known := _known.get()) is None:
+        return _listed(folder)
+    if folder not in known:
+        known[folder] = _listed(folder)
+    return known[folder]
+
+
+def _listed(folder: Path) -> Contents:
     try:
         with os.scandir(folder) as found:
             entries = sorted(found, key=lambda entry: entry.name)
