@@ -24,7 +24,7 @@ state = {
     "thread": threading.current_thread(),  # with None, the next to come has the device
 }
 
-_MAY_MIX = {aten.copy_.default, aten.index.Tensor, aten._index_put_impl_.default}
+_INDEXING = aten.index.Tensor, aten._index_put_impl_.default
 
 
 def _refuse_misuse(operator, tensors):
@@ -33,14 +33,18 @@ def _refuse_misuse(operator, tensors):
     # A backward pass runs in a thread of torch's own, which Python did not start.
     if thread is not state["thread"] and not isinstance(thread, threading._DummyThread):
         raise AssertionError(f"{operator} in a second thread")
+    is_indexed = operator in _INDEXING and isinstance(tensors[0], OnDevice)
+    may_mix = is_indexed or operator is aten.copy_.default
     for tensor in tensors:
         if isinstance(tensor, OnDevice) and tensor.dtype == torch.float64:
             raise AssertionError(f"{operator} in float64")
-        if not isinstance(tensor, OnDevice) and tensor.ndim and operator not in _MAY_MIX:
+        if not isinstance(tensor, OnDevice) and tensor.ndim and not may_mix:
             raise AssertionError(f"{operator} on mixed devices")
 
 
 def _refuse_as_mps(operator, arguments):
+    if operator is aten._foreach_norm.Scalar:
+        raise AssertionError("clipping gradients with foreach=True")
     # In inference mode, operators arrive under their outer names.
     if operator in (aten._adaptive_avg_pool2d.default, aten.adaptive_avg_pool2d.default):
         sides = zip(arguments[0].shape[2:], arguments[1], strict=True)

@@ -1,7 +1,14 @@
 """The errors that Regraft raises on purpose."""
 
-from collections.abc import Iterable
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from difflib import get_close_matches
+
+# MPS, the CPU, cuBLAS and cuDNN raise a plain RuntimeError.
+_NO_MEMORY = re.compile(
+    "out ?of ?memory|can't allocate memory|not enough memory|ALLOC_FAILED", re.I
+)
 
 
 class RegraftError(Exception):
@@ -33,6 +40,24 @@ class DiskFull(OSError, RegraftError):
 
 class UnreadableImage(InputError):
     """A file or array is not a picture that can be decoded."""
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    return bool(_NO_MEMORY.search(f"{type(error).__name__}: {error}"))
+
+
+@contextmanager
+def explaining_lack_of_memory() -> Iterator[None]:
+    """For what no smaller batch can help, such as the weights and the optimiser's state."""
+    try:
+        yield
+    except RuntimeError as error:
+        if not is_out_of_memory(error):
+            raise
+        raise RegraftError(
+            "There is too little memory for this model. Free some, choose a smaller model, or use "
+            "the CPU in place of a GPU."
+        ) from error
 
 
 def did_you_mean(word: str, choices: Iterable[str]) -> str:

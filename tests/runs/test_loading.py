@@ -3,10 +3,12 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 import regraft
+from regraft.runs import loading
 
 LOADING = """
 import json, sys, torch, regraft
@@ -39,11 +41,12 @@ print(json.dumps(["torch" in sys.modules, [answer.confidence for answer in answe
 """
 
 
-@pytest.fixture
-def exported_run(finished_run, exported_file):
-    shutil.copytree(finished_run, "run")
-    shutil.copy(exported_file, "run/model.onnx")
-    return Path("run")
+@pytest.fixture(scope="module")
+def exported_run(finished_run, tmp_path_factory):
+    """Read only."""
+    run = shutil.copytree(finished_run, tmp_path_factory.mktemp("exported") / "run")
+    regraft.export(run, progress=False)
+    return run
 
 
 def confidences(model, photos, **options):
@@ -61,15 +64,29 @@ def test_a_run_with_its_onnx_file_predicts_the_same_without_torch(
     assert confidences(exported_run, photos, plot="a.png", explain=True) == pytest.approx(found)
 
 
-def test_only_an_exact_export_of_that_very_model_stands_in(exported_run, fit, photos):
-    other = fit(photos, size=48)
-    expected = confidences(other, photos)
-    shutil.copy(exported_run / "model.onnx", other.folder)
-    assert confidences(other, photos) == expected
+@pytest.mark.parametrize("changed", ["model.onnx", "model.safetensors", "exported.json"])
+def test_an_onnx_file_does_not_stand_in_after_a_change(exported_run, fit, photos, changed):
+    run, other = shutil.copytree(exported_run, Path("run")), fit(photos, size=48).folder
+    if changed == "model.safetensors":
+        shutil.copy(other / changed, run)
+    else:
+        content = (run / changed).read_bytes()
+        (run / changed).write_bytes(content[:-150].ljust(len(content), b"\0"))
+    alone = shutil.copy(run / "model.safetensors", "alone.safetensors")
+    assert confidences(run, photos) == confidences(alone, photos)
 
-    (other.folder / "model.onnx").write_bytes(b"cut short")
-    assert confidences(other, photos) == expected
 
-    (other.folder / "model.onnx").unlink()
-    regraft.export(other, out=other.folder / "model.onnx", int8=True, progress=False)
-    assert confidences(other, photos) == expected
+def test_an_int8_file_never_stands_in(exported_run, finished_run, photos):
+    run = shutil.copytree(exported_run, Path("run"), ignore=shutil.ignore_patterns("*.onnx"))
+    regraft.export(run, out=run / "model.onnx", int8=True, data=photos, progress=False)
+    assert confidences(run, photos) == confidences(finished_run, photos)
+
+
+@pytest.mark.parametrize(("system", "has_heat_maps"), [("darwin", True), ("linux", False)])
+def test_many_images_go_to_torch_where_there_may_be_a_gpu(
+    exported_run, monkeypatch, system, has_heat_maps
+):
+    monkeypatch.setattr(loading, "sys", SimpleNamespace(platform=system))
+    monkeypatch.setenv("PATH", "")
+    assert bool(loading.quickest_predictor(exported_run, None, 1000).explain) == has_heat_maps
+    assert not loading.quickest_predictor(exported_run, None, 1).explain

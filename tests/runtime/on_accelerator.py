@@ -1,4 +1,7 @@
-"""Every workflow on the pretend accelerator. `test_accelerator.py` runs these in a new process."""
+"""The workflows on the pretend accelerator. `test_accelerator.py` runs these in a new process.
+
+Ray's workers would not have the device, but a trial takes the same steps as `fit`.
+"""
 
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -45,6 +48,10 @@ def test_the_device_refuses_what_real_ones_do():
     values = torch.ones(2).to(DEVICE)
     with pytest.raises(AssertionError, match="mixed devices"):
         values + torch.ones(2)
+    with pytest.raises(AssertionError, match="mixed devices"):
+        torch.ones(2)[values.long()]
+    with pytest.raises(AssertionError, match="foreach"):
+        torch.nn.utils.get_total_norm([values], foreach=True)
     with pytest.raises(AssertionError, match="float64"):
         torch.ones(2, dtype=torch.float64).to(DEVICE)
     with ThreadPoolExecutor() as pool, pytest.raises(AssertionError, match="second thread"):
@@ -120,6 +127,12 @@ def test_what_follows_a_run(fit, photos):
     assert regraft.export(run, progress=False).difference < 1e-3
 
 
+def test_a_lack_of_memory_that_no_batch_size_helps_is_explained(fit, photos):
+    state["room"] = 0
+    with pytest.raises(regraft.RegraftError, match="too little memory for this model"):
+        fit(photos)
+
+
 def test_the_server_keeps_to_one_thread(fit, photos, monkeypatch):
     app, files = create_app(regraft.load(fit(photos)), None), list(photos.glob("test/*/*"))
     monkeypatch.setitem(state, "thread", None)
@@ -135,7 +148,7 @@ def test_inspecting_and_comparing(fit, photos, tiny_resnet):
     assert comparison.models[0].accuracy > 0.9
 
 
-@pytest.mark.parametrize("head", ["pooled", "position"])
+@pytest.mark.parametrize("head", ["pooled", "patches"])
 def test_every_pass_goes_on_when_memory_runs_out(fit, photos, tiny_resnet, events, head):
     state["room"] = 3
     run = fit(photos, epochs=1, settings={"head.kind": head})

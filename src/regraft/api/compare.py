@@ -23,6 +23,7 @@ from regraft.runs import pipeline, run_folder, steps
 from regraft.runs.reporting import Stopwatch
 from regraft.runs.request import Request
 from regraft.runs.run import Run
+from regraft.runtime.openmp import spin_briefly
 from regraft.scoring.metrics import MetricName, compute_metrics
 from regraft.storage import PathLike, remove, write_json
 
@@ -74,6 +75,7 @@ def compare(
 
 def _compare(request: Request, models: Sequence[PathLike]) -> Comparison:
     """A backbone that fails is listed with the reason, and the others go on."""
+    spin_briefly()
     recipes = _recipes(request, models)
     if request.out:
         run_folder.check_free(request.out)

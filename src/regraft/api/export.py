@@ -24,7 +24,7 @@ from regraft.runs import run_folder
 from regraft.runs.loading import open_classifier
 from regraft.runs.run_folder import CATALOG, SCORES, read_scores
 from regraft.scoring.task import Rows
-from regraft.storage import PathLike, file_digest, sweep
+from regraft.storage import PathLike, sweep
 
 if TYPE_CHECKING:
     from torch import nn
@@ -65,7 +65,7 @@ def export(
     """
     weights = run_folder.model_file(run)
     folder = weights and run_folder.run_of(weights)
-    if not (weights and folder) or not (folder / run_folder.SAMPLES).is_file():
+    if not folder or not (folder / run_folder.SAMPLES).is_file():
         raise InputError(
             f"{run} is not a finished run folder. An export is checked on the run's own images."
         )
@@ -82,8 +82,13 @@ def export(
         needs_images = int8 or TARGETS[target].needs_images
         images = _run_images(folder, classifier.spec.framing, data) if needs_images else None
         emit(Note(f"Exporting {classifier.backbone.name} for {target}."))
-        job = ExportJob(classifier, samples, path, opset, int8, images, file_digest(weights))
-        return exporter_for(target).write(job)
+        job = ExportJob(classifier, samples, path, opset, int8, images)
+        written = exporter_for(target).write(job)
+
+    is_usual = path.resolve() == (folder / run_folder.ONNX).resolve() and not int8
+    if is_usual and weights == folder / run_folder.MODEL and module is None:
+        run_folder.record_exact_export(folder)
+    return written
 
 
 def _target_of(out: PathLike | None) -> Target | None:

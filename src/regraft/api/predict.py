@@ -70,11 +70,9 @@ def predictions(
     inputs = list(expand(pictures))
     if not inputs:
         raise InputError("There are no images to predict on.")
-    if explain:
-        predictor = open_predictor(model, device)
-    else:
+    if not explain:
         predictor = quickest_predictor(model, device, len(inputs))
-    if explain and not predictor.explain:
+    elif not (predictor := open_predictor(model, device)).explain:
         raise InputError(f"{option('explain')} needs a run folder or a model file.")
 
     drawn: list[tuple[Picture, Prediction]] = []

@@ -46,7 +46,6 @@ class ExportJob:
     opset: int | None = None
     int8: bool = False
     images: RunImages | None = None  # for int8, and for a target that needs them
-    source: str | None = None  # the SHA-256 of the model file
 
 
 @dataclass(frozen=True)

@@ -14,14 +14,7 @@ from regraft.errors import InputError
 from regraft.exporting.exporter import Export, ExportJob
 from regraft.exporting.parity import check_parity
 from regraft.flags import usage
-from regraft.inference.onnx_runtime import (
-    LOGITS,
-    NORMALISED,
-    PIXELS,
-    PROBABILITIES,
-    SOURCE_KEY,
-    onnx_predictor,
-)
+from regraft.inference.onnx_runtime import LOGITS, NORMALISED, PIXELS, PROBABILITIES, onnx_predictor
 from regraft.inference.spec import METADATA_KEY
 from regraft.networks.classifier import Classifier
 from regraft.storage import atomic_write
@@ -54,8 +47,6 @@ class _Bare(nn.Module):
 
 def write(job: ExportJob) -> Export:
     model = whole_graph(job.classifier, job.opset or EXPORTER_OPSET)
-    if job.source and not job.int8:
-        model.metadata_props.add(key=SOURCE_KEY, value=job.source)
     content, measured = model.SerializeToString(), None
     difference = check_parity(job.classifier, onnx_predictor(content).compute, job.samples)
     if job.int8 and job.images:

@@ -15,7 +15,6 @@ from regraft.scoring.task import Floats
 
 PIXELS, NORMALISED = "pixels", "normalised_pixels"  # the input's name says what it takes
 PROBABILITIES, LOGITS = "probabilities", "logits"
-SOURCE_KEY = "regraft_source"  # in an exact export, the SHA-256 of its model file
 
 
 def open_session(model: Path | bytes, threads: int | None = None) -> Any:
@@ -31,19 +30,13 @@ def open_session(model: Path | bytes, threads: int | None = None) -> Any:
     return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
 
 
-def onnx_predictor(model: Path | bytes, source: str | None = None) -> Predictor:
-    """Run a file that `regraft export` wrote, for either ONNX target.
-
-    With `source`, refuses any but an exact export of the model file that has this SHA-256.
-    """
+def onnx_predictor(model: Path | bytes) -> Predictor:
+    """Run a file that `regraft export` wrote, for either ONNX target."""
     try:
         session = open_session(model)
     except Exception as error:  # ONNX Runtime's errors share no base class
         raise InputError(f"{model!s:.200} is not a whole ONNX file: {error}") from None
-    metadata = session.get_modelmeta().custom_metadata_map
-    if source and metadata.get(SOURCE_KEY) != source:
-        raise InputError(f"{model!s:.200} is an export of another model.")
-    spec = read_spec(metadata, model)
+    spec = read_spec(session.get_modelmeta().custom_metadata_map, model)
 
     def compute(pixels: NDArray[np.uint8]) -> Floats:
         if session.get_inputs()[0].name == PIXELS:

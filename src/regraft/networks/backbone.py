@@ -9,7 +9,7 @@ from timm import models
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
-from regraft.errors import InputError
+from regraft.errors import InputError, is_out_of_memory
 from regraft.flags import option, setting
 from regraft.images.framing import Framing
 from regraft.inference.spec import Architecture
@@ -152,6 +152,8 @@ class Backbone(nn.Module):
                     torch.zeros(1, channels, height, width, device=device), taps
                 )
         except (RuntimeError, AssertionError, ValueError) as error:
+            if is_out_of_memory(error):
+                raise
             raise InputError(
                 f"{self.name} cannot take images of {height} × {width} ({error}). Try another "
                 f"{option('size')}."

@@ -12,7 +12,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-_MAX_STEPS = 20  # after which held-out losses are within 1% of those at the optimum
+# A change to the solutions must raise `_METHOD` in `memo.py`.
+_STEPS, _WEAK_PENALTY = 20, 0.01  # a weaker penalty gets more steps
 _CHUNK_LOGITS = 4_000_000  # bounds the memory of one pass, whatever the rows and classes
 _BIAS_PENALTY = 1e-3  # keeps the bias finite for a class that a fold has no example of
 
@@ -74,9 +75,10 @@ class Solver:
         biases = torch.zeros(count, self.classes)
         if start:
             weights, biases = start.weights / weight_unit, start.biases / bias_unit
+        factor = 1 if penalty >= _WEAK_PENALTY else 1.5 if start else 2.5
         optimizer = torch.optim.LBFGS(
             [weights.requires_grad_(), biases.requires_grad_()],
-            max_iter=_MAX_STEPS,
+            max_iter=round(factor * _STEPS),
             history_size=8,
             tolerance_change=1e-6,
             line_search_fn="strong_wolfe",

@@ -8,6 +8,7 @@ import numpy as np
 
 from regraft import clock
 from regraft.data.catalog import Catalog
+from regraft.errors import explaining_lack_of_memory
 from regraft.events import Note, emit, listening
 from regraft.recipe.files import read_recipe
 from regraft.recipe.schema import Head, Probe, Recipe
@@ -17,6 +18,7 @@ from regraft.report.pictures import Gallery, Tile
 from regraft.runs import run_folder, steps
 from regraft.runs.reporting import Stopwatch, batch_tiles, facts_of, write_report
 from regraft.runs.request import Request
+from regraft.runtime.openmp import spin_briefly
 from regraft.scoring.scores import Scores
 from regraft.storage import write_json
 
@@ -27,6 +29,7 @@ if TYPE_CHECKING:
     from regraft.training.context import Context
 
 
+@explaining_lack_of_memory()
 def run_inspection(request: Request) -> Checkup:
     if request.out:
         run_folder.check_free(request.out)
@@ -50,6 +53,7 @@ def preview_batch(request: Request) -> list[Tile]:
 
 
 def _read(request: Request) -> tuple[Scan, Related, Backbone, Context]:
+    spin_briefly()
     began, recipe = clock.now(), _recipe(request)
     listing = steps.list_images(request.data, recipe)
     device = steps.open_device(request.device, recipe)

@@ -1,16 +1,16 @@
 """Opening a model: a run folder, a model file, an ONNX file or a published ImageNet model."""
 
 import os
-from contextlib import suppress
+import shutil
+import sys
 from typing import TYPE_CHECKING
 
-from regraft.errors import InputError
+from regraft.errors import InputError, explaining_lack_of_memory
 from regraft.inference.onnx_runtime import onnx_predictor
 from regraft.inference.predictor import Predictor
 from regraft.recipe.schema import Precision
-from regraft.recipe.targets import TARGETS
-from regraft.runs.run_folder import model_file
-from regraft.storage import PathLike, file_digest
+from regraft.runs.run_folder import exact_export, model_file
+from regraft.storage import PathLike
 
 if TYPE_CHECKING:
     from torch import nn
@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 _WORTH_A_GPU = 200  # images; a CPU does fewer in the time that torch and a GPU take to start
 
 
+@explaining_lack_of_memory()
 def open_predictor(
     model: PathLike,
     device: str | None = None,
@@ -42,23 +43,18 @@ def open_predictor(
 
 def quickest_predictor(model: PathLike, device: str | None, images: int) -> Predictor:
     """For so many images, and without heat maps. A run's ONNX file saves importing torch."""
-    path = model_file(model)
-    exported = path and path.with_name(TARGETS["onnx"].file_name)
-    if path and exported and exported != path and exported.is_file() and _suits_cpu(device, images):
-        with suppress(InputError, OSError):
-            return onnx_predictor(exported, file_digest(path))
+    if device in (None, "auto"):
+        suits_cpu = images < _WORTH_A_GPU or not _may_have_gpu()
+    else:
+        suits_cpu = device == "cpu"
+    if suits_cpu and (path := model_file(model)) and (exported := exact_export(path)):
+        return onnx_predictor(exported)
     return open_predictor(model, device)
 
 
-def _suits_cpu(device: str | None, images: int) -> bool:
-    if device not in (None, "auto"):
-        return device == "cpu"
-    if images < _WORTH_A_GPU:
-        return True
-
-    from regraft.runtime.hardware import device_counts
-
-    return not any(count for kind, count in device_counts().items() if kind != "cpu")
+def _may_have_gpu() -> bool:
+    """Asking torch would take the seconds that are to be saved."""
+    return any(map(shutil.which, ("nvidia-smi", "rocm-smi"))) or sys.platform == "darwin"
 
 
 def open_classifier(model: PathLike, module: nn.Module | None = None) -> Classifier:

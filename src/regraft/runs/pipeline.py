@@ -4,6 +4,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from regraft import clock
+from regraft.errors import explaining_lack_of_memory
 from regraft.events import listening, only_progress
 from regraft.runs import steps
 from regraft.runs.reporting import Stopwatch, report_run
@@ -14,6 +15,7 @@ from regraft.runtime.openmp import spin_briefly
 from regraft.scoring.scores import Scores
 
 
+@explaining_lack_of_memory()
 def run(
     request: Request, processes: ProcessGroup = ALONE, search: Search | None = None
 ) -> tuple[Path, Scores | None]:

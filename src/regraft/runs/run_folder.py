@@ -4,7 +4,7 @@ import itertools
 import json
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import asdict
 from pathlib import Path
 
@@ -21,8 +21,10 @@ from regraft.flags import option, usage
 from regraft.inference.predictor import describe
 from regraft.inference.spec import ModelSpec
 from regraft.inference.spreadsheet import LABEL_SEPARATOR, prediction_table
+from regraft.parallel import thread_map
 from regraft.recipe.files import as_toml, read_recipe
 from regraft.recipe.overrides import with_overrides
+from regraft.recipe.targets import TARGETS
 from regraft.recipe.trial_record import TrialRecord
 from regraft.scoring.metrics import Metrics
 from regraft.scoring.scores import Role, Scores
@@ -32,6 +34,7 @@ from regraft.storage import (
     PARTIAL_SUFFIX,
     PathLike,
     atomic_write,
+    file_digest,
     read_text,
     reading_stored,
     remove,
@@ -44,7 +47,8 @@ HISTORY, PREDICTIONS, CHECKPOINTS = "history.jsonl", "predictions.csv", "checkpo
 SCORES, UNSEEN, CHECKUP = "scores.npz", "choice-scores.npz", "inspect.json"
 REQUEST, SEEN, PLANNING = "request.toml", "seen.npz", "planning.json"
 SEARCH, TRIALS, COMPARISON = "search.json", "trials", "comparison.json"
-REPORT = "report.html"
+REPORT, ONNX = "report.html", TARGETS["onnx"].file_name
+EXPORTED = "exported.json"  # the digests of MODEL and ONNX, if that is an exact export of it
 SAMPLES = "samples.npy"  # a few framed training images, for checking exports
 METRICS = "metrics.json"  # written last: a folder that has it is finished
 
@@ -82,6 +86,24 @@ def model_file(model: PathLike) -> Path | None:
         hint = did_you_mean(str(path), map(str, path.parent.glob("*")))
         raise InputError(f'There is no run folder or model file "{path}"{hint}.')
     return None
+
+
+def record_exact_export(folder: Path) -> None:
+    write_json(folder / EXPORTED, _digests(folder))
+
+
+def exact_export(model: Path) -> Path | None:
+    """The ONNX file that can stand in for a run's model file: neither has changed since."""
+    folder = model.parent
+    with suppress(OSError, ValueError):
+        if model.name == MODEL and json.loads(read_text(folder / EXPORTED)) == _digests(folder):
+            return folder / ONNX
+    return None
+
+
+def _digests(folder: Path) -> dict[str, str]:
+    names = MODEL, ONNX
+    return dict(zip(names, thread_map(lambda name: file_digest(folder / name), names), strict=True))
 
 
 def check_free(folder: Path, can_build_on: bool = False) -> None:

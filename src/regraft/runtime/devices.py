@@ -123,7 +123,7 @@ class Device:
 def choose_device(
     name: str | None = None, precision: Precision | None = None, group: ProcessGroup = ALONE
 ) -> Device:
-    """The named device, or else CUDA, MPS or the CPU. Nothing in the process is changed."""
+    """The named device, or else CUDA, MPS or the CPU. No setting of the process is changed."""
     where = working_device(name, group)
     return Device(where, precision or _fastest_precision(where), group)
 

@@ -10,8 +10,6 @@ from regraft.events import Note, emit
 from regraft.flags import usage
 from regraft.runtime.group import ProcessGroup
 
-_INSTALLING = "docs/install.md says which build of torch to install."
-
 
 def device_counts() -> dict[str, int]:
     """By kind, the fastest first."""
@@ -32,15 +30,16 @@ def working_device(name: str | None, group: ProcessGroup) -> torch.device:
 
     problem = f"The GPU ({where}) cannot be used: {fault}."
     if name not in (None, "auto") or group.size > 1:
-        raise InputError(f"{problem} Add {usage(device='cpu')}. {_INSTALLING}")
-    emit(Note(f"{problem} Going on with the CPU. {_INSTALLING}"))
+        raise InputError(f"{problem} Use {usage(device='cpu')}.")
+    emit(Note(f"{problem} Going on with the CPU."))
     return torch.device("cpu")
 
 
 def note_unused_gpu() -> None:
     """On Windows, the torch that `pip` installs by default is for the CPU alone."""
     if not (torch.version.cuda or torch.version.hip) and shutil.which("nvidia-smi"):
-        emit(Note(f"This machine has an NVIDIA driver, but torch is for CPU only. {_INSTALLING}"))
+        advice = "To use the GPU, install a CUDA build: https://pytorch.org/get-started/locally/"
+        emit(Note(f"This machine has an NVIDIA driver, but torch is for CPU only. {advice}"))
 
 
 def check_enough_devices(name: str | None, count: int) -> None:
@@ -70,6 +69,6 @@ def _fault_of(where: torch.device) -> str | None:
     try:
         with warnings.catch_warnings(action="ignore"):
             (torch.ones(1).to(where) + 1).item()
-    except (RuntimeError, torch.cuda.DeferredCudaCallError) as error:
+    except (RuntimeError, AssertionError, torch.cuda.DeferredCudaCallError) as error:
         return str(error).strip().partition("\n")[0].partition(". ")[0].rstrip(".") or repr(error)
     return None

@@ -1,6 +1,5 @@
 """Running out of memory, and going on with fewer images at a time."""
 
-import re
 from collections.abc import Callable
 from typing import Any
 
@@ -8,16 +7,9 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from regraft.errors import RegraftError
+from regraft.errors import RegraftError, is_out_of_memory
 from regraft.events import Note, emit
 from regraft.flags import option
-
-# MPS, the CPU, cuBLAS and cuDNN raise a plain RuntimeError.
-_NO_MEMORY = re.compile("out of memory|can't allocate memory|not enough memory|ALLOC_FAILED")
-
-
-def is_out_of_memory(error: BaseException) -> bool:
-    return isinstance(error, torch.OutOfMemoryError) or bool(_NO_MEMORY.search(str(error)))
 
 
 def release_memory(where: torch.device) -> None:

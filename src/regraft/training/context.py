@@ -11,6 +11,7 @@ from regraft.networks.classifier import Classifier
 from regraft.recipe.plan import Plan
 from regraft.runtime.devices import Device
 from regraft.runtime.features import Extractor, Features
+from regraft.runtime.memory import WithinMemory
 from regraft.runtime.torch_extractor import TorchExtractor
 from regraft.scoring.metrics import compute_metrics
 from regraft.scoring.scores import Role, Scores
@@ -40,9 +41,12 @@ class Context:
 
     def score(self, classifier: Classifier, rows: Rows, role: Role, job: str) -> Scores:
         logits = np.empty((len(rows), classifier.spec.outputs), np.float32)
+        head = WithinMemory(
+            lambda read: classifier.head(self.device.upload(read)).detach().cpu().numpy(),
+            self.device.where,
+        )
         for place, features in self.features(classifier, exact=True).chunks(rows, job):
-            read = self.device.upload(features[:, : classifier.head.width])
-            logits[place] = classifier.head(read).detach().cpu().numpy()
+            logits[place] = head(features[:, : classifier.head.width])
         if not np.isfinite(logits).all():
             raise NotFinite("The model's outputs are not numbers. Train with a lower train.lr.")
         return self.catalog.scores(rows, logits, role, classifier.spec.task)

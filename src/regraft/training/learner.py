@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from regraft.data.listing import Split
-from regraft.errors import RegraftError
+from regraft.errors import RegraftError, is_out_of_memory
 from regraft.events import Note, emit
 from regraft.flags import option, usage
 from regraft.inference.decisions import balancing_offsets
@@ -19,7 +19,7 @@ from regraft.networks.losses import is_correct, losses
 from regraft.recipe.schema import Train
 from regraft.runtime.distributed import replicated
 from regraft.runtime.frozen import frozen_copy, use_fast_attention
-from regraft.runtime.memory import is_out_of_memory, release_memory
+from regraft.runtime.memory import release_memory
 from regraft.runtime.torch_private import BatchNorm
 from regraft.training.augment import augment, partners
 from regraft.training.batch_norm import measure_statistics
