@@ -18,10 +18,6 @@ from concurrent.futures import ThreadPoolExecutor
 from itertools import cycle, islice
 from pathlib import Path
 
-import timm
-import torch
-
-from precision import HAS_BF16
 from regraft.runtime.allocator import keep_freed_memory
 from timing import REGRAFT, held_out_folder, images_in, measured, print_heading, print_row, timed
 
@@ -30,6 +26,12 @@ SMALL = ["--model", "resnet18.tv_in1k", "--size", 64]
 
 
 def timms_seconds(images):
+    # Only now: a child process's peak memory counts from that of its parent.
+    import timm
+    import torch
+
+    from precision import HAS_BF16
+
     model = timm.create_model(MODEL, pretrained=True, img_size=SIDE).eval()
 
     def seconds(count, size):
