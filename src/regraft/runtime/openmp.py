@@ -3,7 +3,7 @@
 import os
 
 # By default an idle thread spins for milliseconds, on a core that another process may need.
-_BRIEFLY = {"GOMP_SPINCOUNT": "2000", "KMP_BLOCKTIME": "1"}  # GNU's; LLVM's and Intel's
+_BRIEFLY = {"GOMP_SPINCOUNT": "300", "KMP_BLOCKTIME": "1"}  # GNU's; LLVM's and Intel's
 
 
 def spin_briefly() -> None:
