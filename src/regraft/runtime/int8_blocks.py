@@ -26,7 +26,7 @@ def with_int8_blocks(frozen: Backbone) -> Backbone:
     """Change a frozen copy of a transformer, in fp32 on the CPU.
 
     Unusual blocks are left. So are the first block, and the last layer of each in the first
-    quarter: in DINOv2 these would make two thirds of the error.
+    quarter: in DINOv2 these would make about half of the error.
     """
     blocks = frozen.net.blocks
     for index, block in enumerate(blocks):
