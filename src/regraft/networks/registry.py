@@ -21,6 +21,8 @@ from regraft.networks.vgg import CONFIGURATIONS
 from regraft.networks.weights import read_weights
 
 CUSTOM = "custom"  # the name of a module that the user passes in
+# Seconds. Users of a mirror set a timeout of decades, and the HTTP client overflows at 25 days.
+_LONGEST_WAIT = 86_400
 
 
 @dataclass(frozen=True)
@@ -94,6 +96,8 @@ def published_weights(entry: ModelEntry) -> dict[str, Tensor]:
         return read_weights(Path(cached))
 
     emit(Note(f"Downloading {entry.name} from Hugging Face (once; licence: {entry.licence})."))
+    settings = huggingface_hub.constants  # its environment variable overrules any argument
+    settings.HF_HUB_ETAG_TIMEOUT = min(settings.HF_HUB_ETAG_TIMEOUT, _LONGEST_WAIT)
     try:
         with clock.downloading():
             path = huggingface_hub.hf_hub_download(entry.repository, "model.safetensors")
