@@ -209,6 +209,14 @@ MinAccuracy = Annotated[
 UnsureBelow = Annotated[
     float | None, Option("P", 'Say "unsure" under this probability.', key="decisions.unsure_below")
 ]
+UnknownRate = Annotated[
+    float | None,
+    Option(
+        "SHARE",
+        'The share of your own images that may be "unknown": 0.005 by default; 0 for no check.',
+        key="decisions.unknown_rate",
+    ),
+]
 Target = Annotated[
     targets.Target | None,
     Option(

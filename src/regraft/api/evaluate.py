@@ -1,6 +1,7 @@
 """`evaluate`: how good a finished model is on labelled images."""
 
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -18,7 +19,7 @@ from regraft.data.sources import Source, read_source
 from regraft.display.progress import showing_progress
 from regraft.errors import InputError
 from regraft.events import listening
-from regraft.inference.batches import batch_size, forward
+from regraft.inference.batches import batch_size, forward, logits_and_novelty
 from regraft.inference.decisions import with_needs
 from regraft.options import Option, documented
 from regraft.recipe.files import read_recipe
@@ -85,9 +86,11 @@ def evaluate(
         rows, role, seen, shared = _unseen(scanned, run, reading.guess_groups)
         catalog = Catalog(scanned.listing, scanned.digests, related.groups)
         pixels = Pixels(catalog, spec.framing)
-        logits = forward(predictor.compute, pixels, rows, batch_size(spec.framing), "Scoring")
+        outputs = forward(predictor.compute, pixels, rows, batch_size(spec.framing), "Scoring")
 
-    scores, relations = catalog.scores(rows, logits, role, task), related.summary(related.groups)
+    logits, novelty = logits_and_novelty(outputs)
+    scores = replace(catalog.scores(rows, logits, role, task), novelty=novelty)
+    relations = related.summary(related.groups)
     scores, metrics = fair_metrics(scores, shared, relations, catalog, split, seen)
     if out is not None:
         with run_folder.new_folder(out, listing.name) as folder:

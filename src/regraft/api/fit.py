@@ -41,6 +41,7 @@ def fit(
     min_recall: options.MinRecall = None,
     min_accuracy: options.MinAccuracy = None,
     unsure_below: options.UnsureBelow = None,
+    unknown_rate: options.UnknownRate = None,
     start_from: options.StartFrom = None,
     target: options.Target = None,
     settings: options.Settings = None,

@@ -17,8 +17,11 @@ from regraft.images.decoding import Picture
 from regraft.inference.predictor import Prediction, expand
 from regraft.inference.spreadsheet import check_table_path, prediction_table
 from regraft.options import Option, documented
+from regraft.report.findings import DRIFT_ADVICE
 from regraft.report.predictions import MOST_PICTURES, check_plot_path, plot_predictions
+from regraft.report.wording import drift
 from regraft.runs.loading import open_predictor, quickest_predictor
+from regraft.scoring.drift import UnknownCount
 from regraft.storage import PathLike
 
 
@@ -47,6 +50,7 @@ def predict(
     """Label new images.
 
     There is one Prediction for each image, in order. One that cannot be read has its `error` set.
+    One that is unlike the training images is `unknown`, and has no label.
     To predict again and again, `load` the model once instead.
 
     >>> regraft.predict("runs/photos-1", "new/")[0].label  # doctest: +SKIP
@@ -76,6 +80,7 @@ def predictions(
         raise InputError(f"{option('explain')} needs a run folder or a model file.")
 
     drawn: list[tuple[Picture, Prediction]] = []
+    count = UnknownCount(predictor.spec.task.unknown_rate)
     with ExitStack() as stack, job("Predicting", len(inputs)) as advance:
         if csv is not None:
             paths = (picture for picture in inputs if isinstance(picture, str | os.PathLike))
@@ -85,13 +90,17 @@ def predictions(
         ):
             if csv is not None:
                 add(prediction, prediction.error or "")
-            if prediction.error is None and len(drawn) < MOST_PICTURES:
-                drawn.append((picture, prediction))
+            if prediction.error is None:
+                count.add(prediction.unknown)
+                if len(drawn) < MOST_PICTURES:
+                    drawn.append((picture, prediction))
             advance(1)
             yield replace(
                 prediction, probabilities=dict(islice(prediction.probabilities.items(), top))
             )
 
+    if count.has_drifted:
+        emit(Note(f"{drift(count)} {DRIFT_ADVICE}"))
     if plot is not None and drawn:
         plot_predictions(Path(plot), predictor, drawn, explain)
         emit(Note(f"Drew {len(drawn)} of {len(inputs):,} in {plot}."))

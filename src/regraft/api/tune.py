@@ -56,6 +56,7 @@ def tune(
     min_recall: options.MinRecall = None,
     min_accuracy: options.MinAccuracy = None,
     unsure_below: options.UnsureBelow = None,
+    unknown_rate: options.UnknownRate = None,
     target: options.Target = None,
     settings: options.Settings = None,
     device: options.Device = None,

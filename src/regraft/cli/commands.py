@@ -12,7 +12,7 @@ import typer
 import regraft
 from regraft.cli import summary
 from regraft.cli.output import json_list, print_json, show
-from regraft.display.progress import showing_progress
+from regraft.display.progress import showing_notes, showing_progress
 from regraft.display.text import plain, table
 from regraft.recipe.reference import settings_page
 from regraft.runtime.launch import torchrun_place
@@ -58,7 +58,8 @@ def predict(json: Json = False, **options: Any) -> None:
     from regraft.api.predict import predictions
 
     failed = False
-    with showing_progress(json or not sys.stdout.isatty()), json_list(json) as add:
+    lines_are_seen = sys.stdout.isatty() and not json
+    with showing_notes() if lines_are_seen else showing_progress(), json_list(json) as add:
         for one in predictions(**options):
             add(one.as_json()) if json else show([summary.prediction_line(one, options["top"])])
             failed |= one.error is not None

@@ -19,6 +19,7 @@ from regraft.report.findings import (
     about_data,
     about_groups,
     about_sharing,
+    about_unknown,
     unmet_needs,
 )
 from regraft.report.wording import (
@@ -34,11 +35,13 @@ from regraft.report.wording import (
     scored_images,
     sizes_and_modes,
     span,
+    unknown_share,
 )
 from regraft.runs.reporting import read_checkup
+from regraft.scoring.drift import UnknownCount
 from regraft.scoring.metrics import Metrics, Skipped
 from regraft.scoring.scores import Role
-from regraft.scoring.task import UNSURE_NAME
+from regraft.scoring.task import UNKNOWN_NAME, UNSURE_NAME
 from regraft.search.study import as_table, ranked
 
 if TYPE_CHECKING:
@@ -70,6 +73,9 @@ def of_metrics(metrics: Metrics) -> Iterator[RenderableType]:
     if abstention(metrics):
         yield plain(abstention(metrics), "bold")
     yield plain(_other_figures(metrics))
+    if metrics.expected_unknown_rate and not UnknownCount.of(metrics).has_drifted:
+        yield plain(unknown_share(metrics))
+    yield from map(_finding_line, about_unknown(metrics))
     yield from map(plain, checks(metrics))
     yield from map(_finding_line, about_sharing(metrics))
     yield from map(plain, reached_needs(metrics))
@@ -108,6 +114,8 @@ def of_checkup(checkup: Checkup) -> Iterator[RenderableType]:
         ("Pictures or groups in more than one split", checkup.leaks),
     ):
         yield from _some(title, [_first_paths(paths) for paths in sets])
+    poor = [f"{image.path}: {image.fault}" for image in checkup.poor_images]
+    yield from _some("Blank, very dark or very blurred", poor)
     suspects = (
         f"{s.path}: {s.label or 'lacks'} → {s.suggested or 'remove'} ({s.confidence:.0%})"
         for s in checkup.suspect_labels
@@ -161,6 +169,10 @@ def of_export(result: Export) -> Iterator[RenderableType]:
             for name, figures in (("fp32", int8.fp32), ("int8", int8.int8))
         ]
         yield table(("", "MB", "ms an image", f"On {int8.images:,} {int8.split} images"), rows)
+        if int8.unknown_agreement is not None:
+            yield plain(
+                f"They agree on “unknown” for {int8.unknown_agreement:.1%} of these images."
+            )
         if int8.split == "out-of-fold":
             yield plain(
                 "The int8 score is an estimate, from the images that also chose its layers."
@@ -204,6 +216,10 @@ def prediction_line(prediction: Prediction, top: int | None) -> Text:
     line = plain(f"{prediction.path}  ")
     if prediction.error is not None:
         return line + plain(f"cannot be read: {prediction.error}", "red")
+    if prediction.unknown:
+        nearest = f"unlike the training images; likeliest: {prediction.likeliest}"
+        shares = (f"  {n} {percent(p)}" for n, p in prediction.probabilities.items() if top)
+        return line + plain(f"{UNKNOWN_NAME}  ", "yellow") + plain(nearest + "".join(shares), "dim")
 
     answers = (
         prediction.labels if prediction.labels is not None else [prediction.label or UNSURE_NAME]

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from datetime import timedelta
 from importlib import import_module
 from typing import Any
@@ -31,6 +31,12 @@ def showing_progress(enabled: bool = True) -> Iterator[None]:
             yield
     finally:
         display.close()
+
+
+def showing_notes() -> AbstractContextManager[None]:
+    """Without bars, which would be drawn among the lines that a command prints."""
+    display = _Display()
+    return listening(lambda event: display(event) if isinstance(event, Note) else None)
 
 
 class _Bars(bars.Progress):

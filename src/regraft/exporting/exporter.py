@@ -65,6 +65,7 @@ class Int8:
     int8: Measured
     split: str
     images: int
+    unknown_agreement: float | None = None  # the share that both or neither call unknown
 
 
 @dataclass(frozen=True)

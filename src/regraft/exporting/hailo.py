@@ -14,8 +14,11 @@ from regraft.exporting.exporter import Export, ExportJob
 from regraft.exporting.onnx import bare_graph, set_opset
 from regraft.exporting.parity import check_parity
 from regraft.flags import option, usage
-from regraft.inference.onnx_runtime import normalised, onnx_predictor
+from regraft.inference.batches import logits_and_novelty
+from regraft.inference.onnx_runtime import DETECTOR_FILE, normalised, onnx_predictor
+from regraft.inference.predictor import Predictor
 from regraft.networks.classifier import Classifier
+from regraft.scoring.novelty import Detector
 from regraft.storage import OUTPUT_MARKER, atomic_write, write_json, write_text
 
 DEFAULT_OPSET, CALIBRATION_IMAGES = 11, 1024
@@ -31,11 +34,27 @@ Shapes = dict[str, list[int]]
 
 def write(job: ExportJob) -> Export:
     assert job.images
-    content = hailo_graph(job.classifier, job.opset or DEFAULT_OPSET).SerializeToString()
-    difference = check_parity(job.classifier, onnx_predictor(content).compute, job.samples)
+    classifier = _with_novelty_of_final_features(job.classifier)
+    content = hailo_graph(classifier, job.opset or DEFAULT_OPSET).SerializeToString()
     with atomic_write(job.path) as scratch:
-        _write_folder(scratch, content, job.images.for_calibration(CALIBRATION_IMAGES))
+        predictor = _write_model(scratch, content, classifier)
+        difference = check_parity(classifier, predictor.compute, job.samples)
+        _write_beside(scratch, predictor, job.images.for_calibration(CALIBRATION_IMAGES))
     return Export(str(job.path), "hailo", difference, len(job.samples))
+
+
+def _with_novelty_of_final_features(classifier: Classifier) -> Classifier:
+    """The chip gives no earlier depths. Those that the head reads are refused later."""
+    layer = classifier.novelty
+    if not (layer and layer.shape.taps) or classifier.spec.architecture.taps:
+        return classifier
+    width, (parts, centre, axes, _, roughest) = layer.shape.widths[0], layer.detector
+    weight = float(layer.final_weight)
+    final = Detector(parts[:1, :width], centre[:width], axes[:width], [weight], roughest)
+    shape = layer.shape.model_copy(update={"taps": (), "widths": (width,)})
+    other = classifier.without_novelty()
+    other.set_novelty(shape, final, weight, classifier.spec.task.unknown_rate)
+    return other
 
 
 def hailo_graph(classifier: Classifier, opset: int = DEFAULT_OPSET) -> onnx.ModelProto:
@@ -74,18 +93,23 @@ def hailo_graph(classifier: Classifier, opset: int = DEFAULT_OPSET) -> onnx.Mode
     return onnx.shape_inference.infer_shapes(model, strict_mode=True)
 
 
-def _write_folder(folder: Path, content: bytes, calibration: NDArray[np.uint8]) -> None:
-    """The compiled file will keep no names or preprocessing, so they are written beside it."""
+def _write_model(folder: Path, content: bytes, classifier: Classifier) -> Predictor:
     folder.mkdir()
     (folder / OUTPUT_MARKER).touch()
     (folder / "model.onnx").write_bytes(content)
     written = onnx.load(folder / "model.onnx")
     onnx.checker.check_model(written, full_check=True)
     assert {node.op_type for node in written.graph.node} <= OPERATORS
+    if classifier.novelty:
+        arrays = classifier.novelty.detector._asdict()
+        np.savez(folder / DETECTOR_FILE, **{name: array.numpy() for name, array in arrays.items()})
+    return onnx_predictor(folder / "model.onnx")
 
-    predictor = onnx_predictor(folder / "model.onnx")
+
+def _write_beside(folder: Path, predictor: Predictor, calibration: NDArray[np.uint8]) -> None:
+    """The compiled file will keep no names or preprocessing, so they are written beside it."""
     spec, pixels = predictor.spec, calibration[:1]
-    logits = predictor.compute(pixels)
+    logits, novelty = logits_and_novelty(predictor.compute(pixels))
     mean, std = ([round(255 * value, 4) for value in values] for values in (spec.mean, spec.std))
 
     np.save(folder / "calibration.npy", calibration)
@@ -94,6 +118,7 @@ def _write_folder(folder: Path, content: bytes, calibration: NDArray[np.uint8]) 
         pixels=pixels,
         normalised_pixels=normalised(pixels, spec),
         logits=logits,
+        novelty=novelty,
         probabilities=spec.task.probabilities(logits),
         decision=spec.task.decide(spec.task.probabilities(logits)),
     )

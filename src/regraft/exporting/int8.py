@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 from numpy.typing import NDArray
+from onnx import numpy_helper
 
 from regraft.data.listing import Split
 from regraft.data.sampling import round_robin_order
@@ -14,13 +15,13 @@ from regraft.events import Note, emit
 from regraft.exporting.exporter import Int8, Measured, RunImages
 from regraft.exporting.int8_layers import Quantiser
 from regraft.flags import option
-from regraft.inference.batches import batch_size, forward, milliseconds
+from regraft.inference.batches import batch_size, forward, logits_and_novelty, milliseconds
 from regraft.inference.onnx_runtime import onnx_predictor
 from regraft.inference.predictor import Predictor
 from regraft.inference.spec import ModelSpec
 from regraft.scoring.metrics import compute_metrics
 from regraft.scoring.scores import Role, Scores
-from regraft.scoring.task import Floats, Rows, indicators
+from regraft.scoring.task import UNKNOWN_ABOVE, Floats, Rows, indicators
 
 _CALIBRATION_IMAGES, _VALIDATION_IMAGES, _SCORED_IMAGES = 64, 500, 2000
 
@@ -28,6 +29,7 @@ _CALIBRATION_IMAGES, _VALIDATION_IMAGES, _SCORED_IMAGES = 64, 500, 2000
 # few hundred images. A model that errs more has more answers on the edge, and may change more.
 _MOST_LOST, _MOST_CHANGED = 0.008, 0.03
 _MOST_RECALL_LOST = 0.1  # of any one class, and one image at least
+_MOST_NOVELTY_ERROR, _FEWEST_NOVEL = 0.05, 10
 _SHARES_IN_FLOAT = (0, 0.05, 0.15, 0.3, 0.5, 0.7, 0.85)
 
 
@@ -46,15 +48,19 @@ def quantise(
         latency = milliseconds(predictor.compute, samples)
         return Measured(len(content), latency, compute_metrics(scores, spec.classes).headline)
 
-    logits = _logits(rounded, images, before.rows, "Scoring")
+    logits, novelty = _outputs(rounded, images, before.rows, "Scoring")
     is_out_of_fold = catalog.role == Role.OUT_OF_FOLD
     if is_out_of_fold:  # the saved head has seen these rows, as in `_to_int8`
-        logits += before.logits - _logits(original, images, before.rows, "Scoring")
+        exact, exact_novelty = _outputs(original, images, before.rows, "Scoring")
+        logits += before.logits - exact
+        novelty += (0 if before.novelty is None else before.novelty) - exact_novelty
+    agreement = float(np.mean((novelty > UNKNOWN_ABOVE) == before.unknown))
     return quantised, Int8(
         fp32=measured(content, original, before.logits),
         int8=measured(quantised, rounded, logits),
         split="out-of-fold" if is_out_of_fold else str(catalog.reports_on),
         images=len(before.rows),
+        unknown_agreement=agreement if spec.novelty else None,
     )
 
 
@@ -72,19 +78,23 @@ def _to_int8(model: onnx.ModelProto, original: Predictor, images: RunImages) -> 
         unseen = _part_of(unseen, rows)
         rows = unseen.rows
 
-    exact = _logits(original, images, rows, "Validating in float")
+    exact, novelty = _outputs(original, images, rows, "Validating in float")
     before = catalog.scores(rows, unseen.logits if unseen else exact, task=spec.task)
     with tempfile.TemporaryDirectory() as scratch:
         quantiser = Quantiser(model, images.for_calibration(_CALIBRATION_IMAGES), Path(scratch))
         layers = len(quantiser.layers)
         for in_float in sorted({int(share * layers) for share in _SHARES_IN_FLOAT}):
             content = quantiser.quantised(in_float)
-            error = _logits(onnx_predictor(content), images, rows, "Validating in int8") - exact
-            after = catalog.scores(rows, before.logits + error, task=spec.task)
+            logits, rounded = _outputs(onnx_predictor(content), images, rows, "Validating in int8")
+            after = catalog.scores(rows, before.logits + logits - exact, task=spec.task)
             is_good, effect = _judged(before, after, spec)
+            if spec.novelty:
+                factor, error = _novelty_correction(novelty, rounded)
+                is_good &= error <= _MOST_NOVELTY_ERROR
+                effect += f"; the novelty moves by {error:.2f}"
             emit(Note(f"{layers - in_float} of {layers} layers in int8: {effect}."))
             if is_good:
-                return content
+                return _with_novelty_scaled(content, factor) if spec.novelty else content
 
     raise RegraftError(
         f"{spec.architecture.name} loses too much in int8, even with most layers in float, so "
@@ -93,8 +103,29 @@ def _to_int8(model: onnx.ModelProto, original: Predictor, images: RunImages) -> 
     )
 
 
-def _logits(predictor: Predictor, images: RunImages, rows: Rows, job: str) -> Floats:
-    return forward(predictor.compute, images.pixels, rows, batch_size(predictor.spec.framing), job)
+def _outputs(
+    predictor: Predictor, images: RunImages, rows: Rows, job: str
+) -> tuple[Floats, Floats]:
+    size = batch_size(predictor.spec.framing)
+    return logits_and_novelty(forward(predictor.compute, images.pixels, rows, size, job))
+
+
+def _novelty_correction(exact: Floats, rounded: Floats) -> tuple[float, float]:
+    """A factor that takes out what rounding adds to the novelty, and the mean error that is left.
+
+    Both are from the most novel images, as only those are near the threshold.
+    """
+    highest = np.argsort(-(exact + rounded))[: max(len(exact) // 10, _FEWEST_NOVEL)]
+    factor = float(np.median(exact[highest] / rounded[highest]))
+    return factor, float(np.abs(factor * rounded[highest] - exact[highest]).mean())
+
+
+def _with_novelty_scaled(content: bytes, factor: float) -> bytes:
+    model = onnx.load_model_from_string(content)
+    (weights,) = (t for t in model.graph.initializer if t.name.endswith("novelty.weights"))
+    scaled = factor * numpy_helper.to_array(weights)
+    weights.CopyFrom(numpy_helper.from_array(scaled, weights.name))
+    return model.SerializeToString()
 
 
 def _part_of(scores: Scores, rows: Rows) -> Scores:

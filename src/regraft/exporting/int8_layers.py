@@ -20,7 +20,7 @@ from regraft.inference.onnx_runtime import PIXELS, channels_first, open_session
 from regraft.scoring.task import Floats
 
 _BETWEEN_CONVOLUTIONS = ("Relu", "Clip", "MaxPool", "Add")  # in float they would break up the chain
-_OF_THE_HEAD = re.compile(r"^head\.|\.(readout|pooling)\.")
+_OF_THE_HEAD = re.compile(r"^head\.|\.(readout|pooling|novelty)\.")
 
 
 @dataclass(frozen=True)

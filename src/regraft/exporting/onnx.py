@@ -14,7 +14,15 @@ from regraft.errors import InputError
 from regraft.exporting.exporter import Export, ExportJob
 from regraft.exporting.parity import check_parity
 from regraft.flags import usage
-from regraft.inference.onnx_runtime import LOGITS, NORMALISED, PIXELS, PROBABILITIES, onnx_predictor
+from regraft.inference.onnx_runtime import (
+    FEATURES,
+    LOGITS,
+    NORMALISED,
+    NOVELTY,
+    PIXELS,
+    PROBABILITIES,
+    onnx_predictor,
+)
 from regraft.inference.spec import METADATA_KEY
 from regraft.networks.classifier import Classifier
 from regraft.storage import atomic_write
@@ -27,22 +35,24 @@ class _Whole(nn.Module):
         super().__init__()
         self.model, self.head = classifier, classifier.head.folded()
 
-    def forward(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
-        logits = self.head(self.model.features(pixels))
+    def forward(self, pixels: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        logits, novelty = self.model.logits_and_novelty(pixels, self.head)
         if self.model.spec.task.multi_label:
-            return logits.sigmoid(), logits
+            return logits.sigmoid(), logits, novelty
         if logits.shape[1] == 1:
-            return torch.cat([-logits, logits], dim=1).sigmoid(), logits
-        return logits.softmax(1), logits
+            return torch.cat([-logits, logits], dim=1).sigmoid(), logits, novelty
+        return logits.softmax(1), logits, novelty
 
 
 class _Bare(nn.Module):
     def __init__(self, classifier: Classifier) -> None:
         super().__init__()
         self.backbone, self.head = classifier.backbone, classifier.head.folded()
+        self._gives_features = classifier.novelty is not None
 
-    def forward(self, images: Tensor) -> Tensor:
-        return self.head(self.backbone(images)[0])
+    def forward(self, images: Tensor) -> tuple[Tensor, ...]:
+        features = self.backbone(images)[0]
+        return (self.head(features), features) if self._gives_features else (self.head(features),)
 
 
 def write(job: ExportJob) -> Export:
@@ -60,14 +70,15 @@ def write(job: ExportJob) -> Export:
 
 
 def whole_graph(classifier: Classifier, opset: int = EXPORTER_OPSET) -> onnx.ModelProto:
-    """From any number of images of 0–255 pixels to probabilities and logits."""
-    batch = ({0: torch.export.Dim("batch")},)
-    return _traced(_Whole(classifier), classifier, opset, PIXELS, [PROBABILITIES, LOGITS], batch)
+    """From any number of images of 0–255 pixels to probabilities, logits and novelty."""
+    batch, outputs = ({0: torch.export.Dim("batch")},), [PROBABILITIES, LOGITS, NOVELTY]
+    return _traced(_Whole(classifier), classifier, opset, PIXELS, outputs, batch)
 
 
 def bare_graph(classifier: Classifier) -> onnx.ModelProto:
-    """From one normalised image to logits."""
-    return _traced(_Bare(classifier), classifier, EXPORTER_OPSET, NORMALISED, [LOGITS], None)
+    """From one normalised image to logits, and to the features that its novelty is from."""
+    outputs = [LOGITS, FEATURES] if classifier.novelty else [LOGITS]
+    return _traced(_Bare(classifier), classifier, EXPORTER_OPSET, NORMALISED, outputs, None)
 
 
 def set_opset(model: onnx.ModelProto, opset: int) -> None:

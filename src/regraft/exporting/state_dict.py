@@ -3,13 +3,16 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from regraft.errors import InputError
 from regraft.exporting.exporter import Export, ExportJob
 from regraft.exporting.parity import check_parity
 from regraft.flags import usage
+from regraft.inference.batches import with_novelty
 from regraft.inference.onnx_runtime import normalised
 from regraft.networks.backbone import build_backbone
 from regraft.networks.classifier import Classifier
@@ -17,6 +20,7 @@ from regraft.networks.registry import CUSTOM, find_model
 from regraft.networks.vgg import CONFIGURATIONS
 from regraft.networks.weights import save_tensors
 from regraft.recipe.schema import Vgg
+from regraft.scoring.task import Floats
 from regraft.storage import write_json
 
 _TORCHVISION_VGGS = {"vgg-a": "vgg11", "vgg-b": "vgg13", "vgg-d": "vgg16", "vgg-e": "vgg19"}
@@ -35,12 +39,13 @@ class Stock:
 
 @torch.no_grad()
 def write(job: ExportJob) -> Export:
-    stock, spec = stock_model(job.classifier), job.classifier.spec
-    difference = check_parity(
-        job.classifier,
-        lambda pixels: stock.model(torch.from_numpy(normalised(pixels, spec))).numpy(),
-        job.samples,
-    )
+    classifier = job.classifier.without_novelty()
+    stock, spec = stock_model(classifier), classifier.spec
+
+    def compute(pixels: NDArray[np.uint8]) -> Floats:
+        return with_novelty(stock.model(torch.from_numpy(normalised(pixels, spec))).numpy())
+
+    difference = check_parity(classifier, compute, job.samples)
     save_tensors(stock.state_dict(), job.path)
     described = {"constructor": stock.constructor, **spec.model_dump(mode="json")}
     write_json(Path(f"{job.path}.json"), described)

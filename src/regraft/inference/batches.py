@@ -18,6 +18,15 @@ Compute = Callable[[NDArray[np.uint8]], Floats]
 _CPU_BATCH_PIXELS = 8 * 224 * 224  # activations of more than this fall out of the CPU's caches
 
 
+def with_novelty(logits: Floats, novelty: Floats | float = 0.0) -> Floats:
+    """A model's outputs as one array: each image's logits, and last its novelty."""
+    return np.column_stack([logits, np.full(len(logits), novelty, logits.dtype)])
+
+
+def logits_and_novelty(outputs: Floats) -> tuple[Floats, Floats]:
+    return outputs[:, :-1], outputs[:, -1]
+
+
 def batch_size(framing: Framing, accelerated: bool = False) -> int:
     size = min(max(_CPU_BATCH_PIXELS // (framing.height * framing.width), 1), 256)
     return 16 * size if accelerated else size

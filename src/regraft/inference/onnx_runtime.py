@@ -8,13 +8,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from regraft.errors import InputError
+from regraft.inference.batches import Compute, with_novelty
 from regraft.inference.predictor import Predictor
 from regraft.inference.spec import ModelSpec, read_spec
 from regraft.parallel import cores
+from regraft.scoring.novelty import Detector, roughness
 from regraft.scoring.task import Floats
+from regraft.storage import reading_stored
 
 PIXELS, NORMALISED = "pixels", "normalised_pixels"  # the input's name says what it takes
-PROBABILITIES, LOGITS = "probabilities", "logits"
+PROBABILITIES, LOGITS, NOVELTY, FEATURES = "probabilities", "logits", "novelty", "features"
+DETECTOR_FILE = "novelty.npz"  # beside a graph for a chip, whose host computes the novelty
 
 
 def open_session(model: Path | bytes, threads: int | None = None) -> Any:
@@ -38,13 +42,30 @@ def onnx_predictor(model: Path | bytes) -> Predictor:
         raise InputError(f"{model!s:.200} is not a whole ONNX file: {error}") from None
     spec = read_spec(session.get_modelmeta().custom_metadata_map, model)
 
-    def compute(pixels: NDArray[np.uint8]) -> Floats:
-        if session.get_inputs()[0].name == PIXELS:
-            return session.run([LOGITS], {PIXELS: channels_first(pixels)})[0]
-        images = normalised(pixels, spec)
-        return np.concatenate([session.run([LOGITS], {NORMALISED: one[None]})[0] for one in images])
+    if session.get_inputs()[0].name != PIXELS:
+        assert isinstance(model, Path)
+        return Predictor(spec, _as_on_a_chip(session, spec, model.with_name(DETECTOR_FILE)))
+    names = [LOGITS, NOVELTY] if spec.novelty else [LOGITS]
+    return Predictor(
+        spec, lambda pixels: with_novelty(*session.run(names, {PIXELS: channels_first(pixels)}))
+    )
 
-    return Predictor(spec, compute)
+
+def _as_on_a_chip(session: Any, spec: ModelSpec, detector_file: Path) -> Compute:
+    detector = None
+    if spec.novelty:
+        with reading_stored(detector_file), np.load(detector_file) as arrays:
+            detector = Detector(**arrays)
+
+    def compute(pixels: NDArray[np.uint8]) -> Floats:
+        each = [session.run(None, {NORMALISED: one[None]}) for one in normalised(pixels, spec)]
+        logits, *features = map(np.concatenate, zip(*each, strict=True))
+        if detector is None:
+            return with_novelty(logits)
+        read = features[0][:, : len(detector.centre)]
+        return with_novelty(logits, detector.novelty(read, roughness(channels_first(pixels))))
+
+    return compute
 
 
 def channels_first(pixels: NDArray[Any]) -> NDArray[np.float32]:

@@ -4,6 +4,7 @@ import glob
 import os
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -15,10 +16,10 @@ from PIL import Image
 from regraft.data.sources.tree import has_image_name, walk
 from regraft.errors import InputError, UnreadableImage
 from regraft.images.decoding import Picture
-from regraft.inference.batches import Compute, batch_size
+from regraft.inference.batches import Compute, batch_size, logits_and_novelty
 from regraft.inference.spec import ModelSpec
 from regraft.parallel import prefetch, thread_map
-from regraft.scoring.task import UNSURE, Floats, Labels, Rows
+from regraft.scoring.task import UNKNOWN_ABOVE, UNSURE, Floats, Labels, Rows
 
 # From framed pixels and a class for each to heat maps of shape (images, height, width).
 Explain = Callable[[NDArray[np.uint8], Rows], Floats]
@@ -31,7 +32,10 @@ class Prediction:
     A single-label model gives `label`, which is None if it is unsure, and `confidence` is that
     label's probability. It need not be the likeliest: see `Task`. A multi-label model gives
     `labels`, and `confidence` is that of its least certain yes or no. `probabilities` has the
-    likeliest class first.
+    likeliest class first, and `likeliest` is its name.
+
+    A picture whose `novelty` is over 1 is unlike the training images. It is `unknown`, and has
+    no label. `novelty` is None for a model that makes no such check.
     """
 
     path: str | None
@@ -40,17 +44,24 @@ class Prediction:
     confidence: float | None = None
     probabilities: dict[str, float] = field(default_factory=dict)
     error: str | None = None
+    likeliest: str | None = None
+    unknown: bool = False
+    novelty: float | None = None
 
     def as_json(self) -> dict[str, Any]:
         if self.error is not None:
             return {"path": self.path, "error": self.error}
         answer = {"label": self.label} if self.labels is None else {"labels": list(self.labels)}
         figures = {"confidence": self.confidence, "probabilities": self.probabilities}
-        return {"path": self.path, **answer, **figures}
+        check = {"likeliest": self.likeliest, "unknown": self.unknown, "novelty": self.novelty}
+        return {"path": self.path, **answer, **check, **figures}
 
 
 class Predictor:
-    """A ModelSpec and a function from framed pixels to logits. `regraft.load` makes one."""
+    """A ModelSpec and a function from framed pixels to outputs. `regraft.load` makes one.
+
+    The outputs are laid out by `with_novelty`.
+    """
 
     def __init__(self, spec: ModelSpec, compute: Compute, explain: Explain | None = None) -> None:
         self.spec, self.compute, self.explain = spec, compute, explain
@@ -90,10 +101,12 @@ class Predictor:
                 else:
                     yield describe(self.spec, path, *next(answers), top=top)
 
-    def answers(self, logits: Floats) -> Iterator[tuple[Floats, Labels]]:
-        """Each image's probabilities and decision."""
+    def answers(self, outputs: Floats) -> Iterator[tuple[Floats, Labels, float]]:
+        """Each image's probabilities, decision and novelty."""
+        logits, novelty = logits_and_novelty(outputs)
         probabilities = self.spec.task.probabilities(logits)
-        return zip(probabilities, self.spec.task.decide(probabilities), strict=True)
+        decisions = self.spec.task.decide(probabilities)
+        return zip(probabilities, decisions, novelty.tolist(), strict=True)
 
     def _frame(self, picture: Picture) -> tuple[str | None, NDArray[np.uint8] | str]:
         path = os.fspath(picture) if isinstance(picture, str | os.PathLike) else None
@@ -108,21 +121,29 @@ def describe(
     path: str | None,
     probabilities: Floats,
     decision: Labels,
+    novelty: float,
     top: int | None = None,
 ) -> Prediction:
-    """Put names to one picture's probabilities and decision."""
+    """Put names to one picture's probabilities, decision and novelty."""
     order = np.argsort(-probabilities, kind="stable")
     named = {spec.classes[index]: float(probabilities[index]) for index in order[:top]}
-    if spec.task.multi_label:
-        labels = tuple(spec.classes[index] for index in order if decision[index])
-        least_certain = float(np.where(decision, probabilities, 1 - probabilities).min())
-        return Prediction(path, labels=labels, confidence=least_certain, probabilities=named)
-
-    if decision == UNSURE:
-        return Prediction(path, confidence=float(probabilities.max()), probabilities=named)
-    return Prediction(
-        path, spec.classes[int(decision)], None, float(probabilities[decision]), named
+    unknown = novelty > UNKNOWN_ABOVE
+    prediction = partial(
+        Prediction,
+        path,
+        probabilities=named,
+        likeliest=spec.classes[order[0]],
+        unknown=unknown,
+        novelty=novelty if spec.novelty else None,
     )
+    if spec.task.multi_label:
+        labels = tuple(spec.classes[index] for index in order if decision[index] and not unknown)
+        least_certain = float(np.where(decision, probabilities, 1 - probabilities).min())
+        return prediction(labels=labels, confidence=least_certain)
+
+    if unknown or decision == UNSURE:
+        return prediction(confidence=float(probabilities.max()))
+    return prediction(label=spec.classes[int(decision)], confidence=float(probabilities[decision]))
 
 
 def expand(pictures: Any) -> Iterator[Picture]:

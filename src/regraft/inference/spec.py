@@ -1,7 +1,7 @@
 """ModelSpec: all that is needed, beside the weights, to use a model."""
 
 import json
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
@@ -11,7 +11,7 @@ from regraft.images.framing import Framing
 from regraft.recipe.schema import Head, Positive, Vgg
 from regraft.scoring.task import Task
 
-FORMAT_VERSION = 2  # format 1 has no class weights: its balancing is inside the logits
+FORMAT_VERSION = 2  # format 1 has no novelty, and its balancing is inside the logits
 METADATA_KEY = "regraft"  # where a model file and an ONNX file keep their spec
 
 
@@ -25,6 +25,16 @@ class ReadoutShape(BaseModel):
     cell: int = Field(default=1, ge=1)  # the side of the squares of patches that are averaged
     patches: int = Field(default=0, ge=0)  # how many of the most unusual are kept; 0 for all
     detectors: int = Field(default=0, ge=0)
+
+
+class NoveltyShape(BaseModel):
+    """What the novelty layer reads, and its size."""
+
+    model_config = ConfigDict(frozen=True)
+
+    taps: tuple[int, ...] = ()  # the earlier depths, which the head need not read
+    widths: tuple[Annotated[int, Field(ge=1, le=16384)], ...] = Field(min_length=1, max_length=16)
+    axes: int = Field(default=1, ge=1, le=256)
 
 
 class Architecture(BaseModel):
@@ -56,6 +66,7 @@ class ModelSpec(BaseModel):
     mean: tuple[float, ...]  # one a channel, for pixels scaled to 0–1
     std: tuple[Positive, ...]
     architecture: Architecture
+    novelty: NoveltyShape | None = None  # None if no image is ever unknown
 
     @model_validator(mode="after")
     def _parts_agree(self) -> Self:

@@ -28,9 +28,9 @@ def check_table_path(path: Path) -> None:
 
 @contextmanager
 def prediction_table(
-    path: Path, spec: ModelSpec, paths: Iterable[object], last_column: str
+    path: Path, spec: ModelSpec, paths: Iterable[object], extra_column: str
 ) -> Iterator[Callable[[Prediction, str], None]]:
-    """Give a function that adds a prediction's row, with its cell for `last_column`.
+    """Give a function that adds a prediction's row, with its cell for `extra_column`.
 
     Excel reads UTF-8 only after a byte-order mark, which trips plain readers, so the file has one
     just when the class names or `paths` need it.
@@ -43,19 +43,21 @@ def prediction_table(
     ):
         writer = csv.writer(file, quoting=csv.QUOTE_NONNUMERIC)
         answer = "labels" if spec.task.multi_label else "label"
-        writer.writerow(
-            ["path", answer, "confidence", last_column, *(f"p({c})" for c in spec.classes)]
-        )
-        yield lambda prediction, last: writer.writerow(_row(prediction, last, spec.classes))
+        check, each = ("likeliest", "unknown", "novelty"), (f"p({c})" for c in spec.classes)
+        writer.writerow(["path", answer, "confidence", extra_column, *check, *each])
+        yield lambda prediction, extra: writer.writerow(_row(prediction, extra, spec.classes))
 
 
-def _row(prediction: Prediction, last: str, classes: Sequence[str]) -> list[str | float]:
+def _row(prediction: Prediction, extra: str, classes: Sequence[str]) -> list[str | float]:
     answer = prediction.label or LABEL_SEPARATOR.join(prediction.labels or ())
-    figures = [prediction.confidence, *map(prediction.probabilities.get, classes)]
-    confidence, *probabilities = ("" if figure is None else round(figure, 6) for figure in figures)
-    return [_text(prediction.path or ""), _text(answer), confidence, _text(last), *probabilities]
+    unknown = str(prediction.unknown).lower() if prediction.error is None else None
+    cells = [prediction.path, answer, prediction.confidence, extra]
+    cells += [prediction.likeliest, unknown, prediction.novelty]
+    return [_cell(value) for value in (*cells, *map(prediction.probabilities.get, classes))]
 
 
-def _text(cell: str) -> str:
-    """A leading apostrophe keeps a spreadsheet from running the cell as a formula."""
-    return f"'{cell}" if cell.startswith(_FORMULA_STARTS) else cell
+def _cell(value: str | float | None) -> str | float:
+    """A leading apostrophe keeps a spreadsheet from running text as a formula."""
+    if isinstance(value, str):
+        return f"'{value}" if value.startswith(_FORMULA_STARTS) else value
+    return "" if value is None else round(value, 6)

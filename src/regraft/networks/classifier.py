@@ -1,12 +1,16 @@
 """Classifier: the whole model, as an ordinary `nn.Module`."""
 
+from dataclasses import replace
+
 import torch
 from torch import Tensor, nn
 
 from regraft.inference.decisions import Calibration
-from regraft.inference.spec import FORMAT_VERSION, ModelSpec
+from regraft.inference.spec import FORMAT_VERSION, ModelSpec, NoveltyShape
 from regraft.networks.backbone import Backbone
 from regraft.networks.head import Head, PatchHead
+from regraft.networks.novelty import Novelty
+from regraft.scoring.novelty import Detector
 
 
 class Classifier(nn.Module):
@@ -29,6 +33,7 @@ class Classifier(nn.Module):
         else:
             width = sum(backbone.widths(architecture.taps))
             self.head = Head(width, spec.outputs, architecture.head)
+        self.novelty = Novelty(spec.novelty, architecture) if spec.novelty else None
         for name, values in (("mean", spec.mean), ("std", spec.std)):
             self.register_buffer(
                 name, 255 * torch.tensor(values).view(1, -1, 1, 1), persistent=False
@@ -46,9 +51,41 @@ class Classifier(nn.Module):
             update={"task": calibration.task, "format": FORMAT_VERSION}
         )
 
+    def set_novelty(
+        self, shape: NoveltyShape, detector: Detector, final_weight: float, rate: float
+    ) -> None:
+        task = replace(self.spec.task, unknown_rate=rate)
+        self.spec = self.spec.model_copy(update={"task": task, "novelty": shape})
+        self.novelty = Novelty(shape, self.spec.architecture)
+        for name, values in (detector._asdict() | {"final_weight": final_weight}).items():
+            self.novelty.get_buffer(name).copy_(torch.as_tensor(values))
+        self.novelty.to(self.mean.device)
+
+    def without_novelty(self) -> Classifier:
+        """The same backbone and head, which call no image unknown."""
+        task = replace(self.spec.task, unknown_rate=0.0)
+        spec = self.spec.model_copy(update={"task": task, "novelty": None})
+        other = Classifier(spec, self.backbone)
+        other.head = self.head
+        return other
+
     def forward(self, pixels: Tensor) -> Tensor:
         logits: Tensor = self.head(self.features(pixels))
         return logits
+
+    def logits_and_novelty(
+        self, pixels: Tensor, head: nn.Module | None = None, through: Backbone | None = None
+    ) -> tuple[Tensor, Tensor]:
+        """From one pass. An image is unknown if its novelty is over 1.
+
+        A model that makes no such check gives 0. `head` and `through` are faster copies to use.
+        """
+        taps = self.spec.architecture.taps or (self.novelty.shape.taps if self.novelty else ())
+        features = self.features(pixels, taps, through)
+        logits = (head or self.head)(features[:, : self.head.width])
+        if self.novelty is None:
+            return logits, torch.zeros_like(logits[:, 0])
+        return logits, self.novelty(features, pixels)
 
     def features(
         self, pixels: Tensor, taps: tuple[int, ...] | None = None, through: Backbone | None = None

@@ -17,6 +17,7 @@ from regraft.runtime.devices import Device
 from regraft.training.readout_fitting import readout_images
 from regraft.training.stage import SAVE_SECONDS_PER_MEGABYTE, Pace, Work
 from regraft.training.stages import stage_for
+from regraft.training.unknown import MOST_EXTRACTED
 
 USUAL_SECONDS = 150  # that the usual plan may take without a budget
 TRIAL_PROBE = Probe(depth_weights=(1,), penalties=(0.02,))
@@ -88,6 +89,8 @@ class Workload:
         scored: float = self.held_out
         if recipe.trains and not scored:
             scored, training = training * TEST_FRACTION, round(training * (1 - TEST_FRACTION))
+        if recipe.trains and recipe.decisions.unknown_rate:
+            scored += min(training, MOST_EXTRACTED)
         shared = scored * pixels * pace.frozen
 
         is_nested = not self.held_out and not recipe.trains and training <= OUT_OF_FOLD_UP_TO

@@ -15,11 +15,12 @@ from regraft.runtime.devices import Device
 from regraft.runtime.group import ALONE
 from regraft.training.context import Context
 from regraft.training.readout_fitting import readout_rows
+from regraft.training.unknown import COMPARED_IMAGES
 
 # Less would not repay measuring, checking and building the graphs.
 _FEWEST_IMAGES, _SHORTEST_BUDGET, _SHORTEST_PASS = 300, 18, 5
 _MOST_TIME = 0.9  # of that in fp32
-_CHECKED_IMAGES, _MOST_ERROR = 14, 0.25  # of a feature's spread over the images
+_MOST_ERROR = 0.25  # of a feature's spread over the images
 
 
 def can_round(recipe: Recipe, entry: ModelEntry) -> bool:
@@ -50,7 +51,7 @@ def rounding_suits(model: Classifier, context: Context) -> bool:
     The features are cached, so asking again for the same plan takes no time.
     """
     context = replace(context, device=replace(context.device, group=ALONE))
-    rows = readout_rows(context.catalog, context.plan.seed)[:_CHECKED_IMAGES]
+    rows = readout_rows(context.catalog, context.plan.seed)[:COMPARED_IMAGES]
     with only_progress():
         rounded, exact = (
             context.features(model, exact).of(rows, "Checking int8") for exact in (False, True)

@@ -217,6 +217,9 @@ class Decisions(Section):
     """Answer "unsure" as often as it takes for the other answers to be right this often."""
     unsure_below: Share | None = None
     """Answer "unsure" when the predicted class has less than this probability."""
+    unknown_rate: Annotated[float, Field(ge=0, le=0.25)] = 0.005
+    """An image that is unlike the training images is "unknown". This is the share of your own new
+    images that may be called so. 0 turns the check off."""
 
     @property
     def need_images(self) -> bool:

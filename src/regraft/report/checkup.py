@@ -1,7 +1,8 @@
 """Checkup: what is in a data set, and what is wrong with it."""
 
+import heapq
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from itertools import chain
 
@@ -13,12 +14,13 @@ from regraft.data.duplicates import row_sets
 from regraft.data.listing import Split
 from regraft.data.related.relating import Related
 from regraft.data.scan import Scan
+from regraft.report.quality import PoorImage
 from regraft.scoring.label_issues import label_issues
 from regraft.scoring.metrics import Relations, Skipped
 from regraft.scoring.scores import Scores
 from regraft.scoring.task import class_counts
 
-STRONG_DOUBT = 0.9
+STRONG_DOUBT, _MOST_UNUSUAL = 0.9, 12
 _ALIKE_BY_CHANCE, _FEW = 0.25, 5  # of held-out images; up to here, only certain leaks are listed
 
 
@@ -30,6 +32,14 @@ class Suspect:
     label: str | None
     suggested: str | None
     confidence: float
+
+
+@dataclass(frozen=True)
+class Unusual:
+    """An image, and its novelty beside the others."""
+
+    path: str
+    novelty: float
 
 
 @dataclass(frozen=True)
@@ -59,6 +69,8 @@ class Checkup(BaseModel):
     related: Relations | None = None
     groups_per_class: dict[str, int] = {}  # an image that is alone counts as one
     collapsing: tuple[str, ...] = ()  # the classes whose images nearly all seem to show one thing
+    unusual: list[Unusual] = []  # the few that are least like the others, the most unusual first
+    poor_images: list[PoorImage] = []  # only `inspect` looks for these
     folder: str | None = None  # where its page and pictures are
 
     @property
@@ -66,8 +78,14 @@ class Checkup(BaseModel):
         return sum(suspect.confidence >= STRONG_DOUBT for suspect in self.suspect_labels)
 
 
-def check_up(scan: Scan, related: Related, catalog: Catalog, unseen: Iterable[Scores]) -> Checkup:
-    """`unseen` has scores from a model that was not fitted to their rows."""
+def check_up(
+    scan: Scan,
+    related: Related,
+    catalog: Catalog,
+    unseen: Iterable[Scores],
+    novelty: Mapping[int, float],
+) -> Checkup:
+    """`unseen` and `novelty`, which is by row, are from models that were not fitted to the rows."""
     paths, names, labels = catalog.listing.paths, catalog.classes.names, catalog.labels
     given = scan.listing.splits
     splits = np.maximum(given, Split.TRAIN) if given.any() else given
@@ -112,4 +130,8 @@ def check_up(scan: Scan, related: Related, catalog: Catalog, unseen: Iterable[Sc
         related=replace(related.summary(groups), shared=shared),
         groups_per_class=dict(zip(names, per_class.tolist(), strict=True)),
         collapsing=related.collapsing,
+        unusual=[
+            Unusual(paths[row], novelty[row])
+            for row in heapq.nlargest(_MOST_UNUSUAL, novelty, key=novelty.__getitem__)
+        ],
     )

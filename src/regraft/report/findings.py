@@ -7,12 +7,15 @@ from dataclasses import dataclass
 from regraft.events import Epoch
 from regraft.flags import option
 from regraft.report.checkup import Checkup
-from regraft.report.wording import counted, interval, listed, stated_need
+from regraft.report.wording import counted, drift, interval, listed, stated_need
+from regraft.scoring.drift import UnknownCount
 from regraft.scoring.metrics import Metrics
 from regraft.scoring.scores import Role, Scores
 
 _FEW_IMAGES, _POOR = 20, 0.8
 _WIDE_INTERVAL, _WEAK_BY, _OVERFIT_BY, _MISCALIBRATED = 0.08, 0.1, 0.15, 0.07
+
+DRIFT_ADVICE = "If the model should know them, add some to its training images."
 
 
 @dataclass(frozen=True)
@@ -51,6 +54,22 @@ def about_sharing(metrics: Metrics) -> Iterator[Finding]:
         yield Finding("The images were not compared by their looks.", advice)
 
 
+def about_unknown(metrics: Metrics) -> Iterator[Finding]:
+    """Drift in all the scored images, or else in those of some classes."""
+    if (count := UnknownCount.of(metrics)).has_drifted:
+        yield Finding(drift(count), DRIFT_ADVICE, serious=True, section="unknown")
+    elif often := [
+        name
+        for name, figures in metrics.per_class.items()
+        if UnknownCount(count.expected, figures.support, figures.unknown).has_drifted
+    ]:
+        problem = f"Images of {listed(often)} are often unknown, and then get no label."
+        advice = (
+            "Add more and more varied images of that class, or have a person check unknown ones."
+        )
+        yield Finding(problem, advice, section="unknown")
+
+
 def about_accuracy(metrics: Metrics) -> Iterator[Finding]:
     low, high = interval(metrics)
     reached = metrics.decisions.plain_accuracy if metrics.decisions else metrics.accuracy
@@ -75,6 +94,7 @@ def about_accuracy(metrics: Metrics) -> Iterator[Finding]:
 
 def about_model(metrics: Metrics, scores: Scores, history: Sequence[Epoch]) -> Iterator[Finding]:
     low, high = interval(metrics)
+    yield from about_unknown(metrics)
     yield from about_accuracy(metrics)
     yield from about_sharing(metrics)
     if metrics.role == Role.UNCHECKED:
@@ -137,6 +157,9 @@ def about_data(checkup: Checkup) -> Iterator[Finding]:
             "Regraft does not let them raise its score; other tools would score too high.",
             section="related",
         )
+    if checkup.poor_images:
+        problem = f"Blank, very dark or very blurred images: {len(checkup.poor_images):,}."
+        yield Finding(problem, "Remove those that show nothing of their class.", section="poor")
     if checkup.skipped:
         problem = f"Files or folders that could not be used: {len(checkup.skipped):,}."
         yield Finding(problem, "Each is listed with its reason.", section="skipped")

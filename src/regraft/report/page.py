@@ -23,7 +23,7 @@ from regraft.search.study import Trial, as_table, ranked
 
 # These bound the size of the page, whatever the number of images and classes.
 MOST_SUSPECTS, MOST_COPY_SETS = 24, 12
-_MOST_GROUPS, _MOST_IN_A_GROUP = 6, 6
+_MOST_GROUPS, _MOST_IN_A_GROUP, _MOST_UNKNOWN = 6, 6, 12
 _MOST_MISTAKES, _MOST_PAIRS, _MOST_IN_A_CELL, _MOST_CELL_IMAGES = 8, 30, 12, 500
 
 
@@ -62,6 +62,25 @@ class Report:
             for s in (self.checkup.suspect_labels[:MOST_SUSPECTS] if self.checkup else ())
         ]
 
+    def unknown(self) -> list[Tile]:
+        """Scored images, from the most novel to the least."""
+        if not self.scores or self.scores.novelty is None:
+            return []
+        novelty, paths = self.scores.novelty, self.gallery.catalog.listing.paths
+        ranked = np.argsort(-novelty)[: np.count_nonzero(self.scores.unknown)].tolist()
+        return [
+            self.gallery.labelled(paths[self.scores.rows[i]], f"novelty {novelty[i]:.2f}")
+            for i in _spread(ranked, _MOST_UNKNOWN)
+        ]
+
+    def unusual(self) -> list[Tile]:
+        found = self.checkup.unusual if self.checkup else ()
+        return [self.gallery.labelled(one.path, f"novelty {one.novelty:.2f}") for one in found]
+
+    def poor_images(self) -> list[Tile]:
+        found = _spread(self.checkup.poor_images if self.checkup else (), MOST_SUSPECTS)
+        return [self.gallery.labelled(one.path, one.fault) for one in found]
+
     def copies(self) -> list[list[Tile]]:
         """Conflicts first, then leaks."""
         if not self.checkup:
@@ -71,7 +90,7 @@ class Report:
         sets = sorted(self.checkup.duplicates, key=lambda paths: paths[0] not in leaked)
         ordered = dict.fromkeys(map(tuple, conflicts[:MOST_COPY_SETS] + sets[:MOST_COPY_SETS]))
         return [
-            [self.gallery.copy(path) for path in paths[:4]]
+            [self.gallery.labelled(path) for path in paths[:4]]
             for paths in list(ordered)[:MOST_COPY_SETS]
         ]
 
@@ -79,7 +98,7 @@ class Report:
         """Examples from the largest to the smallest, each with its size."""
         ordered = sorted(self.checkup.groups if self.checkup else (), key=len, reverse=True)
         return [
-            (len(paths), [self.gallery.copy(path) for path in _spread(paths, _MOST_IN_A_GROUP)])
+            (len(paths), [self.gallery.labelled(one) for one in _spread(paths, _MOST_IN_A_GROUP)])
             for paths in _spread(ordered, _MOST_GROUPS)
         ]
 

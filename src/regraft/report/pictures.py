@@ -46,10 +46,10 @@ class Gallery:
             )
         return self.tile(self.row_of[suspect.path], *lines, _ending(suspect.path))
 
-    def copy(self, path: str) -> Tile:
+    def labelled(self, path: str, remark: str = "") -> Tile:
         row = self.row_of[path]
         label = named(self.catalog.labels[row], self.catalog.classes.names)
-        return self.tile(row, label, _ending(path))
+        return self.tile(row, *filter(None, [remark]), label, _ending(path))
 
 
 def _ending(path: str) -> str:

@@ -37,7 +37,9 @@ def plot_predictions(
     for picture, prediction in answers:
         likeliest = list(prediction.probabilities.items())[: max(3, len(prediction.labels or ()))]
         lines = [f"{probability:.1%} {name}" for name, probability in likeliest]
-        if prediction.labels is None and prediction.label != likeliest[0][0]:
+        if prediction.unknown:
+            lines = ["unknown", f"(likeliest: {prediction.likeliest})"]
+        elif prediction.labels is None and prediction.label != likeliest[0][0]:
             lines.insert(0, f"answer: {prediction.label or 'unsure'}")
         name = os.path.basename(prediction.path or "")
 

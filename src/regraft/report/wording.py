@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from regraft.data.related.finding import LOOKS
 from regraft.flags import option
 from regraft.report.checkup import Checkup
+from regraft.scoring.drift import UnknownCount
 from regraft.scoring.metrics import Interval, Metrics, Need, Relations
 from regraft.scoring.scores import Role
 
@@ -54,6 +55,30 @@ def abstention(metrics: Metrics) -> str:
     if cost.accuracy_when_sure is not None:
         answers += f", and {cost.accuracy_when_sure:.1%} of those rightly"
     return f"{answers}. The figure counts “unsure” as a miss."
+
+
+def unknown_share(metrics: Metrics) -> str:
+    """Nothing for a model that makes no such check."""
+    count = UnknownCount.of(metrics)
+    if not count.expected:
+        return ""
+    if not count.unknown:
+        return "None of the scored images is “unknown”, that is, unlike the training images."
+    return (
+        f"“Unknown”, that is, unlike the training images: {_share_of_unknown(count)}. They get no "
+        "label in use, but are scored here as if they did."
+    )
+
+
+def drift(count: UnknownCount) -> str:
+    return f"These images differ from the training images. Unknown: {_share_of_unknown(count)}."
+
+
+def _share_of_unknown(count: UnknownCount) -> str:
+    return (
+        f"{count.unknown:,} of {count.images:,} ({count.rate:.1%}), where up to "
+        f"{100 * count.expected:g}% is expected"
+    )
 
 
 def stated_need(need: Need, metrics: Metrics) -> str:

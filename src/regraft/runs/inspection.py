@@ -15,6 +15,7 @@ from regraft.recipe.schema import Head, Probe, Recipe
 from regraft.report.checkup import Checkup, check_up
 from regraft.report.page import Report
 from regraft.report.pictures import Gallery, Tile
+from regraft.report.quality import poor_images
 from regraft.runs import run_folder, steps
 from regraft.runs.reporting import Stopwatch, batch_tiles, facts_of, write_report
 from regraft.runs.request import Request
@@ -36,7 +37,8 @@ def run_inspection(request: Request) -> Checkup:
 
     with listening(stopwatch := Stopwatch()):
         scan, related, backbone, context = _read(request)
-        checkup = check_up(scan, related, context.catalog, _cross_validate(backbone, context))
+        checkup = check_up(scan, related, context.catalog, *_cross_validate(backbone, context))
+        checkup = checkup.model_copy(update={"poor_images": poor_images(context.pixels)})
 
         name = context.catalog.listing.name
         with run_folder.new_folder(request.out, f"{name}-inspect") as folder:
@@ -76,18 +78,23 @@ def _recipe(request: Request) -> Recipe:
     return recipe.changed(start_from=None, plan_stages=False, head=Head())
 
 
-def _cross_validate(backbone: Backbone, context: Context) -> Iterable[Scores]:
+def _cross_validate(
+    backbone: Backbone, context: Context
+) -> tuple[Iterable[Scores], dict[int, float]]:
+    """Scores to check the labels by, and the novelty of some rows."""
     from regraft.networks.build import starting_model
     from regraft.planning.rounding import with_safe_rounding
     from regraft.probing.probe import Prober
+    from regraft.training.unknown import learn_unknown
 
     catalog, plan = context.catalog, context.plan
     if len(catalog.classes) < 2 or len(np.unique(catalog.groups)) < 3:
-        return ()
+        return (), {}
     if not plan.model.pretrained:
         emit(Note(f"Labels are not checked, as {plan.model.name} has no pretrained weights."))
-        return ()
+        return (), {}
     model = starting_model(plan, backbone, catalog.classes, catalog.task, None)
     context = with_safe_rounding(model, context)
     prober = Prober(context.features(model), catalog, plan, Probe(), context.device)
-    return prober.cross_validated(np.arange(len(catalog.listing)))
+    unseen = prober.cross_validated(np.arange(len(catalog.listing)))
+    return unseen, learn_unknown(model, context)

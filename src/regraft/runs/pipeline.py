@@ -66,8 +66,9 @@ def run(
             else:
                 outcome = steps.train(model, context, folder)
                 outcome = steps.calibrate(outcome, context)
-                steps.save(outcome, context, folder)
-                outcome = steps.reload(outcome, context, folder, request.module)
+            outcome = steps.learn_unknown(outcome, context)
+            steps.save(outcome, context, folder)
+            outcome = steps.reload(outcome, context, folder, request.module)
 
             scores = steps.score(outcome, context, lineage)
             results = outcome, scores, context, scan, related, at_random, stopwatch, study

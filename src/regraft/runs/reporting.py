@@ -82,7 +82,7 @@ def report_run(
     relations = replace(relations, random_split=at_random, split_unused=bool(unused))
     shared, split = catalog.shared[scores.rows], str(catalog.reports_on)
     scores, metrics = fair_metrics(scores, shared, relations, catalog, split)
-    checkup = check_up(scan, related, catalog, filter(None, [outcome.unseen]))
+    checkup = check_up(scan, related, catalog, filter(None, [outcome.unseen]), outcome.novelty)
     report = Report(
         folder.resolve().name,
         Gallery(context.pixels),

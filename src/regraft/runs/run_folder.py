@@ -225,14 +225,10 @@ def read_unseen(folder: Path, task: Task) -> Scores | None:
 
 
 def write_scores(path: Path, scores: Scores) -> None:
+    names = "rows", "labels", "logits", "decisions", "novelty"
+    columns = {name: column for name in names if (column := getattr(scores, name)) is not None}
     with atomic_write(path) as scratch, scratch.open("wb") as file:
-        np.savez(
-            file,
-            rows=scores.rows,
-            labels=scores.labels,
-            logits=scores.logits,
-            decisions=scores.decisions,
-        )
+        np.savez(file, **columns)
 
 
 def write_for_exports(folder: Path, pixels: Pixels, unseen: Scores | None) -> None:
@@ -248,10 +244,11 @@ def write_results(
 ) -> None:
     paths = [listing.paths[row] for row in scores.rows]
     truths = indicators(scores.labels, len(spec.classes))
+    novelty = np.zeros(len(paths)) if scores.novelty is None else scores.novelty
     write_scores(folder / SCORES, scores)
     with prediction_table(folder / PREDICTIONS, spec, paths, "true") as add:
         for path, truth, *answer in zip(
-            paths, truths, scores.probabilities, scores.decisions, strict=True
+            paths, truths, scores.probabilities, scores.decisions, novelty.tolist(), strict=True
         ):
             true_names = LABEL_SEPARATOR.join(spec.classes[i] for i in truth.nonzero()[0])
             add(describe(spec, path, *answer), true_names)

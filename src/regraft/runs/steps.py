@@ -13,6 +13,8 @@ from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from regraft.data.catalog import Catalog
 from regraft.data.lineage import Lineage, Seen
 from regraft.data.listing import Listing, Split
@@ -320,6 +322,13 @@ def calibrate(outcome: Outcome, context: Context) -> Outcome:
     return calibrated(outcome, context)
 
 
+def learn_unknown(outcome: Outcome, context: Context) -> Outcome:
+    """Fit the novelty, by which an image that is unlike the training images gets no label."""
+    from regraft.training import unknown
+
+    return replace(outcome, novelty=unknown.learn_unknown(outcome.classifier, context))
+
+
 def save(outcome: Outcome, context: Context, folder: Path) -> None:
     from regraft.networks.modelfile import save_classifier
 
@@ -340,6 +349,8 @@ def score(outcome: Outcome, context: Context, lineage: Lineage) -> Scores:
     from regraft.training.stages import stage_for
 
     scores = stage_for(context.plan.stages[-1]).score(outcome.classifier, context)
+    if scores.novelty is None and outcome.novelty:  # these rows were trained on
+        scores = replace(scores, novelty=np.array([outcome.novelty[row] for row in scores.rows]))
     return replace(scores, role=lineage.role_of(context.catalog))
 
 

@@ -1,4 +1,4 @@
-"""A search: trials in the place of a run's training, calibrating and saving."""
+"""A search: trials in the place of a run's training and calibrating."""
 
 import math
 import os
@@ -75,7 +75,7 @@ class Search:
     def run(
         self, context: Context, folder: Path, module: nn.Module | None, weights: Path | None
     ) -> tuple[Outcome, Context]:
-        """Run the trials, and save the best as the run's model. Gives it, and its own Context."""
+        """Run the trials. Gives the best one's model, and its own Context."""
         deadline = self.began + (1 - _FINISHING_SHARE) * (self.seconds or math.inf)
         _run_trials(self.study, self.cluster, deadline, context, folder, module, weights)
         return _adopt_best(self.study, context, folder, module)
@@ -180,7 +180,7 @@ def _record(study: Study, folder: Path, metric: str, trial: Trial) -> None:
 def _adopt_best(
     study: Study, context: Context, folder: Path, module: nn.Module | None
 ) -> tuple[Outcome, Context]:
-    """Make the best trial's model, history and plan those of the run."""
+    """Load the best trial's model, and make its history and plan those of the run."""
     from regraft.networks.modelfile import load_classifier
     from regraft.training.context import Context
     from regraft.training.stages import Outcome
@@ -189,12 +189,12 @@ def _adopt_best(
         errors = [trial.error for trial in study.trials if trial.error]
         raise RegraftError(f"No trial finished. {errors[0] if errors else ''}".strip())
     source, catalog = _trial_folder(folder, best), context.catalog
-    for name in (run_folder.MODEL, run_folder.HISTORY, run_folder.RECIPE):
+    for name in (run_folder.HISTORY, run_folder.RECIPE):
         with atomic_write(folder / name) as scratch:
             shutil.copyfile(source / name, scratch)
 
     unseen = run_folder.read_unseen(source, catalog.task)
-    outcome = Outcome(load_classifier(folder / run_folder.MODEL, module), best.kept, unseen, None)
+    outcome = Outcome(load_classifier(source / run_folder.MODEL, module), best.kept, unseen, None)
     return outcome, Context.of(Plan.of(read_recipe(folder)), catalog, context.device)
 
 

@@ -3,6 +3,7 @@
 from functools import partial
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 
 from regraft.errors import InputError
@@ -18,7 +19,7 @@ from regraft.scoring.task import Floats, Rows
 def torch_predictor(classifier: Classifier, device: Device) -> Predictor:
     frozen = frozen_copy(device.place(classifier).backbone, device)
     compute = device.computing(
-        lambda pixels: classifier.head(classifier.features(pixels, through=frozen))
+        lambda pixels: torch.column_stack(classifier.logits_and_novelty(pixels, through=frozen))
     )
     return Predictor(classifier.spec, compute, partial(explain, classifier, device))
 

@@ -40,6 +40,7 @@ class ClassMetrics:
     average_precision: float | None
     precision_interval: Interval | None = None
     recall_interval: Interval | None = None
+    unknown: int = 0  # how many of its images are, which the other figures do not depend on
 
 
 @dataclass(frozen=True)
@@ -130,6 +131,8 @@ class Metrics(BaseModel):
     macro: Means
     weighted: Means
     per_class: dict[str, ClassMetrics]
+    unknown_rate: float = 0.0  # the share of the images that is unknown
+    expected_unknown_rate: float = 0.0  # that the model aims at; 0 if it makes no check
     decisions: DecisionCost | None = None
     balancing: Balancing | None = None
     needs: tuple[Need, ...] = ()
@@ -177,7 +180,8 @@ def compute_metrics(
     truth = indicators(scores.labels, len(classes))
     answered = indicators(scores.decisions, len(classes))
     interval = _Intervals.of(scores, groups)
-    columns = zip(classes, truth.T, answered.T, scores.probabilities.T, strict=True)
+    unknown = truth[scores.unknown].sum(axis=0).tolist()
+    columns = zip(classes, truth.T, answered.T, scores.probabilities.T, unknown, strict=True)
     per_class = {name: _class_metrics(interval, *column) for name, *column in columns}
 
     scored = [figures for figures in per_class.values() if figures.support]
@@ -213,6 +217,8 @@ def compute_metrics(
         macro=Means(*macro[:3].tolist()),
         weighted=Means(*weighted[:3].tolist()),
         per_class=per_class,
+        unknown_rate=float(scores.unknown.mean()),
+        expected_unknown_rate=scores.task.unknown_rate,
         decisions=_decision_cost(scores, classes),
         balancing=_balancing(scores, classes),
         needs=tuple(_needs(scores, classes, interval)),
@@ -308,6 +314,7 @@ def _class_metrics(
     truth: Mask,
     answered: Mask,
     probabilities: Floats,
+    unknown: int,
 ) -> ClassMetrics:
     found = truth & answered
     hits, support, answers = int(found.sum()), int(truth.sum()), int(answered.sum())
@@ -324,6 +331,7 @@ def _class_metrics(
         average_precision=float(np.diff(true, prepend=0) @ (true / (true + false))) / support,
         precision_interval=interval(truth, answered) if answers else None,
         recall_interval=interval(answered, truth),
+        unknown=unknown,
     )
 
 

@@ -1,7 +1,7 @@
 """Scores: what a model answered on labelled images, and how far the figures can be trusted."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum
 from functools import cached_property
 from typing import Any
@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from regraft.scoring.task import Floats, Labels, Rows, Task
+from regraft.scoring.task import UNKNOWN_ABOVE, Floats, Labels, Rows, Task
 
 
 class Role(StrEnum):
@@ -22,7 +22,10 @@ class Role(StrEnum):
 
 @dataclass(frozen=True)
 class Scores:
-    """Logits and decisions for some rows of a Catalog, beside their true labels."""
+    """Logits and decisions for some rows of a Catalog, beside their true labels.
+
+    A decision does not depend on the `novelty`, which only a finished model may have.
+    """
 
     task: Task
     role: Role
@@ -30,6 +33,7 @@ class Scores:
     labels: Labels
     logits: Floats
     decisions: Labels
+    novelty: Floats | None = None
 
     @classmethod
     def of(cls, task: Task, role: Role, rows: Rows, labels: Labels, logits: Floats) -> Scores:
@@ -47,7 +51,14 @@ class Scores:
 
     def take(self, chosen: Rows | NDArray[np.bool_]) -> Scores:
         columns: tuple[NDArray[Any], ...] = self.rows, self.labels, self.logits, self.decisions
-        return Scores(self.task, self.role, *(column[chosen] for column in columns))
+        taken = Scores(self.task, self.role, *(column[chosen] for column in columns))
+        return taken if self.novelty is None else replace(taken, novelty=self.novelty[chosen])
+
+    @property
+    def unknown(self) -> NDArray[np.bool_]:
+        if self.novelty is None:
+            return np.zeros(len(self.rows), bool)
+        return self.novelty > UNKNOWN_ABOVE
 
     @cached_property
     def probabilities(self) -> Floats:

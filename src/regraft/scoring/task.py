@@ -11,7 +11,8 @@ Rows = NDArray[np.intp]
 # One class index an image, or for a multi-label task a boolean matrix of images by classes.
 Labels = NDArray[Any]
 
-UNSURE, UNSURE_NAME = -1, "(unsure)"
+UNSURE, UNSURE_NAME, UNKNOWN_NAME = -1, "(unsure)", "(unknown)"
+UNKNOWN_ABOVE = 1.0  # the novelty from which an image is unknown
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,7 @@ class Task:
     class_weights: tuple[float, ...] = ()  # above 1 for rare classes, if they are balanced
     min_recall: tuple[float | None, ...] = ()  # the needs that the thresholds were chosen for
     min_accuracy: float | None = None
+    unknown_rate: float = 0.0  # that the novelty is scaled for; 0 if the model has none
 
     @property
     def without_thresholds(self) -> Task:

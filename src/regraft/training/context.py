@@ -7,7 +7,9 @@ import numpy as np
 from regraft.data.catalog import Catalog
 from regraft.data.pixels import Pixels
 from regraft.errors import NotFinite
+from regraft.inference.batches import batch_size
 from regraft.networks.classifier import Classifier
+from regraft.networks.novelty import Novelty
 from regraft.recipe.plan import Plan
 from regraft.runtime.devices import Device
 from regraft.runtime.features import Extractor, Features
@@ -15,7 +17,7 @@ from regraft.runtime.memory import WithinMemory
 from regraft.runtime.torch_extractor import TorchExtractor
 from regraft.scoring.metrics import compute_metrics
 from regraft.scoring.scores import Role, Scores
-from regraft.scoring.task import Rows
+from regraft.scoring.task import Floats, Rows
 
 
 @dataclass(frozen=True)
@@ -40,16 +42,33 @@ class Context:
         return Features(self.extractor(classifier, exact), self.pixels, self.device.group)
 
     def score(self, classifier: Classifier, rows: Rows, role: Role, job: str) -> Scores:
+        """With the novelty, once the classifier has one."""
         logits = np.empty((len(rows), classifier.spec.outputs), np.float32)
+        novelty = np.empty(len(rows), np.float32)
         head = WithinMemory(
             lambda read: classifier.head(self.device.upload(read)).detach().cpu().numpy(),
             self.device.where,
         )
         for place, features in self.features(classifier, exact=True).chunks(rows, job):
             logits[place] = head(features[:, : classifier.head.width])
+            if classifier.novelty:
+                novelty[place] = self._novelty(classifier.novelty, features, rows[place])
         if not np.isfinite(logits).all():
             raise NotFinite("The model's outputs are not numbers. Train with a lower train.lr.")
-        return self.catalog.scores(rows, logits, role, classifier.spec.task)
+        scores = self.catalog.scores(rows, logits, role, classifier.spec.task)
+        return replace(scores, novelty=novelty) if classifier.novelty else scores
+
+    def _novelty(self, layer: Novelty, features: Floats, rows: Rows) -> Floats:
+        def compute(features: Floats, rows: Rows) -> Floats:
+            given = self.device.upload(features), self.device.images(self.pixels[rows])
+            return layer(*given).cpu().numpy()
+
+        within_memory, size = (
+            WithinMemory(compute, self.device.where),
+            batch_size(self.plan.framing),
+        )
+        batches = (slice(start, start + size) for start in range(0, len(rows), size))
+        return np.concatenate([within_memory(features[batch], rows[batch]) for batch in batches])
 
     def validate(self, classifier: Classifier) -> Scores | None:
         """Scores on the images that are set aside for choices, if there are any."""

@@ -1,6 +1,6 @@
 """Running the stages of a plan in turn, keeping the best model, and calibrating it."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
@@ -26,6 +26,7 @@ class Outcome:
     note: str  # which epoch was kept, in a sentence
     unseen: Scores | None  # from images that it was not fitted to; it is calibrated on these
     validation: Scores | None  # on the choice rows, before it learned from them or had thresholds
+    novelty: dict[int, float] = field(default_factory=dict)  # of some training rows, out of fold
 
 
 def stage_for(settings: StageSettings) -> Stage[Any]:

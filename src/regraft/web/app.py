@@ -25,6 +25,7 @@ from regraft.inference.spec import ModelSpec
 from regraft.parallel import cores
 from regraft.web import limits
 from regraft.web.batching import Batcher
+from regraft.web.counts import RunningCounts, Stats
 
 _REFUSALS: dict[int | str, dict[str, Any]] = {
     400: {"description": "The form is malformed."},
@@ -38,11 +39,18 @@ _ONE_LARGE_PICTURE = threading.Lock()
 
 
 class Answer(BaseModel):
-    """A single-label model gives `label`, null when unsure; a multi-label one gives `labels`."""
+    """A single-label model gives `label`, null when unsure; a multi-label one gives `labels`.
+
+    A picture whose `novelty` is over 1 is unlike the training images: it is `unknown`, and has no
+    label.
+    """
 
     path: str
     label: str | None = None
     labels: list[str] | None = None
+    likeliest: str
+    unknown: bool
+    novelty: float | None
     confidence: float
     probabilities: dict[str, float]
 
@@ -51,6 +59,7 @@ def create_app(predictor: Predictor, hosts: list[str] | None = None) -> FastAPI:
     """With `hosts`, a request for any other name is refused, as a rebound domain would send."""
     spec = predictor.spec
     batcher = Batcher(predictor.compute, batch_size(spec.framing))
+    counts = RunningCounts(spec.task.unknown_rate)
     decoders = ThreadPoolExecutor(cores())
     page = files("regraft.web").joinpath("page.html").read_text(encoding="utf-8")
 
@@ -72,11 +81,17 @@ def create_app(predictor: Predictor, hosts: list[str] | None = None) -> FastAPI:
 
         loop = asyncio.get_running_loop()
         framed = [await loop.run_in_executor(decoders, _framed, one, spec.framing) for one in file]
-        logits = await asyncio.gather(*map(batcher.logits, framed))
-        answers = zip(file, predictor.answers(np.stack(logits)), strict=True)
-        return JSONResponse(
-            [describe(spec, one.filename, *answer, top).as_json() for one, answer in answers]
-        )
+        outputs = await asyncio.gather(*map(batcher.outputs, framed))
+        answers = zip(file, predictor.answers(np.stack(outputs)), strict=True)
+        predictions = [describe(spec, one.filename, *answer, top) for one, answer in answers]
+        for prediction in predictions:
+            counts.add(prediction.unknown)
+        return JSONResponse([prediction.as_json() for prediction in predictions])
+
+    @app.get("/stats")
+    async def stats() -> Stats:
+        """How many pictures were answered, and how many of them were unknown."""
+        return counts.stats()
 
     @app.get("/health")
     async def health() -> dict[str, str]:

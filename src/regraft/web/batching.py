@@ -19,7 +19,7 @@ class Batcher:
         self._thread = ThreadPoolExecutor(1)
         self._worker: asyncio.Task[None] | None = None
 
-    async def logits(self, pixels: NDArray[np.uint8]) -> Floats:
+    async def outputs(self, pixels: NDArray[np.uint8]) -> Floats:
         answer: asyncio.Future[Floats] = asyncio.get_running_loop().create_future()
         self._waiting.append((pixels, answer))
         if self._worker is None or self._worker.done():

@@ -1,0 +1,45 @@
+"""The layer that gives an image's novelty. Its formulas are in `scoring/novelty.py`."""
+
+import torch
+from torch import Tensor, nn
+
+from regraft.inference.spec import Architecture, NoveltyShape
+from regraft.scoring.novelty import Detector, parts_matrix, roughness
+
+
+class Novelty(nn.Module):
+    """A Detector as buffers.
+
+    `final_weight` replaces its weights where only the final features are at hand, as on a chip.
+    """
+
+    final_weight: Tensor
+
+    def __init__(self, shape: NoveltyShape, architecture: Architecture) -> None:
+        super().__init__()
+        self.shape, self._architecture = shape, architecture
+        width = sum(shape.widths)
+        self.register_buffer("parts", torch.tensor(parts_matrix(shape.widths)), persistent=False)
+        self.register_buffer("centre", torch.zeros(width))
+        self.register_buffer("axes", torch.zeros(width, shape.axes))
+        self.register_buffer("weights", torch.zeros(len(shape.widths)))
+        self.register_buffer("most_roughness", torch.ones(()))
+        self.register_buffer("final_weight", torch.zeros(()))
+
+    @property
+    def detector(self) -> Detector:
+        return Detector(*(getattr(self, name) for name in Detector._fields))
+
+    def forward(self, features: Tensor, pixels: Tensor) -> Tensor:
+        with torch.autocast(features.device.type, enabled=False):  # distances are small differences
+            read = novelty_features(features, self._architecture, sum(self.shape.widths))
+            novelty: Tensor = self.detector.novelty(read, roughness(pixels.float()))
+        return novelty
+
+
+def novelty_features(features: Tensor, architecture: Architecture, width: int) -> Tensor:
+    """The pooled features, which come first. Under a patch head, the patches' mean and spread."""
+    if not (architecture.readout and architecture.readout.patches):
+        return features[:, :width]
+    patches = features.unflatten(1, (architecture.readout.patches, -1))
+    return torch.cat([patches.mean(1), patches.square().mean(1).sqrt()], dim=1)

@@ -1,0 +1,56 @@
+"""Novelty: how far an image is from the training images. Over 1, it is unknown.
+
+Each formula takes NumPy arrays or torch tensors, so it serves fitting, the network and its exports.
+"""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from regraft.scoring.task import Floats
+
+type Array = Any  # of NumPy or of torch
+
+_FAINT = 0.01  # a variance in grey levels, under which an image is flat
+_EVERY_NTH_ROW = 4
+
+
+class Detector(NamedTuple):
+    """A Gaussian for each part of the features: the final ones, and those of earlier depths."""
+
+    parts: Array  # (parts, width): 1 where a feature belongs to a part
+    centre: Array  # (width,): the mean of each part at unit length
+    axes: Array  # (width, axes): where training images vary; the longer, the more they do
+    weights: Array  # (parts,): of the distances, so that their sum is 1 at the threshold
+    most_roughness: Array  # a scalar
+
+    def novelty(self, features: Array, roughness: Array) -> Array:
+        """The larger of two scores: that of the features, and that of the pixels."""
+        far, rough = self.distances(features) @ self.weights, roughness / self.most_roughness
+        return far + (rough - far).clip(min=0)
+
+    def distances(self, features: Array) -> Array:
+        """Mahalanobis distances up to a factor, of shape (images, parts)."""
+        lengths = ((features * features) @ self.parts.T + 1e-12) ** 0.5
+        offsets = features / (lengths @ self.parts) - self.centre
+        along = (offsets[:, None, :] * self.parts) @ self.axes
+        return ((offsets * offsets) @ self.parts.T - (along * along).sum(2)).clip(min=0) ** 0.5
+
+
+def parts_matrix(widths: Sequence[int]) -> Floats:
+    return np.eye(len(widths), dtype=np.float32).repeat(widths, axis=1)
+
+
+def roughness(pixels: Array) -> Array:
+    """Near 0 where neighbouring pixels are alike, as in a photo, and 1 for noise or a flat frame.
+
+    A network may take those for a calm surface. `pixels` are floats from 0 to 255, of shape
+    (images, channels, height, width).
+    """
+    rows = pixels[:, :, ::_EVERY_NTH_ROW]
+    centred = rows - rows.mean((2, 3))[:, :, None, None]
+    steps = rows[..., 1:] - rows[..., :-1]
+    return ((steps * steps).mean((1, 2, 3)) / 2 + _FAINT) / (
+        (centred * centred).mean((1, 2, 3)) + _FAINT
+    )
