@@ -37,7 +37,10 @@ else:
 
 # The file normalises by itself, and gives probabilities: do neither again.
 pixels = np.atleast_3d(np.float32(image if framing["channels"] == 3 else image.convert("L")))
-probabilities = session.run(["probabilities"], {"pixels": pixels.transpose(2, 0, 1)[None]})[0][0]
+names = [output.name for output in session.get_outputs()]
+values = session.run(names, {"pixels": pixels.transpose(2, 0, 1)[None]})
+outputs = dict(zip(names, values, strict=True))
+probabilities, novelty = outputs["probabilities"][0], outputs.get("novelty", [0])[0]
 
 ranked = np.argsort(-probabilities)
 thresholds = task["thresholds"] or [0.5 if task["kind"] == "multi-label" else None] * len(ranked)
@@ -45,4 +48,7 @@ answers = [i for i in ranked if thresholds[i] is not None and probabilities[i] >
 if task["kind"] == "single-label":
     best = np.argmax(probabilities * (task.get("class_weights") or 1))  # rare classes weigh more
     answers = answers[:1] or [best] * int(probabilities[best] >= task["unsure_below"])
+if novelty > 1:
+    answers = []
+    print(f"Unknown: unlike the training images (novelty {novelty:.2f}).", file=sys.stderr)
 print(json.dumps({spec["classes"][i]: float(probabilities[i]) for i in answers}))

@@ -49,6 +49,19 @@ def test_concurrent_requests_each_get_their_own_answer(url, finished_run):
         assert answer["probabilities"] == pytest.approx(expected.probabilities, abs=1e-4)
 
 
+def test_unknown_pictures_are_marked_and_counted(url):
+    def stats():
+        return httpx.get(f"{url}/stats", trust_env=False).json()
+
+    before, black = stats(), png(Image.new("RGB", (40, 40)))
+    answers = post(url, png(picture("red", 0)), *[black] * 20).json()
+    after = stats()
+
+    assert [(a["label"], a["unknown"]) for a in answers] == [("red", False), *[(None, True)] * 20]
+    assert [after[key] - before[key] for key in ("images", "unknown")] == [21, 20]
+    assert (after["recent"]["drift"], after["expected_unknown_rate"]) == (True, 0.005)
+
+
 def test_several_files_and_the_other_routes(url):
     answers = post(url, png(picture("red", 0)), png(picture("blue", 0)), params={"top": 1}).json()
     with httpx.Client(base_url=url, trust_env=False) as client:

@@ -18,7 +18,7 @@ from regraft.data.scan import Scan, scan
 from regraft.data.sources import Source, read_source
 from regraft.display.progress import showing_progress
 from regraft.errors import InputError
-from regraft.events import listening
+from regraft.events import Note, emit, listening
 from regraft.inference.batches import batch_size, forward, logits_and_novelty
 from regraft.inference.decisions import with_needs
 from regraft.options import Option, documented
@@ -27,9 +27,11 @@ from regraft.recipe.overrides import with_overrides
 from regraft.recipe.schema import Data, Precision, Recipe
 from regraft.report.page import Report
 from regraft.report.pictures import Gallery
+from regraft.report.wording import drift
 from regraft.runs import run_folder
 from regraft.runs.loading import open_predictor
 from regraft.runs.reporting import Stopwatch, write_report
+from regraft.scoring.drift import UnknownCount
 from regraft.scoring.metrics import Metrics, Skipped
 from regraft.scoring.scores import Role
 from regraft.scoring.task import Rows
@@ -88,10 +90,13 @@ def evaluate(
         pixels = Pixels(catalog, spec.framing)
         outputs = forward(predictor.compute, pixels, rows, batch_size(spec.framing), "Scoring")
 
-    logits, novelty = logits_and_novelty(outputs)
-    scores = replace(catalog.scores(rows, logits, role, task), novelty=novelty)
-    relations = related.summary(related.groups)
-    scores, metrics = fair_metrics(scores, shared, relations, catalog, split, seen)
+        logits, novelty = logits_and_novelty(outputs)
+        scores = replace(catalog.scores(rows, logits, role, task), novelty=novelty)
+        relations = related.summary(related.groups)
+        scores, metrics = fair_metrics(scores, shared, relations, catalog, split, seen)
+        if (count := UnknownCount.of(metrics)).has_drifted:
+            emit(Note(drift(count)))
+
     if out is not None:
         with run_folder.new_folder(out, listing.name) as folder:
             title, facts = f"{Path(model).name} on {listing.name}", stopwatch.facts()

@@ -63,7 +63,8 @@ class Backbone(nn.Module):
     def forward(self, images: Tensor, taps: tuple[int, ...] = ()) -> list[Tensor]:
         """The final features, the mean and spread at each tap, and then the readout's.
 
-        Each is fp32, of shape (images, width). A readout of patches stands alone.
+        Each is fp32, of shape (images, width). A readout of patches follows only the mean and
+        spread of its own map.
         """
         if not taps:
             return [self.net(self.tiling.cut(images)[:: self.tiling.count]).float()]
@@ -91,7 +92,8 @@ class Backbone(nn.Module):
 
     def pool(self, final: Tensor, tapped: list[Tensor]) -> list[Tensor]:
         if self.readout and self.readout.shape.patches and tapped:
-            return [self.readout(self.readout_map(tapped))]
+            found = self.readout_map(tapped)
+            return [*_mean_and_spread(found, (2, 3)), self.readout(found)]
         parts = [self.net.forward_head(final, pre_logits=True).float()]
         for found in tapped:
             if self.is_transformer:

@@ -33,7 +33,7 @@ class Classifier(nn.Module):
         else:
             width = sum(backbone.widths(architecture.taps))
             self.head = Head(width, spec.outputs, architecture.head)
-        self.novelty = Novelty(spec.novelty, architecture) if spec.novelty else None
+        self.novelty = Novelty(spec.novelty) if spec.novelty else None
         for name, values in (("mean", spec.mean), ("std", spec.std)):
             self.register_buffer(
                 name, 255 * torch.tensor(values).view(1, -1, 1, 1), persistent=False
@@ -56,7 +56,7 @@ class Classifier(nn.Module):
     ) -> None:
         task = replace(self.spec.task, unknown_rate=rate)
         self.spec = self.spec.model_copy(update={"task": task, "novelty": shape})
-        self.novelty = Novelty(shape, self.spec.architecture)
+        self.novelty = Novelty(shape)
         for name, values in (detector._asdict() | {"final_weight": final_weight}).items():
             self.novelty.get_buffer(name).copy_(torch.as_tensor(values))
         self.novelty.to(self.mean.device)
@@ -82,7 +82,7 @@ class Classifier(nn.Module):
         """
         taps = self.spec.architecture.taps or (self.novelty.shape.taps if self.novelty else ())
         features = self.features(pixels, taps, through)
-        logits = (head or self.head)(features[:, : self.head.width])
+        logits = (head or self.head)(self.head.own_part(features))
         if self.novelty is None:
             return logits, torch.zeros_like(logits[:, 0])
         return logits, self.novelty(features, pixels)
@@ -90,11 +90,12 @@ class Classifier(nn.Module):
     def features(
         self, pixels: Tensor, taps: tuple[int, ...] | None = None, through: Backbone | None = None
     ) -> Tensor:
-        """What the head reads, of shape (images, width); or the same for other `taps`.
+        """What the head reads, of shape (images, width); or all that these `taps` give.
 
         `through` is a faster copy of the backbone to use.
         """
-        taps = self.spec.architecture.taps if taps is None else taps
+        if taps is None:
+            return self.head.own_part(self.features(pixels, self.spec.architecture.taps, through))
         return torch.cat((through or self.backbone)(self.normalise(pixels), taps), dim=1)
 
     def feature_map(self, pixels: Tensor) -> Tensor:

@@ -32,6 +32,10 @@ class Head(nn.Module):
         self.hidden = nn.ModuleList(_linear(a, b, hidden_init) for a, b in pairwise(widths))
         self.last = _linear(widths[-1], outputs, settings.init)
 
+    def own_part(self, features: Tensor) -> Tensor:
+        """What it reads of a backbone's features, which may have more for the novelty."""
+        return features[:, : self.width]
+
     def forward(self, features: Tensor) -> Tensor:
         # Always fp32: standardising magnifies rounding, and these layers cost next to nothing.
         with torch.autocast(features.device.type, enabled=False):
@@ -66,6 +70,9 @@ class PatchHead(Head):
         super().__init__(shape.detectors, outputs, settings)
         self.width = shape.patches * shape.channels
         self.pooling = _Detectors(shape.channels, shape.detectors)
+
+    def own_part(self, features: Tensor) -> Tensor:
+        return features[:, -self.width :]
 
     def forward(self, features: Tensor) -> Tensor:
         with torch.autocast(features.device.type, enabled=False):

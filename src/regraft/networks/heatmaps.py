@@ -64,7 +64,7 @@ def _above_average(evidence: Tensor) -> Tensor:
 
 def _margin(classifier: Classifier, parts: list[Tensor], classes: Tensor) -> Tensor:
     """The summed logits of the classes, less what would raise every class alike."""
-    logits = classifier.head(torch.cat(parts, dim=1))
+    logits = classifier.head(classifier.head.own_part(torch.cat(parts, dim=1)))
     if logits.shape[1] == 1:
         return (logits[:, 0] * (2 * classes - 1)).sum()
     if not classifier.spec.task.multi_label:
@@ -87,8 +87,7 @@ def _gradients(
 def _of_maps(classifier: Classifier, images: Tensor, classes: Tensor) -> Iterator[Tensor]:
     backbone, taps = classifier.backbone, classifier.readable_taps
     final, tapped = backbone.maps(images.requires_grad_(), taps)
-    parts = backbone.pool(final, tapped)
-    margin = _margin(classifier, parts if classifier.spec.architecture.taps else parts[:1], classes)
+    margin = _margin(classifier, backbone.pool(final, tapped), classes)
 
     if isinstance(backbone.net, ConvNeXt):
         # Its later stages gather evidence in a few cells that say nothing of where it came from.

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from regraft.inference.spec import Architecture, NoveltyShape
+from regraft.inference.spec import NoveltyShape
 from regraft.scoring.novelty import Detector, parts_matrix, roughness
 
 
@@ -15,9 +15,9 @@ class Novelty(nn.Module):
 
     final_weight: Tensor
 
-    def __init__(self, shape: NoveltyShape, architecture: Architecture) -> None:
+    def __init__(self, shape: NoveltyShape) -> None:
         super().__init__()
-        self.shape, self._architecture = shape, architecture
+        self.shape = shape
         width = sum(shape.widths)
         self.register_buffer("parts", torch.tensor(parts_matrix(shape.widths)), persistent=False)
         self.register_buffer("centre", torch.zeros(width))
@@ -32,14 +32,5 @@ class Novelty(nn.Module):
 
     def forward(self, features: Tensor, pixels: Tensor) -> Tensor:
         with torch.autocast(features.device.type, enabled=False):  # distances are small differences
-            read = novelty_features(features, self._architecture, sum(self.shape.widths))
-            novelty: Tensor = self.detector.novelty(read, roughness(pixels.float()))
+            novelty: Tensor = self.detector.novelty(features, roughness(pixels.float()))
         return novelty
-
-
-def novelty_features(features: Tensor, architecture: Architecture, width: int) -> Tensor:
-    """The pooled features, which come first. Under a patch head, the patches' mean and spread."""
-    if not (architecture.readout and architecture.readout.patches):
-        return features[:, :width]
-    patches = features.unflatten(1, (architecture.readout.patches, -1))
-    return torch.cat([patches.mean(1), patches.square().mean(1).sqrt()], dim=1)

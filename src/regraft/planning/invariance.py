@@ -71,7 +71,7 @@ class Invariance:
 
         self._folds, labels = folds_of(catalog, rows, _FOLDS, seed), catalog.labels[rows]
         problem = Problem(plain, widths, labels, catalog.task, len(catalog.classes), self._folds)
-        has_position = bool(classifier and classifier.backbone.readout) and len(widths) > 1
+        has_position = bool(classifier and classifier.backbone.readout)
         problem = replace(problem, refit=False, has_position=has_position)
         self._prior = log_prior(labels, problem.classes)
         settings, offsets = Probe(depth_weights=(1,), penalties=(0.05,)), np.zeros(problem.classes)

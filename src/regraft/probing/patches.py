@@ -150,10 +150,14 @@ class _Patches:
 
     def __init__(self, features: Features, rows: Rows, device: Device) -> None:
         self._features, self._rows, self._device, self._kept = features, rows, device, None
-        if len(rows) * sum(features.widths) <= _MOST_VALUES:
-            self._kept = torch.empty(len(rows), sum(features.widths), dtype=torch.float16)
-            for place, values in features.chunks(rows, EXTRACTING):
-                self._kept[place] = torch.from_numpy(values)
+        if len(rows) * features.widths[-1] <= _MOST_VALUES:
+            self._kept = torch.empty(len(rows), features.widths[-1], dtype=torch.float16)
+            for place, values in self._chunks(rows):
+                self._kept[place] = values
+
+    def _chunks(self, rows: Rows) -> Iterator[tuple[slice, Tensor]]:
+        for place, values in self._features.chunks(rows, EXTRACTING):
+            yield place, torch.from_numpy(values[:, -self._features.widths[-1] :])
 
     def batches(self, order: Rows, dtype: torch.dtype) -> Iterator[tuple[Tensor, Tensor]]:
         """Positions among the rows, and their features."""
@@ -162,8 +166,8 @@ class _Patches:
             for chosen in torch.from_numpy(order).split(_BATCH):
                 yield chosen.to(where), self._kept.index_select(0, chosen).to(where, dtype)
             return
-        for place, values in self._features.chunks(self._rows[order], EXTRACTING):
-            parts = torch.from_numpy(order[place]), torch.from_numpy(values).half()
+        for place, values in self._chunks(self._rows[order]):
+            parts = torch.from_numpy(order[place]), values.half()
             for chosen, batch in zip(*(part.split(_BATCH) for part in parts), strict=True):
                 yield chosen.to(where), batch.to(where, dtype)
 

@@ -14,6 +14,7 @@ _SPARE_AXES = 8  # make the leading ones of a randomised decomposition accurate
 _FINAL_SHARE = 1 / 3  # of the score. Final features tell the subject, and earlier ones its look.
 _LEAST_DISTANCE = 1e-3  # at unit length; less is rounding
 _TAIL_SHARE, _FEWEST_IN_TAIL, _LEAST_TAIL, _TAIL_CAUTION = 0.1, 5, 0.03, 1.5
+_MOST_BEYOND = 1.5  # times the highest score, as distances at unit length are bounded
 _LEAST_ROUGHNESS_MARGIN = 0.15
 
 
@@ -75,19 +76,19 @@ def threshold_for(scores: Floats, labels: Labels, groups: Rows, rate: float) -> 
     could have every unknown image.
     """
     order, count = np.argsort(-scores), len(scores)
+    _, firsts = np.unique(groups[order], return_index=True)
+    highest = np.log(scores[order[np.sort(firsts)]])  # of each group, in falling order
+    # A new group is as likely to fall in any of the gaps around these. So many may be above.
+    if (gaps := rate * (len(highest) + 1)) < 1:
+        return math.exp(highest[0]) * min(math.pow(gaps, -_tail_scale(highest)), _MOST_BEYOND)
+
     weightings = [np.ones(count)]
     if labels.ndim == 1:
         sizes = np.bincount(labels)
         weightings.append(count / np.count_nonzero(sizes) / sizes[labels[order]])
-    # A new image is as likely to fall in any of the count + 1 gaps between these.
-    above = min(np.count_nonzero(w.cumsum() <= rate * (count + 1) + 1e-9) for w in weightings)
-    threshold = float(scores[order[max(int(above), 1) - 1]])
-
-    _, firsts = np.unique(groups[order], return_index=True)
-    highest = np.log(scores[order[np.sort(firsts)]])  # of each group, in falling order
-    if (shortfall := 1 / (rate * (len(highest) + 1))) <= 1:
-        return threshold
-    return max(threshold, math.exp(highest[0] + _tail_scale(highest) * math.log(shortfall)))
+    allowed = (gaps - 1) * count / len(highest) + 1 + 1e-9  # images at or above the threshold
+    above = min(int(np.count_nonzero(weights.cumsum() <= allowed)) for weights in weightings)
+    return float(scores[order[max(above, 1) - 1]])
 
 
 def _tail_scale(falling: Floats) -> float:

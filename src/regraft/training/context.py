@@ -7,12 +7,11 @@ import numpy as np
 from regraft.data.catalog import Catalog
 from regraft.data.pixels import Pixels
 from regraft.errors import NotFinite
-from regraft.inference.batches import batch_size
+from regraft.inference.batches import batch_size, logits_and_novelty, with_novelty
 from regraft.networks.classifier import Classifier
-from regraft.networks.novelty import Novelty
 from regraft.recipe.plan import Plan
 from regraft.runtime.devices import Device
-from regraft.runtime.features import Extractor, Features
+from regraft.runtime.features import CHUNK_ROWS, Extractor, Features
 from regraft.runtime.memory import WithinMemory
 from regraft.runtime.torch_extractor import TorchExtractor
 from regraft.scoring.metrics import compute_metrics
@@ -43,32 +42,28 @@ class Context:
 
     def score(self, classifier: Classifier, rows: Rows, role: Role, job: str) -> Scores:
         """With the novelty, once the classifier has one."""
-        logits = np.empty((len(rows), classifier.spec.outputs), np.float32)
-        novelty = np.empty(len(rows), np.float32)
-        head = WithinMemory(
-            lambda read: classifier.head(self.device.upload(read)).detach().cpu().numpy(),
-            self.device.where,
-        )
-        for place, features in self.features(classifier, exact=True).chunks(rows, job):
-            logits[place] = head(features[:, : classifier.head.width])
-            if classifier.novelty:
-                novelty[place] = self._novelty(classifier.novelty, features, rows[place])
-        if not np.isfinite(logits).all():
-            raise NotFinite("The model's outputs are not numbers. Train with a lower train.lr.")
-        scores = self.catalog.scores(rows, logits, role, classifier.spec.task)
-        return replace(scores, novelty=novelty) if classifier.novelty else scores
+        head, layer = classifier.head, classifier.novelty
 
-    def _novelty(self, layer: Novelty, features: Floats, rows: Rows) -> Floats:
         def compute(features: Floats, rows: Rows) -> Floats:
-            given = self.device.upload(features), self.device.images(self.pixels[rows])
-            return layer(*given).cpu().numpy()
+            read = self.device.upload(features)
+            logits = head(head.own_part(read)).detach().cpu().numpy()
+            if layer is None:
+                return with_novelty(logits)
+            novelty = layer(read, self.device.images(self.pixels[rows]))
+            return with_novelty(logits, novelty.cpu().numpy())
 
-        within_memory, size = (
-            WithinMemory(compute, self.device.where),
-            batch_size(self.plan.framing),
-        )
-        batches = (slice(start, start + size) for start in range(0, len(rows), size))
-        return np.concatenate([within_memory(features[batch], rows[batch]) for batch in batches])
+        within_memory = WithinMemory(compute, self.device.where)
+        size = batch_size(self.plan.framing, self.device.accelerated) if layer else CHUNK_ROWS
+        outputs = np.empty((len(rows), classifier.spec.outputs + 1), np.float32)
+        for place, features in self.features(classifier, exact=True).chunks(rows, job):
+            for batch in (slice(start, start + size) for start in range(0, len(features), size)):
+                outputs[place][batch] = within_memory(features[batch], rows[place][batch])
+        if not np.isfinite(outputs).all():
+            raise NotFinite("The model's outputs are not numbers. Train with a lower train.lr.")
+
+        logits, novelty = logits_and_novelty(outputs)
+        scores = self.catalog.scores(rows, logits, role, classifier.spec.task)
+        return replace(scores, novelty=novelty) if layer else scores
 
     def validate(self, classifier: Classifier) -> Scores | None:
         """Scores on the images that are set aside for choices, if there are any."""

@@ -3,7 +3,6 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 
 from regraft.data.catalog import Catalog
@@ -13,7 +12,6 @@ from regraft.inference.batches import batch_size, forward
 from regraft.inference.onnx_runtime import channels_first
 from regraft.inference.spec import NoveltyShape
 from regraft.networks.classifier import Classifier
-from regraft.networks.novelty import novelty_features
 from regraft.networks.registry import CUSTOM
 from regraft.probing.probe import folds_of
 from regraft.recipe.targets import TARGETS
@@ -71,10 +69,10 @@ def _shape(classifier: Classifier, context: Context) -> NoveltyShape:
     """Every depth, even if the head reads none; but only what the target can give."""
     readout = classifier.spec.architecture.readout
     taps = classifier.readable_taps if TARGETS[context.plan.target].takes_any_model else ()
-    if readout and readout.patches:
-        return NoveltyShape(taps=taps, widths=(readout.channels,) * 2)
-    final, *earlier = classifier.backbone.widths(taps)[: 1 + 2 * len(taps)]
-    return NoveltyShape(taps=taps, widths=(final if taps else min(final, _MOST_WIDTH), *earlier))
+    widths = classifier.backbone.widths(taps)
+    if not taps:  # the user's own network may give a whole map
+        return NoveltyShape(widths=(min(widths[0], _MOST_WIDTH),))
+    return NoveltyShape(taps=taps, widths=tuple(widths[:-1] if readout else widths))
 
 
 def _sample(classifier: Classifier, context: Context, width: int) -> _Sample:
@@ -93,9 +91,10 @@ def _sample(classifier: Classifier, context: Context, width: int) -> _Sample:
     )
 
     def read(features: Features, rows: Rows) -> Floats:
-        chunks = (torch.from_numpy(chunk) for _, chunk in features.chunks(rows, _JOB))
-        parts = [novelty_features(chunk, architecture, width).numpy().copy() for chunk in chunks]
-        return np.concatenate([np.empty((0, width), np.float32), *parts])
+        values = np.empty((len(rows), width), np.float32)
+        for place, chunk in features.chunks(rows, _JOB):
+            values[place] = chunk[:, :width]
+        return values
 
     is_rounded = plan.precision != "fp32" or (plan.int8_features and is_cached)
     in_fp32 = replace(context, device=replace(context.device, precision="fp32"))
