@@ -120,6 +120,7 @@ def test_predict_and_evaluate_on_the_file_import_no_torch(exported, photos):
 def test_the_plain_script_gives_regrafts_answer(exported, framing, monkeypatch, capsys):
     model = onnx.load(exported)
     spec = json.loads(model.metadata_props[0].value)
+    del spec["novelty"], model.graph.output[2]  # as in format 1; it would not know this framing
     spec["framing"].update(fit=framing, crop_fraction=0.875, region=[0, 0.5, 1, 1])
     onnx.helper.set_model_props(model, {"regraft": json.dumps(spec)})
     onnx.save(model, "m.onnx")

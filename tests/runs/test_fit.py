@@ -96,6 +96,7 @@ def test_a_warm_cache_changes_nothing_and_only_new_images_are_embedded(
     assert worked == {
         "Reading images": 2,
         "Finding related images": 1,
+        "Measuring roughness": 62,
         "Extracting features": 2,
         "Solving the head": 1,
     }

@@ -13,7 +13,7 @@ from PIL import Image, ImageEnhance, ImageFilter
 from typer.testing import CliRunner
 
 import regraft
-from pictures import picture, placed, specked, thing, write_classes, write_splits
+from pictures import picture, specked, thing, write_classes, write_splits
 from regraft.cli.app import build_app
 from regraft.events import Note
 from regraft.inference.onnx_runtime import channels_first, normalised, open_session
@@ -74,7 +74,8 @@ def test_a_patch_head_knows_its_defects_but_not_other_things(fit):
     data = {"train": specked(60, 0, 64)[:2], "test": specked(40, 1, 64)[:2]}
     run = fit(data, size=64, settings={"head.kind": "patches"})
     assert run.metrics.unknown_rate < 0.05
-    assert (novelty(run, [*placed(8, 0)[0], *FRAMES]) > 1).all()
+    stripes = np.tile(np.repeat(np.uint8([0, 255]), 4), (64, 8))
+    assert (novelty(run, [stripes, stripes.T, *FRAMES]) > 1).all()
 
 
 def test_a_multi_label_model_gives_no_labels(fit):
@@ -206,4 +207,5 @@ def test_the_host_of_a_chip_can_compute_it_as_the_manual_says(target, fit, photo
     assert found == pytest.approx(novelty("chip/model.onnx", pictures), rel=0.01)
     assert [value > 1 for value in found] == [False] * 9 + [True] * 3
     if target == "hailo":
+        assert regraft.export(run, int8=True, progress=False).int8.unknown_agreement == 1
         assert found == pytest.approx(novelty(run, pictures), rel=0.01)

@@ -110,7 +110,7 @@ def test_accumulated_batches_make_the_step_of_one_large_batch(fit, photos):
 
 def test_the_best_epoch_is_kept_and_every_nth_can_be_used(fit, photos):
     recipe = training(epochs=4, keep_every=1, optimizer="sgd", lr=0.3).changed(
-        calibrate=False, metric="loss"
+        calibrate=False, metric="loss", decisions={"unknown_rate": 0}
     )
     run = fit(photos, recipe=recipe)
     best = min(run.history, key=lambda epoch: epoch.validation_loss).epoch

@@ -122,7 +122,7 @@ def test_requests_that_wait_share_a_batch():
 
     async def ask():
         batcher = Batcher(lambda pixels: sizes.append(len(pixels)) or pixels * 2, size=4)
-        return await asyncio.gather(*(batcher.logits(np.array([n])) for n in range(6)))
+        return await asyncio.gather(*(batcher.outputs(np.array([n])) for n in range(6)))
 
     with ThreadPoolExecutor(1) as thread:
         assert np.ravel(thread.submit(asyncio.run, ask()).result()).tolist() == [0, 2, 4, 6, 8, 10]

@@ -16,11 +16,11 @@ from onnxruntime import quantization
 from regraft.errors import InputError
 from regraft.events import job
 from regraft.exporting.onnx import quiet
-from regraft.inference.onnx_runtime import PIXELS, channels_first, open_session
+from regraft.inference.onnx_runtime import LOGITS, PIXELS, channels_first, open_session
 from regraft.scoring.task import Floats
 
 _BETWEEN_CONVOLUTIONS = ("Relu", "Clip", "MaxPool", "Add")  # in float they would break up the chain
-_OF_THE_HEAD = re.compile(r"^head\.|\.(readout|pooling|novelty)\.")
+_OF_THE_HEAD = re.compile(r"^head\.|\.(readout|pooling)\.")
 
 
 @dataclass(frozen=True)
@@ -85,8 +85,9 @@ class Quantiser:
         return target.read_bytes()
 
     def _candidates(self) -> list[NodeProto]:
-        """A transformer's products with weights; or else the convolutions. Never the head."""
-        nodes = [n for n in self._model.graph.node if not any(map(_OF_THE_HEAD.search, n.input))]
+        """A transformer's products with weights; or else the convolutions. Only the backbone's."""
+        nodes = _leading_to(LOGITS, self._model.graph)
+        nodes = [node for node in nodes if not any(map(_OF_THE_HEAD.search, node.input))]
         if products := [n for n in nodes if n.op_type == "MatMul" and n.input[1] in self._weights]:
             return products
 
@@ -148,3 +149,13 @@ class Quantiser:
         )
         node.input[:] = smoothed, scaled
         channels[smoothed] = _Channels(seen.largest / scale, seen.power / scale**2)
+
+
+def _leading_to(output: str, graph: onnx.GraphProto) -> list[NodeProto]:
+    """The nodes that this output depends on, in their order."""
+    needed, nodes = {output}, []
+    for node in reversed(graph.node):
+        if needed.intersection(node.output):
+            needed.update(node.input)
+            nodes.append(node)
+    return nodes[::-1]

@@ -247,9 +247,8 @@ def write_results(
     novelty = np.zeros(len(paths)) if scores.novelty is None else scores.novelty
     write_scores(folder / SCORES, scores)
     with prediction_table(folder / PREDICTIONS, spec, paths, "true") as add:
-        for path, truth, *answer in zip(
-            paths, truths, scores.probabilities, scores.decisions, novelty.tolist(), strict=True
-        ):
+        for index, (path, truth) in enumerate(zip(paths, truths, strict=True)):
             true_names = LABEL_SEPARATOR.join(spec.classes[i] for i in truth.nonzero()[0])
+            answer = scores.probabilities[index], scores.decisions[index], float(novelty[index])
             add(describe(spec, path, *answer), true_names)
     write_json(folder / METRICS, metrics.model_dump())

@@ -13,7 +13,7 @@ from regraft.inference.onnx_runtime import channels_first
 from regraft.inference.spec import NoveltyShape
 from regraft.networks.classifier import Classifier
 from regraft.networks.registry import CUSTOM
-from regraft.probing.probe import folds_of
+from regraft.probing.probe import EXTRACTING, folds_of
 from regraft.recipe.targets import TARGETS
 from regraft.runtime.features import Features
 from regraft.scoring.novelty import Detector, roughness
@@ -33,7 +33,6 @@ MOST_EXTRACTED = 600  # training images, where their features take another pass
 COMPARED_IMAGES = 14  # that are enough to show what rounding does to the features
 
 _MOST_CACHED, _MOST_FRESH, _FOLDS, _MOST_WIDTH = 2000, 200, 4, 8192
-_JOB = "Learning what is usual"
 
 
 @dataclass(frozen=True)
@@ -92,7 +91,7 @@ def _sample(classifier: Classifier, context: Context, width: int) -> _Sample:
 
     def read(features: Features, rows: Rows) -> Floats:
         values = np.empty((len(rows), width), np.float32)
-        for place, chunk in features.chunks(rows, _JOB):
+        for place, chunk in features.chunks(rows, EXTRACTING):
             values[place] = chunk[:, :width]
         return values
 
@@ -111,7 +110,9 @@ def _roughness(context: Context, rows: Rows) -> Floats:
     def compute(pixels: NDArray[np.uint8]) -> Floats:
         return roughness(channels_first(pixels))
 
-    return forward(compute, context.pixels, rows, batch_size(context.plan.framing), _JOB)
+    return forward(
+        compute, context.pixels, rows, batch_size(context.plan.framing), "Measuring roughness"
+    )
 
 
 def _mixed(rows: Rows, catalog: Catalog) -> Rows:
