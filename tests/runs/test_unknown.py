@@ -104,6 +104,16 @@ def test_blank_frames_are_known_to_a_model_that_learned_them(fit, tmp_path):
     assert found.label == "off"
 
 
+def test_strays_in_the_training_data_and_padding_leave_the_check_on(fit, tmp_path):
+    data = write_classes(tmp_path, {"red": 50, "blue": 50})
+    write(data / "red" / "strays", [thing(99), *[Image.new("RGB", (48, 40))] * 2])
+    run = fit(data, size="32x64", settings={"input.fit": "pad", "data.guess_groups": False})
+
+    assert (novelty(run, FRAMES) > 1).all()
+    assert (novelty(run, STRANGE) > 1).mean() > 0.7
+    assert "unlike the rest" in (run.folder / "report.html").read_text("utf-8")
+
+
 def test_a_model_of_the_first_format_calls_nothing_unknown():
     for found in regraft.load(STORED).predict(FRAMES):
         assert (found.label, found.unknown, found.novelty) == (found.likeliest, False, None)

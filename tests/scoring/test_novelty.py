@@ -7,7 +7,8 @@ from hypothesis import strategies as st
 from pictures import picture
 from regraft.scoring.drift import UnknownCount
 from regraft.scoring.novelty import Detector, roughness
-from regraft.scoring.novelty_fitting import fit_detector, most_roughness, threshold_for
+from regraft.scoring.novelty_fitting import fit_detector
+from regraft.scoring.novelty_thresholds import most_roughness, threshold_for
 
 
 def near_a_plane(count, seed, width=60):
@@ -57,6 +58,13 @@ def test_new_images_exceed_the_threshold_at_the_rate_or_less(groups, size, rate)
     assert reached > (0.8 if groups == 2000 else 0.05) * rate
 
 
+@given(st.integers(60, 400), st.integers(1, 3), st.integers(0, 99))
+def test_a_few_strays_do_not_raise_the_threshold(count, strays, seed):
+    scores = np.append(np.random.default_rng(seed).lognormal(0, 0.1, count), [3.0] * strays)
+    groups = np.arange(len(scores))
+    assert scores[:count].mean() < threshold_for(scores, 0 * groups, groups, 0.005) < 1.7
+
+
 def test_a_rare_class_does_not_get_every_unknown_image():
     draw, labels = np.random.default_rng(0), np.repeat([0, 1], [1980, 20])
     scores = draw.lognormal(labels, 0.1)
@@ -68,12 +76,15 @@ def test_flat_frames_and_noise_are_rough_and_photos_are_not():
     draw = np.random.default_rng(0)
     photos = np.stack([picture("grey", seed) for seed in range(50)])
     frames = [0 * photos[0], 0 * photos[0] + 255, draw.integers(0, 256, photos[0].shape)]
-    usual, found = (roughness(np.float32(x).transpose(0, 3, 1, 2)) for x in (photos, frames))
+    nchw = np.float32(frames).transpose(0, 3, 1, 2)
+    usual, found = roughness(np.float32(photos).transpose(0, 3, 1, 2)), roughness(nchw)
 
     assert found == pytest.approx(1, abs=0.1)
-    assert usual.max() < most_roughness(usual, 0.005) < found.min()
-    assert most_roughness(np.append(usual, found[0]), 0.005) < found.min()  # one is a stray
-    assert most_roughness(np.append(usual, found), 0.005) > found.max()
+    assert roughness(np.pad(nchw, [(0, 0), (0, 0), (8, 8), (0, 30)])) == pytest.approx(found, 1e-3)
+
+    with_blanks, one_class = np.append(usual, [1, 1]), np.zeros(52, int)
+    assert usual.max() < most_roughness(with_blanks, one_class, 0.005) < found.min()
+    assert most_roughness(with_blanks, np.repeat([0, 1], [50, 2]), 0.005) > found.max()
 
 
 @pytest.mark.parametrize(

@@ -25,9 +25,9 @@ from regraft.options import Option, documented
 from regraft.recipe.files import read_recipe
 from regraft.recipe.overrides import with_overrides
 from regraft.recipe.schema import Data, Precision, Recipe
+from regraft.report.findings import about_drift
 from regraft.report.page import Report
 from regraft.report.pictures import Gallery
-from regraft.report.wording import drift
 from regraft.runs import run_folder
 from regraft.runs.loading import open_predictor
 from regraft.runs.reporting import Stopwatch, write_report
@@ -94,8 +94,8 @@ def evaluate(
         scores = replace(catalog.scores(rows, logits, role, task), novelty=novelty)
         relations = related.summary(related.groups)
         scores, metrics = fair_metrics(scores, shared, relations, catalog, split, seen)
-        if (count := UnknownCount.of(metrics)).has_drifted:
-            emit(Note(drift(count)))
+        for finding in about_drift(UnknownCount.of(metrics)):
+            emit(Note(str(finding)))
 
     if out is not None:
         with run_folder.new_folder(out, listing.name) as folder:

@@ -17,9 +17,8 @@ from regraft.images.decoding import Picture
 from regraft.inference.predictor import Prediction, expand
 from regraft.inference.spreadsheet import check_table_path, prediction_table
 from regraft.options import Option, documented
-from regraft.report.findings import DRIFT_ADVICE
+from regraft.report.findings import about_drift
 from regraft.report.predictions import MOST_PICTURES, check_plot_path, plot_predictions
-from regraft.report.wording import drift
 from regraft.runs.loading import open_predictor, quickest_predictor
 from regraft.scoring.drift import UnknownCount
 from regraft.storage import PathLike
@@ -99,8 +98,8 @@ def predictions(
                 prediction, probabilities=dict(islice(prediction.probabilities.items(), top))
             )
 
-    if count.has_drifted:
-        emit(Note(f"{drift(count)} {DRIFT_ADVICE}"))
+    for finding in about_drift(count):
+        emit(Note(str(finding)))
     if plot is not None and drawn:
         plot_predictions(Path(plot), predictor, drawn, explain)
         emit(Note(f"Drew {len(drawn)} of {len(inputs):,} in {plot}."))

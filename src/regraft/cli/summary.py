@@ -17,9 +17,10 @@ from regraft.report.findings import (
     Finding,
     about_accuracy,
     about_data,
+    about_drift,
     about_groups,
     about_sharing,
-    about_unknown,
+    about_unknown_classes,
     unmet_needs,
 )
 from regraft.report.wording import (
@@ -53,6 +54,7 @@ _MOST_CLASSES, _MOST_LINES = 25, 5
 
 def of_run(run: Run, next_command: str | None = None) -> Iterator[RenderableType]:
     yield from of_metrics(run.metrics)
+    yield from map(_finding_line, about_drift(UnknownCount.of(run.metrics)))
     yield from map(_finding_line, about_groups(read_checkup(run.folder)))
     yield plain(f"Saved in {run.folder}. The report is {run.folder / 'report.html'}")
     next_command = next_command or f"regraft predict {quoted(run.folder)} NEW_IMAGES/"
@@ -73,9 +75,9 @@ def of_metrics(metrics: Metrics) -> Iterator[RenderableType]:
     if abstention(metrics):
         yield plain(abstention(metrics), "bold")
     yield plain(_other_figures(metrics))
-    if metrics.expected_unknown_rate and not UnknownCount.of(metrics).has_drifted:
+    if metrics.expected_unknown_rate:
         yield plain(unknown_share(metrics))
-    yield from map(_finding_line, about_unknown(metrics))
+    yield from map(_finding_line, about_unknown_classes(metrics))
     yield from map(plain, checks(metrics))
     yield from map(_finding_line, about_sharing(metrics))
     yield from map(plain, reached_needs(metrics))
@@ -197,7 +199,7 @@ def skipped_lines(skipped: Sequence[Skipped]) -> Iterator[Text]:
 
 
 def _finding_line(finding: Finding) -> Text:
-    return plain(f"{finding.problem} {finding.advice}", "red" if finding.serious else "yellow")
+    return plain(str(finding), "red" if finding.serious else "yellow")
 
 
 def _first_paths(paths: Sequence[str]) -> str:

@@ -12,10 +12,8 @@ from regraft.scoring.drift import UnknownCount
 from regraft.scoring.metrics import Metrics
 from regraft.scoring.scores import Role, Scores
 
-_FEW_IMAGES, _POOR = 20, 0.8
+_FEW_IMAGES, _POOR, _FAR_OUT = 20, 0.8, 1.15
 _WIDE_INTERVAL, _WEAK_BY, _OVERFIT_BY, _MISCALIBRATED = 0.08, 0.1, 0.15, 0.07
-
-DRIFT_ADVICE = "If the model should know them, add some to its training images."
 
 
 @dataclass(frozen=True)
@@ -24,6 +22,9 @@ class Finding:
     advice: str
     serious: bool = False
     section: str = ""  # of the page that shows it
+
+    def __str__(self) -> str:
+        return f"{self.problem} {self.advice}"
 
 
 def unmet_needs(metrics: Metrics) -> Iterator[Finding]:
@@ -54,15 +55,21 @@ def about_sharing(metrics: Metrics) -> Iterator[Finding]:
         yield Finding("The images were not compared by their looks.", advice)
 
 
-def about_unknown(metrics: Metrics) -> Iterator[Finding]:
-    """Drift in all the scored images, or else in those of some classes."""
-    if (count := UnknownCount.of(metrics)).has_drifted:
-        yield Finding(drift(count), DRIFT_ADVICE, serious=True, section="unknown")
-    elif often := [
+def about_drift(count: UnknownCount) -> Iterator[Finding]:
+    if count.has_drifted:
+        advice = "Check the camera, light and crop. If they are as they should be, train on some."
+        yield Finding(drift(count), advice, serious=True, section="unknown")
+
+
+def about_unknown_classes(metrics: Metrics) -> Iterator[Finding]:
+    """Drift in only some classes."""
+    count = UnknownCount.of(metrics)
+    often = [
         name
         for name, figures in metrics.per_class.items()
         if UnknownCount(count.expected, figures.support, figures.unknown).has_drifted
-    ]:
+    ]
+    if often and not count.has_drifted:
         problem = f"Images of {listed(often)} are often unknown, and then get no label."
         advice = (
             "Add more and more varied images of that class, or have a person check unknown ones."
@@ -94,7 +101,8 @@ def about_accuracy(metrics: Metrics) -> Iterator[Finding]:
 
 def about_model(metrics: Metrics, scores: Scores, history: Sequence[Epoch]) -> Iterator[Finding]:
     low, high = interval(metrics)
-    yield from about_unknown(metrics)
+    yield from about_drift(UnknownCount.of(metrics))
+    yield from about_unknown_classes(metrics)
     yield from about_accuracy(metrics)
     yield from about_sharing(metrics)
     if metrics.role == Role.UNCHECKED:
@@ -157,6 +165,10 @@ def about_data(checkup: Checkup) -> Iterator[Finding]:
             "Regraft does not let them raise its score; other tools would score too high.",
             section="related",
         )
+    if strays := sum(image.novelty > _FAR_OUT for image in checkup.unusual):
+        at_least = "at least " * (strays == len(checkup.unusual))
+        problem = f"Training images that are unlike the rest: {at_least}{strays}."
+        yield Finding(problem, "Remove any that do not belong.", section="unknown")
     if checkup.poor_images:
         problem = f"Blank, very dark or very blurred images: {len(checkup.poor_images):,}."
         yield Finding(problem, "Remove those that show nothing of their class.", section="poor")

@@ -12,7 +12,7 @@ from regraft.scoring.task import Floats
 
 type Array = Any  # of NumPy or of torch
 
-_FAINT = 0.01  # a variance in grey levels, under which an image is flat
+_FAINT = 0.03  # a variance in grey levels, summed over channels, under which an image is flat
 _EVERY_NTH_ROW = 4
 
 
@@ -50,11 +50,15 @@ def roughness(pixels: Array) -> Array:
     """Near 0 where neighbouring pixels are alike, as in a photo, and 1 for noise or a flat frame.
 
     A network may take those for a calm surface. `pixels` are floats from 0 to 255, of shape
-    (images, channels, height, width).
+    (images, channels, height, width). Rows and columns that are all black, as padding is, are left
+    out.
     """
     rows = pixels[:, :, ::_EVERY_NTH_ROW]
-    centred = rows - rows.mean((2, 3))[:, :, None, None]
-    steps = rows[..., 1:] - rows[..., :-1]
-    return ((steps * steps).mean((1, 2, 3)) / 2 + _FAINT) / (
-        (centred * centred).mean((1, 2, 3)) + _FAINT
-    )
+    total = rows.sum(1)
+    inside = total.sum(1).clip(max=1)[:, None, :] * total.sum(2).clip(max=1)[:, :, None]
+    count = inside.sum((1, 2)).clip(min=1)
+    centred = rows - (rows.sum((2, 3)) / count[:, None])[:, :, None, None]
+    steps, pairs = rows[..., 1:] - rows[..., :-1], inside[..., 1:] * inside[..., :-1]
+    across = ((steps * steps).sum(1) * pairs).sum((1, 2)) / 2
+    variance = ((centred * centred).sum(1) * inside).sum((1, 2))
+    return (across + _FAINT * count) / (variance + _FAINT * count)

@@ -19,11 +19,10 @@ from regraft.runtime.features import Features
 from regraft.scoring.novelty import Detector, roughness
 from regraft.scoring.novelty_fitting import (
     fit_detector,
-    most_roughness,
     out_of_fold_distances,
     part_weights,
-    threshold_for,
 )
+from regraft.scoring.novelty_thresholds import far_strays, most_roughness, threshold_for
 from regraft.scoring.scores import Role
 from regraft.scoring.task import Floats, Rows
 from regraft.training.context import Context
@@ -33,6 +32,7 @@ MOST_EXTRACTED = 600  # training images, where their features take another pass
 COMPARED_IMAGES = 14  # that are enough to show what rounding does to the features
 
 _MOST_CACHED, _MOST_FRESH, _FOLDS, _MOST_WIDTH = 2000, 200, 4, 8192
+_ENOUGH_GROUPS = 30
 
 
 @dataclass(frozen=True)
@@ -57,6 +57,9 @@ def learn_unknown(classifier: Classifier, context: Context) -> dict[int, float]:
     if fitted is None:
         emit(Note('There are too few different images to tell which others are "unknown".'))
         return {}
+    if (groups := len(np.unique(catalog.groups[sample.rows]))) < _ENOUGH_GROUPS:
+        few = f"With only {groups} different images or groups"
+        emit(Note(f'{few}, many unrelated images will get a label and not be "unknown".'))
 
     detector, final_weight, novelty = fitted
     shape = shape.model_copy(update={"axes": detector.axes.shape[1]})
@@ -125,38 +128,33 @@ def _fit(
     sample: _Sample, shape: NoveltyShape, catalog: Catalog, rate: float, seed: int
 ) -> tuple[Detector, float, Floats] | None:
     """The Detector, its weight for the final features alone, and each row's novelty."""
-    rows, compared = sample.rows, len(sample.exact)
-    roughest = most_roughness(sample.roughness, rate)
-    is_usual = sample.roughness <= roughest  # a stray blank frame would raise the threshold
-    may_fit, folds = is_usual & ~sample.is_fresh, folds_of(catalog, rows, _FOLDS, seed)
+    labels, groups = catalog.labels[sample.rows], catalog.groups[sample.rows]
+    roughest = most_roughness(sample.roughness, labels, rate)
+    is_smooth, folds = sample.roughness <= roughest, folds_of(catalog, sample.rows, _FOLDS, seed)
+    may_fit, compared = is_smooth & ~sample.is_fresh, len(sample.exact)
     if len(np.unique(folds[may_fit])) < 2:
         return None
 
-    distances, exact = np.split(
-        out_of_fold_distances(
-            np.concatenate([sample.features, sample.exact]),
-            shape.widths,
-            np.concatenate([folds, folds[:compared]]),
-            np.concatenate([may_fit, np.zeros(compared, bool)]),
-        ),
-        [len(rows)],
+    distances = out_of_fold_distances(
+        np.concatenate([sample.features, sample.exact]),
+        shape.widths,
+        np.concatenate([folds, folds[:compared]]),
+        np.concatenate([may_fit, np.zeros(compared, bool)]),
     )
 
     def scaled(weights: Floats) -> tuple[Floats, Floats]:
         """These weights and the scores that they give, over their threshold."""
-        scores = distances @ weights
-        rounding = np.median(exact @ weights / scores[:compared]) if compared else 1.0
+        scores, exact = np.split(distances @ weights, [len(labels)])
+        rounding = np.median(exact / scores[:compared]) if compared else 1.0
         if sample.is_fresh.any():  # images that a network learned from lie closer together
             shrinking = np.median(scores[sample.is_fresh]) / np.median(scores[may_fit])
             scores[~sample.is_fresh] *= max(float(shrinking), 1)
-        used = rows[is_usual]
-        threshold = threshold_for(
-            scores[is_usual], catalog.labels[used], catalog.groups[used], rate
-        )
+        threshold = threshold_for(scores[is_smooth], labels[is_smooth], groups[is_smooth], rate)
         return weights / threshold / max(float(rounding), 1), scores / threshold
 
-    weights, novelty = scaled(part_weights(distances))
+    weights, novelty = scaled(part_weights(distances[: len(labels)]))
     final_weights, _ = scaled(np.eye(len(weights))[0])
-    detector = fit_detector(sample.features[may_fit], shape.widths)
+    is_kept = may_fit & ~far_strays(novelty, labels, groups)
+    detector = fit_detector(sample.features[is_kept], shape.widths)
     detector = detector._replace(weights=weights, most_roughness=roughest)
     return detector, float(final_weights[0]), np.maximum(novelty, sample.roughness / roughest)

@@ -1,0 +1,81 @@
+"""From which distance, and which roughness, an image is unknown.
+
+Real training data has strays: a few blank frames, or a photo of something else. They must not
+raise a threshold, or the model would accept everything that is as strange as they are.
+"""
+
+import math
+from statistics import NormalDist
+
+import numpy as np
+from numpy.typing import NDArray
+
+from regraft.scoring.task import Floats, Labels, Rows, class_counts
+
+Mask = NDArray[np.bool_]
+
+_HIGH, _LEAST_SPREAD = 0.9, 0.03  # the spread of log scores is from the median to this quantile
+_FEW_GROUPS = 8  # with so many, a threshold is put twice as far out as a normal tail says
+_MOST_STRAYS, _STRAY_SPREADS, _STRAY_GAP = 3, 3, 1.15
+_MOST_STRAY_SHARE, _MOST_OF_A_CLASS = 0.05, 0.25
+_LIKE_NOISE, _LEAST_ROUGHNESS_MARGIN = 0.8, 0.15
+
+
+def threshold_for(scores: Floats, labels: Labels, groups: Rows, rate: float) -> float:
+    """The score that new images exceed at no more than this rate on average, strays aside.
+
+    That also holds with the classes weighted equally. Otherwise a rare class, such as a defect,
+    could have every unknown image.
+    """
+    highest = float(scores[~far_strays(scores, labels, groups)].max())
+    order, count, independent = np.argsort(-scores), len(scores), len(np.unique(groups))
+    # A new group is as likely to fall in any of the gaps around these. So many may be above.
+    gaps = rate * (independent + 1)
+    if gaps < 1:  # none of so few is as rare as is asked for
+        median, spread = _median_and_spread(scores)
+        spreads = NormalDist().inv_cdf(1 - rate) / NormalDist().inv_cdf(_HIGH)
+        caution = 1 + _FEW_GROUPS / max(independent, _FEW_GROUPS)
+        return max(highest, math.exp(median + caution * spreads * spread))
+
+    weightings = [np.ones(count)]
+    if labels.ndim == 1:
+        sizes = np.bincount(labels)
+        weightings.append(count / np.count_nonzero(sizes) / sizes[labels[order]])
+    allowed = (gaps - 1) * count / independent + 1 + 1e-9  # images at or above the threshold
+    above = min(int(np.count_nonzero(weights.cumsum() <= allowed)) for weights in weightings)
+    return min(float(scores[order[max(above, 1) - 1]]), highest)
+
+
+def far_strays(scores: Floats, labels: Labels, groups: Rows) -> Mask:
+    """The images of a very few groups that lie far out, and clear of all others."""
+    order = np.argsort(-scores)
+    _, firsts = np.unique(groups[order], return_index=True)
+    tops = scores[order[np.sort(firsts)[: _MOST_STRAYS + 1]]]  # of each group, falling
+    median, spread = _median_and_spread(scores)
+    fence = math.exp(median + _STRAY_SPREADS * spread)
+    for count in range(len(tops) - 1, 0, -1):
+        strays = scores > max(fence, _STRAY_GAP * tops[count])
+        if len(np.unique(groups[strays])) == count and _are_few(strays, labels):
+            return strays
+    return np.zeros(len(scores), bool)
+
+
+def most_roughness(roughness: Floats, labels: Labels, rate: float) -> float:
+    """Halfway from the roughest images to noise; or beyond, if such images are no strays."""
+    like_noise = roughness > _LIKE_NOISE
+    usual = roughness[~like_noise] if _are_few(like_noise, labels) else roughness
+    roughest = float(np.quantile(usual, 1 - rate / 2, method="lower"))
+    return max((1 + roughest) / 2, roughest + _LEAST_ROUGHNESS_MARGIN)
+
+
+def _median_and_spread(scores: Floats) -> tuple[float, float]:
+    median, high = np.quantile(np.log(scores), [0.5, _HIGH]).tolist()
+    return median, max(high - median, _LEAST_SPREAD)
+
+
+def _are_few(chosen: Mask, labels: Labels) -> bool:
+    """Of all images, and of each class: a class may rightly look like nothing else."""
+    classes = labels.shape[1] if labels.ndim == 2 else int(labels.max()) + 1
+    some, whole = class_counts(labels[chosen], classes), class_counts(labels, classes)
+    is_typical = (some > 1) & (some > _MOST_OF_A_CLASS * whole)
+    return bool(chosen.mean() <= _MOST_STRAY_SHARE and not is_typical.any())
