@@ -4,7 +4,6 @@ Real training data has strays: a few blank frames, or a photo of something else.
 raise a threshold, or the model would accept everything that is as strange as they are.
 """
 
-import math
 from statistics import NormalDist
 
 import numpy as np
@@ -14,9 +13,9 @@ from regraft.scoring.task import Floats, Labels, Rows, class_counts
 
 Mask = NDArray[np.bool_]
 
-_HIGH, _LEAST_SPREAD = 0.9, 0.03  # the spread of log scores is from the median to this quantile
-_FEW_GROUPS = 8  # with so many, a threshold is put twice as far out as a normal tail says
-_MOST_STRAYS, _STRAY_SPREADS, _STRAY_GAP = 3, 3, 1.15
+_HIGH, _LEAST_SPREAD = 0.9, 0.03  # the spread of scores is from the median to this quantile
+_FEW_GROUPS = 12  # with so many, a threshold is put twice as far out as a normal tail says
+_MOST_STRAYS, _STRAY_SPREADS, _STRAY_GAP = 3, 3, 1.1
 _MOST_STRAY_SHARE, _MOST_OF_A_CLASS = 0.05, 0.25
 _LIKE_NOISE, _LEAST_ROUGHNESS_MARGIN = 0.8, 0.15
 
@@ -34,8 +33,8 @@ def threshold_for(scores: Floats, labels: Labels, groups: Rows, rate: float) -> 
     if gaps < 1:  # none of so few is as rare as is asked for
         median, spread = _median_and_spread(scores)
         spreads = NormalDist().inv_cdf(1 - rate) / NormalDist().inv_cdf(_HIGH)
-        caution = 1 + _FEW_GROUPS / max(independent, _FEW_GROUPS)
-        return max(highest, math.exp(median + caution * spreads * spread))
+        caution = 1 + _FEW_GROUPS / max(independent, _FEW_GROUPS / 2)
+        return max(highest, median + caution * spreads * spread)
 
     weightings = [np.ones(count)]
     if labels.ndim == 1:
@@ -52,7 +51,7 @@ def far_strays(scores: Floats, labels: Labels, groups: Rows) -> Mask:
     _, firsts = np.unique(groups[order], return_index=True)
     tops = scores[order[np.sort(firsts)[: _MOST_STRAYS + 1]]]  # of each group, falling
     median, spread = _median_and_spread(scores)
-    fence = math.exp(median + _STRAY_SPREADS * spread)
+    fence = median + _STRAY_SPREADS * spread
     for count in range(len(tops) - 1, 0, -1):
         strays = scores > max(fence, _STRAY_GAP * tops[count])
         if len(np.unique(groups[strays])) == count and _are_few(strays, labels):
@@ -69,8 +68,8 @@ def most_roughness(roughness: Floats, labels: Labels, rate: float) -> float:
 
 
 def _median_and_spread(scores: Floats) -> tuple[float, float]:
-    median, high = np.quantile(np.log(scores), [0.5, _HIGH]).tolist()
-    return median, max(high - median, _LEAST_SPREAD)
+    median, high = np.quantile(scores, [0.5, _HIGH]).tolist()
+    return median, max(high - median, _LEAST_SPREAD * median)
 
 
 def _are_few(chosen: Mask, labels: Labels) -> bool:
