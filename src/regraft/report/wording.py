@@ -63,9 +63,9 @@ def unknown_share(metrics: Metrics) -> str:
     if not count.expected:
         return ""
     if not count.unknown:
-        return "None of the scored images is “unknown”, that is, unlike the training images."
+        return "None of the scored images is unknown (unlike the training images)."
     return (
-        f"“Unknown”, that is, unlike the training images: {_share_of_unknown(count)}. They get no "
+        f"Unknown (unlike the training images): {_share_of_unknown(count)}. They get no "
         "label in use, but are scored here as if they did."
     )
 
@@ -76,7 +76,7 @@ def drift(count: UnknownCount) -> str:
 
 def _share_of_unknown(count: UnknownCount) -> str:
     return (
-        f"{count.unknown:,} of {count.images:,} ({count.rate:.1%}), where up to "
+        f"{count.unknown:,} of {count.images:,} ({count.rate:.1%}), where about "
         f"{100 * count.expected:g}% is expected"
     )
 
