@@ -13,7 +13,7 @@ from PIL import Image, ImageEnhance, ImageFilter
 from typer.testing import CliRunner
 
 import regraft
-from pictures import picture, specked, thing, write_classes, write_splits
+from pictures import picture, placed, specked, thing, write_classes, write_splits
 from regraft.cli.app import build_app
 from regraft.events import Note
 from regraft.inference.onnx_runtime import channels_first, normalised, open_session
@@ -76,6 +76,13 @@ def test_a_patch_head_knows_its_defects_but_not_other_things(fit):
     assert run.metrics.unknown_rate < 0.05
     stripes = np.tile(np.repeat(np.uint8([0, 255]), 4), (64, 8))
     assert (novelty(run, [stripes, stripes.T, *FRAMES]) > 1).all()
+
+
+def test_a_position_head_does_not_know_a_usual_thing_in_a_new_place(fit):
+    run = fit(placed(200, 0), size=64, settings={"head.kind": "position"})
+    images, _ = placed(20, 1)
+    assert (novelty(run, images) > 1).mean() < 0.1
+    assert (novelty(run, np.roll(images, (-16, -16), axis=(1, 2))[::4]) > 1).all()
 
 
 def test_a_multi_label_model_gives_no_labels(fit):

@@ -62,9 +62,8 @@ def _as_on_a_chip(session: Any, spec: ModelSpec, detector_file: Path) -> Compute
         logits, *features = map(np.concatenate, zip(*each, strict=True))
         if detector is None:
             return with_novelty(logits)
-        return with_novelty(
-            logits, detector.novelty(features[0], roughness(channels_first(pixels)))
-        )
+        read = features[0][:, : len(detector.centre)]
+        return with_novelty(logits, detector.novelty(read, roughness(channels_first(pixels))))
 
     return compute
 

@@ -3,7 +3,7 @@
 import json
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+from pydantic import BaseModel, ConfigDict, Field, PositiveInt, ValidationError, model_validator
 
 from regraft.data.listing import Classes
 from regraft.errors import InputError
@@ -34,6 +34,7 @@ class NoveltyShape(BaseModel):
 
     taps: tuple[int, ...] = ()  # the earlier depths, which the head need not read
     widths: tuple[Annotated[int, Field(ge=1, le=16384)], ...] = Field(min_length=1, max_length=16)
+    grid: tuple[PositiveInt, PositiveInt] | None = None  # a position head's cells and channels
     axes: int = Field(default=1, ge=1, le=256)
 
 

@@ -32,5 +32,15 @@ class Novelty(nn.Module):
 
     def forward(self, features: Tensor, pixels: Tensor) -> Tensor:
         with torch.autocast(features.device.type, enabled=False):  # distances are small differences
-            novelty: Tensor = self.detector.novelty(features, roughness(pixels.float()))
+            read = novelty_features(features, self.shape)
+            novelty: Tensor = self.detector.novelty(read, roughness(pixels.float()))
         return novelty
+
+
+def novelty_features(features: Tensor, shape: NoveltyShape) -> Tensor:
+    """The pooled features; then, of a position head's grid, each cell's strongest channels."""
+    if shape.grid is None:
+        return features[:, : sum(shape.widths)]
+    pooled, (cells, _) = sum(shape.widths[:-1]), shape.grid
+    grid = features[:, pooled:].unflatten(1, shape.grid)[..., -(shape.widths[-1] // cells) :]
+    return torch.cat([features[:, :pooled], grid.flatten(1)], dim=1)

@@ -31,11 +31,7 @@ class Detector(NamedTuple):
         return far + (rough - far).clip(min=0)
 
     def distances(self, features: Array) -> Array:
-        """Mahalanobis distances up to a factor, of shape (images, parts).
-
-        It reads the first of the features, and a head may read more.
-        """
-        features = features[:, : self.parts.shape[1]]
+        """Mahalanobis distances up to a factor, of shape (images, parts)."""
         lengths = ((features * features) @ self.parts.T + 1e-12) ** 0.5
         offsets = features / (lengths @ self.parts) - self.centre
         along = (offsets[:, None, :] * self.parts) @ self.axes

@@ -11,6 +11,7 @@ from regraft.scoring.task import Floats, Rows
 _MOST_FITTED, _MOST_AXES = 800, 64  # more of either hardly catches more
 _SPARE_AXES = 8  # make the leading ones of a randomised decomposition accurate
 _FINAL_SHARE = 1 / 3  # of the score. Final features tell the subject, and earlier ones its look.
+_GRID_SHARE = 2 / 3  # where position tells the classes apart, it also tells what is usual
 _LEAST_DISTANCE = 1e-3  # at unit length; less is rounding
 
 
@@ -57,8 +58,11 @@ def out_of_fold_distances(
     return distances.clip(_LEAST_DISTANCE)
 
 
-def part_weights(distances: Floats) -> Floats:
-    """Weights under which a usual image scores about 1."""
+def part_weights(distances: Floats, has_grid: bool) -> Floats:
+    """Weights under which a usual image scores about 1. A grid is the last part."""
+    if has_grid:
+        pooled = (1 - _GRID_SHARE) * part_weights(distances[:, :-1], has_grid=False)
+        return np.append(pooled, _GRID_SHARE / np.median(distances[:, -1]))
     earlier = distances.shape[1] - 1
     shares = np.full(earlier + 1, (1 - _FINAL_SHARE) / max(earlier, 1))
     shares[0] = _FINAL_SHARE if earlier else 1

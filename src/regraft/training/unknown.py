@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 
 from regraft.data.catalog import Catalog
@@ -12,16 +13,13 @@ from regraft.inference.batches import batch_size, forward
 from regraft.inference.onnx_runtime import channels_first
 from regraft.inference.spec import NoveltyShape
 from regraft.networks.classifier import Classifier
+from regraft.networks.novelty import novelty_features
 from regraft.networks.registry import CUSTOM
 from regraft.probing.probe import EXTRACTING, folds_of
 from regraft.recipe.targets import TARGETS
 from regraft.runtime.features import Features
 from regraft.scoring.novelty import Detector, roughness
-from regraft.scoring.novelty_fitting import (
-    fit_detector,
-    out_of_fold_distances,
-    part_weights,
-)
+from regraft.scoring.novelty_fitting import fit_detector, out_of_fold_distances, part_weights
 from regraft.scoring.novelty_thresholds import far_strays, most_roughness, threshold_for
 from regraft.scoring.scores import Role
 from regraft.scoring.task import Floats, Rows
@@ -31,8 +29,8 @@ from regraft.training.readout_fitting import readout_rows
 MOST_EXTRACTED = 600  # training images, where their features take another pass
 COMPARED_IMAGES = 14  # that are enough to show what rounding does to the features
 
-_MOST_CACHED, _MOST_FRESH, _FOLDS, _MOST_WIDTH = 2000, 200, 4, 8192
-_ENOUGH_GROUPS = 30
+_MOST_CACHED, _MOST_FRESH, _FOLDS, _ENOUGH_GROUPS = 2000, 200, 4, 30
+_MOST_WIDTH, _GRID_WIDTH = 8192, 1024
 
 
 @dataclass(frozen=True)
@@ -52,7 +50,7 @@ def learn_unknown(classifier: Classifier, context: Context) -> dict[int, float]:
     if not rate:
         return {}
     shape = _shape(classifier, context)
-    sample = _sample(classifier, context, sum(shape.widths))
+    sample = _sample(classifier, context, shape)
     fitted = context.device.group.on_main(_fit, sample, shape, catalog, rate, context.plan.seed)
     if fitted is None:
         emit(Note('There are too few different images to tell which others are "unknown".'))
@@ -74,10 +72,14 @@ def _shape(classifier: Classifier, context: Context) -> NoveltyShape:
     widths = classifier.backbone.widths(taps)
     if not taps:  # the user's own network may give a whole map
         return NoveltyShape(widths=(min(widths[0], _MOST_WIDTH),))
-    return NoveltyShape(taps=taps, widths=tuple(widths[:-1] if readout else widths))
+    if readout is None or readout.patches:
+        return NoveltyShape(taps=taps, widths=tuple(widths[:-1] if readout else widths))
+    cells = widths[-1] // readout.channels
+    read = cells * min(max(_GRID_WIDTH // cells, 1), readout.channels)
+    return NoveltyShape(taps=taps, widths=(*widths[:-1], read), grid=(cells, readout.channels))
 
 
-def _sample(classifier: Classifier, context: Context, width: int) -> _Sample:
+def _sample(classifier: Classifier, context: Context, shape: NoveltyShape) -> _Sample:
     catalog, plan, architecture = context.catalog, context.plan, classifier.spec.architecture
     was_probed = not all(stage.trains for stage in plan.stages)
     is_cached = was_probed and not architecture.tuned and architecture.name != CUSTOM
@@ -93,9 +95,9 @@ def _sample(classifier: Classifier, context: Context, width: int) -> _Sample:
     )
 
     def read(features: Features, rows: Rows) -> Floats:
-        values = np.empty((len(rows), width), np.float32)
+        values = np.empty((len(rows), sum(shape.widths)), np.float32)
         for place, chunk in features.chunks(rows, EXTRACTING):
-            values[place] = chunk[:, :width]
+            values[place] = novelty_features(torch.from_numpy(chunk), shape).numpy()
         return values
 
     is_rounded = plan.precision != "fp32" or (plan.int8_features and is_cached)
@@ -152,7 +154,7 @@ def _fit(
         threshold = threshold_for(scores[is_smooth], labels[is_smooth], groups[is_smooth], rate)
         return weights / threshold / max(float(rounding), 1), scores / threshold
 
-    weights, novelty = scaled(part_weights(distances[: len(labels)]))
+    weights, novelty = scaled(part_weights(distances[: len(labels)], bool(shape.grid)))
     final_weights, _ = scaled(np.eye(len(weights))[0])
     is_kept = may_fit & ~far_strays(novelty, labels, groups)
     detector = fit_detector(sample.features[is_kept], shape.widths)
