@@ -72,6 +72,13 @@ def test_a_rare_class_does_not_get_every_unknown_image():
     assert np.count_nonzero(scores > threshold) == 0
 
 
+def test_one_of_the_few_things_of_a_rare_class_is_no_stray():
+    groups, labels = np.arange(600) // 6, np.repeat([0, 1], [570, 30])
+    scores = np.random.default_rng(0).lognormal(0, 0.05, 600) + (groups == 99)
+    assert threshold_for(scores, labels, groups, 0.005) == scores.max()
+    assert threshold_for(scores, 0 * labels, groups, 0.005) < 1.3
+
+
 def test_flat_frames_and_noise_are_rough_and_photos_are_not():
     draw = np.random.default_rng(0)
     photos = np.stack([picture("grey", seed) for seed in range(50)])

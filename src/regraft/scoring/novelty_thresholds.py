@@ -16,7 +16,7 @@ Mask = NDArray[np.bool_]
 _HIGH, _LEAST_SPREAD = 0.9, 0.03  # the spread of scores is from the median to this quantile
 _FEW_GROUPS = 12  # with so many, a threshold is put twice as far out as a normal tail says
 _MOST_STRAYS, _STRAY_SPREADS, _STRAY_GAP = 3, 3, 1.1
-_MOST_STRAY_SHARE, _MOST_OF_A_CLASS = 0.05, 0.25
+_MOST_STRAY_SHARE, _MOST_FAR_IN_A_CLASS, _MOST_BLANK_IN_A_CLASS = 0.05, 0.1, 0.25
 _LIKE_NOISE, _LEAST_ROUGHNESS_MARGIN = 0.8, 0.15
 
 
@@ -54,7 +54,8 @@ def far_strays(scores: Floats, labels: Labels, groups: Rows) -> Mask:
     fence = median + _STRAY_SPREADS * spread
     for count in range(len(tops) - 1, 0, -1):
         strays = scores > max(fence, _STRAY_GAP * tops[count])
-        if len(np.unique(groups[strays])) == count and _are_few(strays, labels):
+        is_clear = len(np.unique(groups[strays])) == count
+        if is_clear and _are_few(strays, labels, _MOST_FAR_IN_A_CLASS):
             return strays
     return np.zeros(len(scores), bool)
 
@@ -62,7 +63,8 @@ def far_strays(scores: Floats, labels: Labels, groups: Rows) -> Mask:
 def most_roughness(roughness: Floats, labels: Labels, rate: float) -> float:
     """Halfway from the roughest images to noise; or beyond, if such images are no strays."""
     like_noise = roughness > _LIKE_NOISE
-    usual = roughness[~like_noise] if _are_few(like_noise, labels) else roughness
+    are_strays = _are_few(like_noise, labels, _MOST_BLANK_IN_A_CLASS)
+    usual = roughness[~like_noise] if are_strays else roughness
     roughest = float(np.quantile(usual, 1 - rate / 2, method="lower"))
     return max((1 + roughest) / 2, roughest + _LEAST_ROUGHNESS_MARGIN)
 
@@ -72,9 +74,9 @@ def _median_and_spread(scores: Floats) -> tuple[float, float]:
     return median, max(high - median, _LEAST_SPREAD * median)
 
 
-def _are_few(chosen: Mask, labels: Labels) -> bool:
+def _are_few(chosen: Mask, labels: Labels, most_of_a_class: float) -> bool:
     """Of all images, and of each class: a class may rightly look like nothing else."""
     classes = labels.shape[1] if labels.ndim == 2 else int(labels.max()) + 1
     some, whole = class_counts(labels[chosen], classes), class_counts(labels, classes)
-    is_typical = (some > 1) & (some > _MOST_OF_A_CLASS * whole)
+    is_typical = (some > 1) & (some > most_of_a_class * whole)
     return bool(chosen.mean() <= _MOST_STRAY_SHARE and not is_typical.any())
