@@ -45,7 +45,9 @@ def assert_same_within_rounding(run, other):
     ours, theirs = (safetensors.torch.load_file(Path(r, "model.safetensors")) for r in (run, other))
     for name in [name for name in ours if name.startswith("novelty.")]:
         # These follow from small differences between features, and an axis has either sign.
-        assert ours.pop(name).norm() == pytest.approx(theirs.pop(name).norm(), rel=0.03)
+        torch.testing.assert_close(
+            ours.pop(name).norm(), theirs.pop(name).norm(), rtol=0.03, atol=0
+        )
     torch.testing.assert_close(ours, theirs, atol=1e-4, rtol=5e-3)
 
     run, other = regraft.Run(run), regraft.Run(other)

@@ -17,6 +17,7 @@ _HIGH, _LEAST_SPREAD = 0.9, 0.03  # the spread of scores is from the median to t
 _FEW_GROUPS = 12  # with so many, a threshold is put twice as far out as a normal tail says
 _MOST_STRAYS, _STRAY_SPREADS, _STRAY_GAP = 3, 3, 1.1
 _MOST_STRAY_SHARE, _MOST_FAR_IN_A_CLASS, _MOST_BLANK_IN_A_CLASS = 0.05, 0.1, 0.25
+_TINY_CLASS = 3  # images; so few cannot show that one of them is a stray
 _LIKE_NOISE, _LEAST_ROUGHNESS_MARGIN = 0.8, 0.15
 
 
@@ -78,5 +79,5 @@ def _are_few(chosen: Mask, labels: Labels, most_of_a_class: float) -> bool:
     """Of all images, and of each class: a class may rightly look like nothing else."""
     classes = labels.shape[1] if labels.ndim == 2 else int(labels.max()) + 1
     some, whole = class_counts(labels[chosen], classes), class_counts(labels, classes)
-    is_typical = (some > 1) & (some > most_of_a_class * whole)
+    is_typical = (some > most_of_a_class * whole) & ((some > 1) | (whole <= _TINY_CLASS))
     return bool(chosen.mean() <= _MOST_STRAY_SHARE and not is_typical.any())
