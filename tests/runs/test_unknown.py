@@ -121,6 +121,16 @@ def test_strays_in_the_training_data_and_padding_leave_the_check_on(fit, tmp_pat
     assert "unlike the rest" in (run.folder / "report.html").read_text("utf-8")
 
 
+@pytest.mark.parametrize("count", [1, 3])
+def test_a_tiny_class_of_odd_images_is_known_and_leaves_the_check_on(count, fit, tmp_path):
+    data = write_classes(tmp_path, {"red": 50, "blue": 50})
+    odd = write(data / "odd", [thing(90 + number) for number in range(count)])
+    run = fit(data, settings={"data.guess_groups": False})
+
+    assert (novelty(run, odd) < 1).all()
+    assert (novelty(run, STRANGE) > 1).mean() > 0.7
+
+
 def test_a_model_of_the_first_format_calls_nothing_unknown():
     for found in regraft.load(STORED).predict(FRAMES):
         assert (found.label, found.unknown, found.novelty) == (found.likeliest, False, None)

@@ -50,7 +50,7 @@ def _with_novelty_of_final_features(classifier: Classifier) -> Classifier:
         return classifier
     width, (parts, centre, axes, _, roughest) = layer.shape.widths[0], layer.detector
     weight = float(layer.final_weight)
-    final = Detector(parts[:1, :width], centre[:width], axes[:width], [weight], roughest)
+    final = Detector(parts[:1, :1], centre[:width], axes[:width], [weight], roughest)
     shape = layer.shape.model_copy(update={"taps": (), "widths": (width,)})
     other = classifier.without_novelty()
     other.set_novelty(shape, final, weight, classifier.spec.task.unknown_rate)

@@ -33,7 +33,7 @@ class Novelty(nn.Module):
     def forward(self, features: Tensor, pixels: Tensor) -> Tensor:
         with torch.autocast(features.device.type, enabled=False):  # distances are small differences
             read = novelty_features(features, self.shape)
-            novelty: Tensor = self.detector.novelty(read, roughness(pixels.float()))
+            novelty: Tensor = self.detector.novelty(read, roughness(pixels.contiguous().float()))
         return novelty
 
 

@@ -10,11 +10,10 @@ from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict
 
 from regraft.scoring.scores import Role, Scores
-from regraft.scoring.task import UNSURE, Floats, indicators
+from regraft.scoring.task import UNSURE, Floats, Mask, indicators
 
 MetricName = Literal["accuracy", "balanced_accuracy", "macro_f1", "mean_average_precision", "loss"]
 
-Mask = NDArray[np.bool_]
 Interval = tuple[float, float]  # with 95% confidence
 
 CALIBRATION_BINS = 15

@@ -4,6 +4,7 @@ Each formula takes NumPy arrays or torch tensors, so it serves fitting, the netw
 """
 
 from collections.abc import Sequence
+from math import gcd
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,7 +20,7 @@ _EVERY_NTH_ROW = 4
 class Detector(NamedTuple):
     """A Gaussian for each part of the features: the final ones, and those of earlier depths."""
 
-    parts: Array  # (parts, width): 1 where a feature belongs to a part
+    parts: Array  # (parts, blocks): 1 where one of the equal blocks of features is in a part
     centre: Array  # (width,): the mean of each part at unit length
     axes: Array  # (width, axes): where training images vary; the longer, the more they do
     weights: Array  # (parts,): of the distances, so that their sum is 1 at the threshold
@@ -32,14 +33,18 @@ class Detector(NamedTuple):
 
     def distances(self, features: Array) -> Array:
         """Mahalanobis distances up to a factor, of shape (images, parts)."""
-        lengths = ((features * features) @ self.parts.T + 1e-12) ** 0.5
-        offsets = features / (lengths @ self.parts) - self.centre
-        along = (offsets[:, None, :] * self.parts) @ self.axes
-        return ((offsets * offsets) @ self.parts.T - (along * along).sum(2)).clip(min=0) ** 0.5
+        (parts, blocks), (width, axes) = self.parts.shape, self.axes.shape
+        features = features.reshape(-1, blocks, width // blocks)
+        lengths = ((features * features).sum(2) @ self.parts.T + 1e-12) ** 0.5
+        offsets = features / (lengths @ self.parts)[:, :, None] - self.centre.reshape(blocks, -1)
+        by_block = offsets.swapaxes(0, 1) @ self.axes.reshape(blocks, -1, axes)
+        along = (self.parts @ by_block.reshape(blocks, -1)).reshape(parts, -1, axes)
+        squares = (offsets * offsets).sum(2) @ self.parts.T - (along * along).sum(2).T
+        return squares.clip(min=0) ** 0.5
 
 
 def parts_matrix(widths: Sequence[int]) -> Floats:
-    return np.eye(len(widths), dtype=np.float32).repeat(widths, axis=1)
+    return np.eye(len(widths), dtype=np.float32).repeat(np.array(widths) // gcd(*widths), axis=1)
 
 
 def roughness(pixels: Array) -> Array:

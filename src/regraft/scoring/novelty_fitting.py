@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from regraft.scoring.novelty import Detector, parts_matrix
 from regraft.scoring.task import Floats, Rows
 
-_MOST_FITTED, _MOST_AXES = 800, 64  # more of either hardly catches more
+MOST_FITTED, _MOST_AXES = 800, 64  # more of either hardly catches more
 _SPARE_AXES = 8  # make the leading ones of a randomised decomposition accurate
 _FINAL_SHARE = 1 / 3  # of the score. Final features tell the subject, and earlier ones its look.
 _GRID_SHARE = 2 / 3  # where position tells the classes apart, it also tells what is usual
@@ -17,7 +17,7 @@ _LEAST_DISTANCE = 1e-3  # at unit length; less is rounding
 
 def fit_detector(features: Floats, widths: Sequence[int]) -> Detector:
     """Probabilistic PCA of each part, on the first rows. Its thresholds are still to be set."""
-    features = features[:_MOST_FITTED]
+    features = features[:MOST_FITTED]
     count = max(min(_MOST_AXES, len(features) // 3), 1)
     parts = np.split(features, np.cumsum(widths)[:-1], axis=1)
     centres, axes = zip(*(_gaussian(part, count) for part in parts), strict=True)
@@ -52,7 +52,7 @@ def out_of_fold_distances(
     """Each row's distances from the rows of the other folds that `may_fit`."""
     distances = np.empty((len(features), len(widths)), np.float32)
     for fold in np.unique(folds):
-        others = np.flatnonzero(may_fit & (folds != fold))[:_MOST_FITTED]
+        others = np.flatnonzero(may_fit & (folds != fold))[:MOST_FITTED]
         detector = fit_detector(features[others], widths)
         distances[folds == fold] = detector.distances(features[folds == fold])
     return distances.clip(_LEAST_DISTANCE)

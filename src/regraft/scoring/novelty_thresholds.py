@@ -7,17 +7,14 @@ raise a threshold, or the model would accept everything that is as strange as th
 from statistics import NormalDist
 
 import numpy as np
-from numpy.typing import NDArray
 
-from regraft.scoring.task import Floats, Labels, Rows, class_counts
-
-Mask = NDArray[np.bool_]
+from regraft.scoring.task import Floats, Labels, Mask, Rows, class_counts
 
 _HIGH, _LEAST_SPREAD = 0.9, 0.03  # the spread of scores is from the median to this quantile
-_FEW_GROUPS = 12  # with so many, a threshold is put twice as far out as a normal tail says
+_FEW_GROUPS = 16  # with so many, a threshold is put twice as far out as a normal tail says
 _MOST_STRAYS, _STRAY_SPREADS, _STRAY_GAP = 3, 3, 1.1
 _MOST_STRAY_SHARE, _MOST_FAR_IN_A_CLASS, _MOST_BLANK_IN_A_CLASS = 0.05, 0.1, 0.25
-_TINY_CLASS = 3  # images; so few cannot show that one of them is a stray
+_TINY_CLASS = 3  # images; so few cannot show what is typical of their class
 _LIKE_NOISE, _LEAST_ROUGHNESS_MARGIN = 0.8, 0.15
 
 
@@ -52,13 +49,19 @@ def far_strays(scores: Floats, labels: Labels, groups: Rows) -> Mask:
     _, firsts = np.unique(groups[order], return_index=True)
     tops = scores[order[np.sort(firsts)[: _MOST_STRAYS + 1]]]  # of each group, falling
     median, spread = _median_and_spread(scores)
-    fence = median + _STRAY_SPREADS * spread
+    fence, tiny = median + _STRAY_SPREADS * spread, in_tiny_class(labels)
     for count in range(len(tops) - 1, 0, -1):
         strays = scores > max(fence, _STRAY_GAP * tops[count])
         is_clear = len(np.unique(groups[strays])) == count
-        if is_clear and _are_few(strays, labels, _MOST_FAR_IN_A_CLASS):
+        if is_clear and _are_few(strays & ~tiny, labels, _MOST_FAR_IN_A_CLASS):
             return strays
     return np.zeros(len(scores), bool)
+
+
+def in_tiny_class(labels: Labels) -> Mask:
+    if labels.ndim == 1:
+        return np.asarray(np.bincount(labels)[labels] <= _TINY_CLASS)
+    return np.asarray(labels[:, labels.sum(axis=0) <= _TINY_CLASS].any(axis=1))
 
 
 def most_roughness(roughness: Floats, labels: Labels, rate: float) -> float:

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 Floats = NDArray[np.floating[Any]]
 Rows = NDArray[np.intp]
+Mask = NDArray[np.bool_]
 # One class index an image, or for a multi-label task a boolean matrix of images by classes.
 Labels = NDArray[Any]
 

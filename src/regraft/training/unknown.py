@@ -19,8 +19,18 @@ from regraft.probing.probe import EXTRACTING, folds_of
 from regraft.recipe.targets import TARGETS
 from regraft.runtime.features import Features
 from regraft.scoring.novelty import Detector, roughness
-from regraft.scoring.novelty_fitting import fit_detector, out_of_fold_distances, part_weights
-from regraft.scoring.novelty_thresholds import far_strays, most_roughness, threshold_for
+from regraft.scoring.novelty_fitting import (
+    MOST_FITTED,
+    fit_detector,
+    out_of_fold_distances,
+    part_weights,
+)
+from regraft.scoring.novelty_thresholds import (
+    far_strays,
+    in_tiny_class,
+    most_roughness,
+    threshold_for,
+)
 from regraft.scoring.scores import Role
 from regraft.scoring.task import Floats, Rows
 from regraft.training.context import Context
@@ -29,7 +39,9 @@ from regraft.training.readout_fitting import readout_rows
 MOST_EXTRACTED = 600  # training images, where their features take another pass
 COMPARED_IMAGES = 14  # that are enough to show what rounding does to the features
 
-_MOST_CACHED, _MOST_FRESH, _FOLDS, _ENOUGH_GROUPS = 2000, 200, 4, 30
+_MOST_CACHED, _MOST_FRESH, _ENOUGH_GROUPS = 2000, 200, 30
+_FEWEST_FOLDS, _MOST_FOLDS = 4, 10
+_AXIS_ROWS = 50  # one row in so many is enough to give a Gaussian an axis
 _MOST_WIDTH, _GRID_WIDTH = 8192, 1024
 
 
@@ -132,7 +144,9 @@ def _fit(
     """The Detector, its weight for the final features alone, and each row's novelty."""
     labels, groups = catalog.labels[sample.rows], catalog.groups[sample.rows]
     roughest = most_roughness(sample.roughness, labels, rate)
-    is_smooth, folds = sample.roughness <= roughest, folds_of(catalog, sample.rows, _FOLDS, seed)
+    # With few rows, a Gaussian that lacks a quarter of them overstates distances by a tenth.
+    count = min(max(_MOST_CACHED // len(labels), _FEWEST_FOLDS), _MOST_FOLDS)
+    is_smooth, folds = sample.roughness <= roughest, folds_of(catalog, sample.rows, count, seed)
     may_fit, compared = is_smooth & ~sample.is_fresh, len(sample.exact)
     if len(np.unique(folds[may_fit])) < 2:
         return None
@@ -156,7 +170,9 @@ def _fit(
 
     weights, novelty = scaled(part_weights(distances[: len(labels)], bool(shape.grid)))
     final_weights, _ = scaled(np.eye(len(weights))[0])
-    is_kept = may_fit & ~far_strays(novelty, labels, groups)
-    detector = fit_detector(sample.features[is_kept], shape.widths)
+    # A stray is left out. But if it is all that shows its class, it is given an axis of its own.
+    copies = in_tiny_class(labels) * (1 + min(len(labels), MOST_FITTED) // _AXIS_ROWS)
+    copies = may_fit * np.where(far_strays(novelty, labels, groups), copies, 1)
+    detector = fit_detector(sample.features.repeat(copies, axis=0), shape.widths)
     detector = detector._replace(weights=weights, most_roughness=roughest)
     return detector, float(final_weights[0]), np.maximum(novelty, sample.roughness / roughest)
