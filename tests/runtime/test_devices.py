@@ -2,7 +2,7 @@
 
 import copy
 import sys
-from unittest.mock import Mock
+from unittest.mock import Mock, patch
 
 import cloudpickle
 import numpy as np
@@ -20,6 +20,7 @@ from regraft.inference.onnx_runtime import open_session
 from regraft.networks.backbone import Backbone
 from regraft.recipe.schema import Augment, Recipe, Train
 from regraft.runtime import devices, torch_extractor
+from regraft.runtime.cuda_graphs import GraphedPass
 from regraft.runtime.devices import Device, choose_device
 from regraft.runtime.frozen import frozen_copy
 from regraft.training.optimizers import build_optimizer
@@ -157,3 +158,34 @@ def test_cuda_learns_what_the_cpu_does(fit, photos, monkeypatch, precision, resi
 def test_cuda_probes_and_compiles(fit, photos):
     settings = {"train.compile": choose_device("cuda").can_compile}
     assert fit(photos, epochs=1, settings=settings, device="cuda").metrics.accuracy == 1
+
+
+@needs_cuda
+@pytest.mark.parametrize(
+    ("model", "settings"),
+    [
+        ("resnet18", {"train.ema": 0.9, "train.batch_norm": "precise"}),
+        ("resnet18", {"precision": "fp16", "train.clip": 1, "head.dropout": 0.2}),
+        ("resnet18", {"head.kind": "position", "train.layers": ["head"]}),
+        ("resnet18", {"head.kind": "patches", "precision": "bf16"}),
+        ("vit_tiny_patch16_224", {"train.optimizer": "adamw", "train.lr": 1e-4}),
+        ("convnext_atto", {}),
+        ("efficientnet_b0", {}),
+        ("mobilenetv3_small_050", {}),
+        ("vgg11", {}),
+    ],
+)
+def test_a_cuda_graph_trains_as_plain_steps_do(fit, photos, monkeypatch, model, settings):
+    def losses():
+        recipe, given = training(epochs=3, batch_size=8, lr=1e-4), {"model.pretrained": False}
+        options = {"model": model, "size": 64, "settings": given | settings, "device": "cuda"}
+        history = fit(photos, recipe=recipe, **options).history
+        return np.array([(epoch.train_loss, epoch.validation_loss) for epoch in history])
+
+    replay = torch.cuda.CUDAGraph.replay
+    with patch.object(torch.cuda.CUDAGraph, "replay", autospec=True, side_effect=replay) as seen:
+        graphed = losses()
+    monkeypatch.setattr(GraphedPass, "_has_room", lambda self: False)
+
+    assert seen.call_count > 10
+    assert graphed == pytest.approx(losses(), rel=0.02)

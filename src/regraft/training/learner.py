@@ -1,7 +1,9 @@
 """Learner: a working copy of the classifier, its optimiser, and one step of gradient descent."""
 
 import copy
+import weakref
 from contextlib import nullcontext
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -17,6 +19,7 @@ from regraft.networks.classifier import Classifier
 from regraft.networks.layers import HEAD, find_layers
 from regraft.networks.losses import is_correct, losses
 from regraft.recipe.schema import Train
+from regraft.runtime.cuda_graphs import GraphedPass
 from regraft.runtime.distributed import replicated
 from regraft.runtime.frozen import frozen_copy, use_fast_attention
 from regraft.runtime.memory import release_memory
@@ -64,6 +67,7 @@ class Learner:
         pairs_each = -(-stage.batch_size // (2 * self.device.group.size))
         self._pass_size = stage.batch_size if self.device.group.size == 1 else 2 * pairs_each
         self._rehearsals = 2 * (self.device.group.size > 1)  # the optimiser takes memory after one
+        self._graphed = self._graphed_pass()
 
     @property
     def product(self) -> Classifier:
@@ -167,31 +171,49 @@ class Learner:
         """Of the mean loss over the whole step. The group exchanges them in the last pass."""
         self.optimizer.zero_grad()
         self.device.seed(batch.seed)
+        if self._graphed and len(batch) == self.stage.batch_size:
+            return self._graphed(*self._inputs(batch))
+
         totals = torch.zeros(2, device=self.device.where)
         parts = batches(len(batch), self._pass_size)
+        weight = batch.counts * self.device.group.size / batch.global_size
         for part in parts:
             holds_back = self.device.group.size > 1 and not (exchanges and part == parts[-1])
             with self._replica.no_sync() if holds_back else nullcontext():  # type: ignore[operator]
-                figures = self._forward(batch[part]) * batch.counts
-                self._scaler.scale(
-                    figures[0] * (self.device.group.size / batch.global_size)
-                ).backward()
-            totals += figures.detach()
+                totals += self._pass(weight, *self._inputs(batch[part])) * batch.counts
         return totals
 
-    def _forward(self, batch: Batch) -> Tensor:
+    def _inputs(self, batch: Batch) -> tuple[Tensor, ...]:
+        """Images and labels; and under mixup the partners' labels, and the share of its own."""
         images = augment(batch.images, self._augment, self.model.spec.framing, batch.draws)
-        if batch.blend < 1:
-            images = torch.lerp(images[partners(len(batch))].float(), images.float(), batch.blend)
+        if not self._augment.mixup:
+            return images, batch.labels
+        others = self.device.upload(np.array(partners(len(batch))))
+        images = torch.lerp(images[others].float(), images.float(), batch.blend)
+        return images, batch.labels, batch.labels[others], images.new_full((), batch.blend)
+
+    def _pass(self, weight: float, images: Tensor, labels: Tensor, *mixed: Tensor) -> Tensor:
+        """Add the gradients of `weight` times the summed loss. Returns as `step` does."""
         with self.device.autocast():
             logits = self._call(images)
 
         adjusted, smoothing = logits + self._offsets, self.stage.label_smoothing
-        loss = losses(adjusted, batch.labels, smoothing)
-        if batch.blend < 1:
-            others = losses(adjusted, batch.labels[partners(len(batch))], smoothing)
-            loss = torch.lerp(others, loss, batch.blend)
-        return torch.stack([loss.sum(), is_correct(logits, batch.labels).sum()])
+        loss = losses(adjusted, labels, smoothing)
+        if mixed:
+            others, blend = mixed
+            loss = torch.lerp(losses(adjusted, others, smoothing), loss, blend)
+        self._scaler.scale(loss.sum() * weight).backward()
+        return torch.stack([loss.detach().sum(), is_correct(logits, labels).sum()])
+
+    def _graphed_pass(self) -> GraphedPass | None:
+        """For whole steps on one GPU. A network of an unknown family may branch on its input."""
+        stage, device = self.stage, self.device
+        is_plain = device.group.size == stage.accumulate == 1 and not stage.compile
+        if not (device.where.type == "cuda" and is_plain and self.model.backbone.default_taps):
+            return None
+        # Held weakly, so that a finished Learner frees the graph's memory at once.
+        one_pass = partial(Learner._pass, weakref.proxy(self), 1 / stage.batch_size)
+        return GraphedPass(one_pass, self.model.parameters(), device)
 
     def _halve_passes(self) -> None:
         if self._pass_size <= 2:
@@ -199,6 +221,6 @@ class Learner:
                 f"{self.device} has too little memory to train on even two images at a time. "
                 f"Choose a smaller {option('size')} or {option('model')}, or fewer train.layers."
             )
-        self._pass_size = 2 * -(-self._pass_size // 4)
+        self._pass_size, self._graphed = 2 * -(-self._pass_size // 4), None
         release_memory(self.device.where)
         emit(Note(f"Out of memory: each step now takes its images {self._pass_size} at a time."))
