@@ -17,11 +17,13 @@ size = framing["width"], framing["height"]
 resample = Image.Resampling[framing["interpolation"].upper()]
 
 image = ImageOps.exif_transpose(Image.open(sys.argv[2]))
-if image.mode.startswith("I"):  # 12-bit or 16-bit grey, which convert() would clip
+if framing.get("bands") or (framing.get("value_range") and len(image.getbands()) > 1):
+    sys.exit("Pillow cannot read this model's bands. Use regraft.load(), or your own reader.")
+if image.mode.startswith(("I", "F")):  # grey of over 8 bits, which convert() would clip
     values = np.asarray(image)
-    image = Image.fromarray(
-        np.uint8(np.rint(values * (255 / (4095 if values.max() < 4096 else 65535))))
-    )
+    black, white = framing.get("value_range") or (0, 4095 if values.max() < 4096 else 65535)
+    levels = np.nan_to_num((np.float32(values) - black) * (255 / (white - black)))
+    image = Image.fromarray(np.uint8(np.rint(levels).clip(0, 255)))
 image = Image.alpha_composite(
     Image.new("RGBA", image.size, "white"), image.convert("RGBA")
 ).convert("RGB")

@@ -1,5 +1,7 @@
 """Generated pictures whose classes even a random network tells apart."""
 
+import io
+
 import numpy as np
 from PIL import Image, ImageEnhance, ImageOps
 
@@ -79,3 +81,8 @@ def specked(count, seed, side=128):
     for image, (y, x) in zip(images[1::2], corners[1::2], strict=True):
         image[y : y + 6, x : x + 6] = 255, 0, 0
     return images, labels, corners
+
+
+def encoded(image, kind="PNG"):
+    image.save(buffer := io.BytesIO(), kind)
+    return buffer.getvalue()

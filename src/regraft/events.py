@@ -1,9 +1,9 @@
 """Work reports what it does as events; the terminal and the history file are listeners."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 
 @dataclass(frozen=True)
@@ -83,20 +83,27 @@ def listening(listener: Listener) -> Iterator[None]:
         _listeners.reset(token)
 
 
-@contextmanager
-def only_progress() -> Iterator[None]:
+def only_progress() -> AbstractContextManager[None]:
     """Inside the block, the listeners hear of nothing else."""
+    return _filtered(lambda event: event if isinstance(event, Progress) else None)
+
+
+def rewording(reword: Callable[[str], str]) -> AbstractContextManager[None]:
+    """Inside the block, the listeners get each note in other words."""
+    return _filtered(lambda e: replace(e, text=reword(e.text)) if isinstance(e, Note) else e)
+
+
+@contextmanager
+def _filtered(change: Callable[[Event], Event | None]) -> Iterator[None]:
     listeners = _listeners.get()
 
     def forward(event: Event) -> None:
-        for listener in listeners if isinstance(event, Progress) else ():
-            listener(event)
+        if changed := change(event):
+            for listener in listeners:
+                listener(changed)
 
-    token = _listeners.set((forward,))
-    try:
+    with _listeners.set((forward,)):
         yield
-    finally:
-        _listeners.reset(token)
 
 
 @contextmanager

@@ -101,9 +101,10 @@ Data = Annotated[
     Source,
     Option(
         "DATA",
-        "Class folders, a label table, an archive, cifar10, fashion-mnist, mnist or "
+        "Class folders, a label table or list, box annotations, Parquet or tar shards, or an "
+        "archive; also at a URL such as s3://. Or cifar10, fashion-mnist, mnist or "
         "kaggle:owner/slug.",
-        "Or a DataFrame; or `(images, labels)` or a torch Dataset, alone or as "
+        "Or a DataFrame; or `(images, labels)` or a torch or Hugging Face Dataset, alone or as "
         '`{"train": ..., "test": ...}`.',
     ),
 ]

@@ -41,12 +41,14 @@ def _processors() -> int:
     return int(joblib.cpu_count())
 
 
-def thread_map[In, Out](work: Callable[[In], Out], inputs: Iterable[In]) -> Iterator[Out]:
-    """Map in order, with a bounded number of results waiting."""
-    remaining = iter(inputs)
-    with ThreadPoolExecutor(cores()) as pool:
-        while chunk := list(islice(remaining, _CHUNK * cores())):
-            size = max(len(chunk) // (_TASKS * cores()), 1)
+def thread_map[In, Out](
+    work: Callable[[In], Out], inputs: Iterable[In], threads: int | None = None
+) -> Iterator[Out]:
+    """Map in order, with a bounded number of results waiting. By default on a thread a core."""
+    remaining, threads = iter(inputs), threads or cores()
+    with ThreadPoolExecutor(threads) as pool:
+        while chunk := list(islice(remaining, _CHUNK * threads)):
+            size = max(len(chunk) // (_TASKS * threads), 1)
             parts = (chunk[start : start + size] for start in range(0, len(chunk), size))
             for results in pool.map(partial(_each, work), parts):
                 yield from results

@@ -17,6 +17,7 @@ from regraft.data.shards import DIGEST
 from regraft.data.sources import read_source
 from regraft.events import Progress
 from regraft.images.framing import Framing
+from regraft.images.levels import AS_SHOWN
 from regraft.storage import cache_root
 
 FRAMING = Framing(16, 24)
@@ -130,7 +131,7 @@ def test_records_that_were_scanned_ahead_are_those_of_the_scan(folder, events, m
     monkeypatch.setattr("regraft.data.scan._AHEAD_FEWEST", 4)
     monkeypatch.setattr("regraft.data.scan.cores", lambda: 3)
 
-    with scanning_ahead(listing, seed=0):
+    with scanning_ahead(listing, 0, AS_SHOWN):
         events.clear()
     scanned = scan(listing, Framing(8, 8))
 

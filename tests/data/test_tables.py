@@ -112,7 +112,7 @@ def test_bad_rows_are_reported_with_their_numbers():
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("a.png,cat\nb.png,dog\n", "no header row"),
+        ("pic,kind\na.png,cat\nb.png,dog\n", "no header row"),
         ("image,colour,shape\na,red,round\n", '"colour", "shape"'),
         ("image,label\na,cat,dog\n", "row 2: 3 cells"),
         ('image,label\na,"cat\nb,dog\nc,cat\n', "quote left open"),

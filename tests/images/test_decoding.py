@@ -9,7 +9,7 @@ from PIL import Image, ImageCms, ImageOps
 
 from pictures import picture
 from regraft.errors import UnreadableImage
-from regraft.images.decoding import decode, opened, upright_size
+from regraft.images.decoding import decode, opened
 from regraft.images.framing import Framing
 
 
@@ -28,7 +28,7 @@ def test_the_size_from_the_header_is_the_upright_one(format):
     exif = Image.Exif()
     exif[0x0112] = 6
     with opened(saved(picture("red", 0, (48, 40)), format, exif=exif)) as image:
-        assert upright_size(image) == (40, 48)
+        assert image.size == (40, 48)
 
 
 def test_a_16_bit_tiff_whose_zero_is_white():

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from regraft import options
 from regraft.data.catalog import Catalog
+from regraft.data.exposure import note_lost_detail
 from regraft.data.listing import Listing
 from regraft.data.pixels import Pixels
 from regraft.data.related.relating import find_related
@@ -84,6 +85,7 @@ def evaluate(
             task = with_needs(task, read_recipe(run).decisions, spec.class_list)
 
         scanned = scan(listing.for_model(spec.class_list, task.multi_label), spec.framing)
+        note_lost_detail(scanned)
         related = find_related(scanned, reading.changed(near_duplicates=False))
         rows, role, seen, shared = _unseen(scanned, run, reading.guess_groups)
         catalog = Catalog(scanned.listing, scanned.digests, related.groups)

@@ -172,7 +172,8 @@ def clear_cache() -> None:
                 "0123456789abcdef"
             )
             if is_key or entry.suffix == PARTIAL_SUFFIX:
-                remove(entry)
+                with suppress(FileNotFoundError):  # a running job finds it whole, or not at all
+                    remove(entry.rename(entry.with_name(f"{uuid.uuid4().hex}{PARTIAL_SUFFIX}")))
 
 
 def _files(kind: str) -> Iterator[tuple[Path, os.stat_result]]:

@@ -2,25 +2,30 @@
 
 import zlib
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
+from itertools import batched, chain
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from regraft.data.items import Item
+from regraft.data.items import Item, for_any_order
 from regraft.data.listing import Listing
 from regraft.data.scan import Scan
 from regraft.data.sketches import Pairs, close_pairs
 from regraft.errors import UnreadableImage
 from regraft.events import job
 from regraft.images.decoding import Size, decode
+from regraft.images.levels import Levels
 from regraft.parallel import parallel_map
 
 # Files that all pass for one picture, and are more than so many and than this share of their class,
 # are what a fixed camera gives: as one group they would leave the class on one side of the split.
 MOST_COPIES, _MOST_OF_A_CLASS = 12, 0.1
 
+_PAIRS_AT_ONCE = 1000
 _COMPARED_SIDES = 24, 128  # the least and most pixels at which two pictures are compared
 
 
@@ -62,12 +67,15 @@ def find_duplicates(scan: Scan, near: bool = True) -> Duplicates:
 def _near_copies(scan: Scan, rows: NDArray[np.intp]) -> Pairs:
     pairs = rows[close_pairs(scan.records["sketch"][rows])]
     sizes = np.column_stack([scan.records["width"], scan.records["height"]]).astype(np.intp)
-    items = scan.listing.items
-    cases = ((items[a], items[b], sizes[[a, b]].min(axis=0)) for a, b in pairs.tolist())
 
-    confirmed = np.zeros(len(pairs), dtype=bool)
+    def cases() -> Iterator[tuple[Item, Item, NDArray[np.intp]]]:
+        for some in batched(pairs.tolist(), _PAIRS_AT_ONCE, strict=False):
+            items = for_any_order(scan.listing.items, chain(*some))
+            yield from ((items[a], items[b], sizes[[a, b]].min(axis=0)) for a, b in some)
+
+    confirmed, compare = np.zeros(len(pairs), dtype=bool), partial(_same_picture, scan.levels)
     with job("Comparing similar images", len(pairs)) as advance:
-        for index, same in enumerate(parallel_map(_same_picture, cases, len(pairs))):
+        for index, same in enumerate(parallel_map(compare, cases(), len(pairs))):
             confirmed[index] = same
             advance(1)
 
@@ -93,7 +101,7 @@ def crowded(pairs: Pairs, labels: NDArray[np.int64]) -> NDArray[np.bool_]:
     return np.isin(clusters, clusters[too_many])
 
 
-def _same_picture(case: tuple[Item, Item, NDArray[np.intp]]) -> bool:
+def _same_picture(levels: Levels, case: tuple[Item, Item, NDArray[np.intp]]) -> bool:
     """Whether resizing and compression can explain the whole difference.
 
     They keep fine detail correlated, leave colours alone, and make errors that are spread out
@@ -104,7 +112,7 @@ def _same_picture(case: tuple[Item, Item, NDArray[np.intp]]) -> bool:
     scale = min(np.clip(longest / 2, *_COMPARED_SIDES) / longest, 1)
     size = max(round(smaller[0] * scale), 1), max(round(smaller[1] * scale), 1)
     try:
-        (a, colour_a), (b, colour_b) = (_reduced(item, size) for item in items)
+        (a, colour_a), (b, colour_b) = (_reduced(item, size, levels) for item in items)
     except UnreadableImage:
         return False
 
@@ -119,10 +127,12 @@ def _same_picture(case: tuple[Item, Item, NDArray[np.intp]]) -> bool:
     return bool(correlation > 0.8 and worst_spot < 2.5 + 0.3 * detail)
 
 
-def _reduced(item: Item, size: Size) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
+def _reduced(
+    item: Item, size: Size, levels: Levels
+) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
     """The picture in grey at `size`, and the mean colour of each quarter."""
     # Decoding at a reduced size shifts the far edge by up to a pixel, so that pixel must be small.
-    image = decode(item.read(), lambda full: 3 * max(size[0] / full[0], size[1] / full[1]))
+    image = decode(item.read(), lambda full: 3 * max(size[0] / full[0], size[1] / full[1]), levels)
     grey = image.convert("F").resize(size, Image.Resampling.BILINEAR)
     colour = image.resize((2, 2), Image.Resampling.BOX).convert("RGB")
     return np.asarray(grey), np.asarray(colour, np.float32)

@@ -4,28 +4,40 @@ The scan, the cache and training know an image only through this interface. A so
 images somewhere new adds a subclass.
 """
 
+import operator
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 from numpy.typing import NDArray
 from PIL import Image
 
+from regraft import clock
 from regraft.errors import UnreadableImage
+from regraft.events import job
+from regraft.images.boxes import Box, Boxed
 from regraft.images.decoding import Picture
+from regraft.parallel import thread_map
 from regraft.storage import digest, file_identity
 
 MOST_FILE_BYTES = 1_000_000_000
+_DOWNLOADS_AT_ONCE = 24
 
-Content = bytes | NDArray[Any] | Image.Image
+Content = bytes | NDArray[Any] | Image.Image | Boxed
 
 
 class Item(ABC):
     """It is pickled to reach a worker process, so it holds no open file."""
 
     __slots__ = ()
+
+    @property
+    def is_in_sequence(self) -> bool:
+        """Whether reading is quick only in the listed order."""
+        return False
 
     @abstractmethod
     def read(self) -> Content:
@@ -35,13 +47,21 @@ class Item(ABC):
     def identity(self) -> bytes:
         """A digest that changes when the content does. The cache is searched by it."""
 
+    @staticmethod
+    def identity_within(outer: bytes, place: object) -> bytes:
+        return digest(outer + ascii(place).encode())
+
     def stored_bytes(self) -> int:
         """How much must be decoded, for the planner's estimate."""
         return 0
 
-    def peek(self) -> Picture:
-        """What to open when only the image's size is wanted."""
+    def peek(self) -> Picture | Boxed:
+        """What to open when only the image's header is wanted."""
         return self.read()
+
+    def download(self) -> Callable[[], object] | None:
+        """How to bring it to this machine ahead of `read`, if it is not here."""
+        return None
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,7 +72,10 @@ class File(Item):
         return _read(self.path, 0, None)
 
     def identity(self) -> bytes:
-        return _identity(self.path, None)
+        try:
+            return digest(ascii(file_identity(self.path)).encode())
+        except OSError:
+            return digest(os.fsencode(self.path))  # reading it will fail too, and give the reason
 
     def stored_bytes(self) -> int:
         return os.path.getsize(self.path)
@@ -68,20 +91,70 @@ class TarMember(Item):
     archive: str
     offset: int
     size: int
+    version: bytes  # the archive's identity
 
     def read(self) -> bytes:
         return _read(self.archive, self.offset, self.size)
 
     def identity(self) -> bytes:
-        return _identity(self.archive, self.offset)
+        return self.identity_within(self.version, self.offset)
 
     def stored_bytes(self) -> int:
         return self.size
 
 
 @dataclass(frozen=True, slots=True)
+class Crop(Item):
+    whole: Item  # an image file
+    box: Box
+
+    def read(self) -> Boxed:
+        content = self.whole.read()
+        assert isinstance(content, bytes)
+        return Boxed(content, self.box)
+
+    def identity(self) -> bytes:
+        return self.identity_within(self.whole.identity(), self.box)
+
+    def stored_bytes(self) -> int:
+        return self.whole.stored_bytes()
+
+    def download(self) -> Callable[[], object] | None:
+        return self.whole.download()
+
+
+@dataclass(frozen=True, slots=True)
+class Restorable(Item):
+    """One whose file is in the cache, which may be cleared during a run."""
+
+    item: Item
+    restore: Callable[[], object]
+
+    @property
+    def is_in_sequence(self) -> bool:
+        return self.item.is_in_sequence
+
+    def read(self) -> Content:
+        try:
+            return self.item.read()
+        except UnreadableImage as error:
+            if not isinstance(error.__cause__, FileNotFoundError):
+                raise
+        self.restore()
+        return self.item.read()
+
+    def identity(self) -> bytes:
+        return self.item.identity()
+
+    def stored_bytes(self) -> int:
+        with suppress(OSError):
+            return self.item.stored_bytes()
+        return 0
+
+
+@dataclass(frozen=True, slots=True)
 class InMemory(Item):
-    image: NDArray[Any] | Image.Image
+    image: Content
 
     def read(self) -> Content:
         return self.image
@@ -107,7 +180,29 @@ def files(paths: Sequence[str]) -> Sequence[Item]:
     return LazyItems(File, paths)
 
 
+def download(items: Iterable[Item]) -> None:
+    """Bring those that are elsewhere, many at a time, since each mostly waits."""
+    downloads = list(dict.fromkeys(filter(None, (item.download() for item in items))))
+    if downloads:
+        with clock.downloading(), job("Downloading", len(downloads)) as advance:
+            for _ in thread_map(operator.call, downloads, _DOWNLOADS_AT_ONCE):
+                advance(1)
+
+
+def for_any_order(items: Sequence[Item], rows: Iterable[int]) -> dict[int, Item]:
+    """The items of these rows. Those that are quick only in sequence are read now."""
+
+    def ready(item: Item) -> Item:
+        with suppress(UnreadableImage):  # its reader will say so
+            return InMemory(item.read()) if item.is_in_sequence else item
+        return item
+
+    return {row: ready(items[row]) for row in sorted(set(rows))}
+
+
 def content_digest(content: Content) -> bytes:
+    if isinstance(content, Boxed):
+        return digest(digest(content.content) + repr(content.box).encode())
     if isinstance(content, bytes):
         return digest(content)
     if isinstance(content, Image.Image):
@@ -121,19 +216,16 @@ def content_digest(content: Content) -> bytes:
     return digest(f"{content.shape}{content.dtype.str}".encode() + content.tobytes())
 
 
+def check_size(size: int) -> None:
+    if size > MOST_FILE_BYTES:
+        raise UnreadableImage(f"it is over {MOST_FILE_BYTES / 1e9:g} GB, the limit")
+
+
 def _read(path: str, offset: int, size: int | None) -> bytes:
     try:
-        if (os.path.getsize(path) if size is None else size) > MOST_FILE_BYTES:
-            raise UnreadableImage(f"it is over {MOST_FILE_BYTES / 1e9:g} GB, the limit")
+        check_size(os.path.getsize(path) if size is None else size)
         with open(path, "rb") as file:
             file.seek(offset)
             return file.read(size)
     except OSError as error:
         raise UnreadableImage(error.strerror) from error
-
-
-def _identity(path: str, offset: int | None) -> bytes:
-    try:
-        return digest(ascii((file_identity(path), offset)).encode())
-    except OSError:
-        return digest(os.fsencode(path))  # reading it will fail too, and give the reason

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from regraft.data.catalog import Catalog
-from regraft.data.items import Item, content_digest
+from regraft.data.items import Item, content_digest, for_any_order
 from regraft.data.scan import pixel_store
 from regraft.errors import RegraftError, UnreadableImage
 from regraft.events import job
@@ -29,11 +29,10 @@ class Pixels:
         """Cache as many of these rows as there is room for. Says whether to `refresh`."""
         rows = rows[self._cached.missing[rows]]
         with self._store.writing(len(rows)) as writer:
-            rows = rows[: writer.rows_left]
+            rows = np.sort(rows[: writer.rows_left])
             wanted = takewhile(lambda _: writer.rows_left, rows)  # a failed write leaves none
-            results = parallel_map(
-                partial(_frame, self.framing), map(self._source, wanted), len(rows)
-            )
+            sources = (self._source(row, self.catalog.listing.items[row]) for row in wanted)
+            results = parallel_map(partial(_frame, self.framing), sources, len(rows))
             with job("Decoding images", len(rows)) as advance:
                 for row, pixels in zip(rows, results, strict=False):
                     writer.add(self.catalog.digests[row], pixels)
@@ -49,13 +48,13 @@ class Pixels:
         """An array of shape (rows, height, width, channels)."""
         batch, absent = self._cached.take(rows)
         if len(absent):
-            sources = map(self._source, rows[absent])
+            items = for_any_order(self.catalog.listing.items, rows[absent].tolist())
+            sources = (self._source(row, items[row]) for row in rows[absent].tolist())
             batch[absent] = list(thread_map(partial(_frame, self.framing), sources))
         return batch
 
-    def _source(self, row: int) -> tuple[str, Item, bytes]:
-        listing = self.catalog.listing
-        return listing.paths[row], listing.items[row], self.catalog.digests[row]
+    def _source(self, row: int, item: Item) -> tuple[str, Item, bytes]:
+        return self.catalog.listing.paths[row], item, self.catalog.digests[row]
 
 
 def _frame(framing: Framing, source: tuple[str, Item, bytes]) -> NDArray[np.uint8]:

@@ -1,12 +1,15 @@
 """Looking at part of a Listing: to learn what is typical of it, or to fit it into a budget."""
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import numpy as np
 
+from regraft.data.items import Item, download
 from regraft.data.listing import Listing, Split
 from regraft.errors import UnreadableImage
-from regraft.images.decoding import opened, upright_size
+from regraft.images.boxes import Boxed
+from regraft.images.decoding import Picture, Size, opened
 from regraft.scoring.metrics import Skipped
 from regraft.scoring.task import Labels, Rows
 
@@ -25,15 +28,11 @@ class Typical:
 
 
 def typical_picture(listing: Listing, samples: int = 200) -> Typical:
-    """From the headers of evenly spaced pictures outside the held-out splits, if there are any."""
-    rows, found = np.flatnonzero(listing.splits <= max(int(listing.splits.min()), Split.TRAIN)), []
-    for row in np.unique(rows[np.linspace(0, len(rows) - 1, samples).astype(int)]):
-        item = listing.items[row]
-        try:
-            with opened(item.peek()) as image:
-                found.append((*upright_size(image), item.stored_bytes()))
-        except UnreadableImage:
-            continue  # the scan names it
+    """From the headers of some pictures."""
+    found = []
+    for item in spaced_items(listing, samples).values():
+        with suppress(UnreadableImage):  # the scan names it
+            found.append((*_upright_size(item.peek()), item.stored_bytes()))
 
     widths, heights, sizes = np.array(found or [(224, 224, 0)], dtype=float).T
     area, aspect = np.median(widths * heights), np.median(widths / heights)
@@ -45,6 +44,23 @@ def typical_picture(listing: Listing, samples: int = 200) -> Typical:
         spread=float(widest / tallest),
         frame=(float(np.quantile(heights, 0.9)), float(np.quantile(widths, 0.9))),
     )
+
+
+def spaced_items(listing: Listing, count: int) -> dict[int, Item]:
+    """By row, evenly spaced outside the held-out splits, if there are any such rows."""
+    rows = np.flatnonzero(listing.splits <= max(int(listing.splits.min()), Split.TRAIN))
+    rows = np.unique(rows[np.linspace(0, len(rows) - 1, count).astype(int)])
+    items = {row: listing.items[row] for row in rows.tolist()}
+    download(items.values())
+    return items
+
+
+def _upright_size(picture: Picture | Boxed) -> Size:
+    if isinstance(picture, Boxed):
+        left, top, right, bottom = picture.box.within(_upright_size(picture.content))
+        return right - left, bottom - top
+    with opened(picture) as found:
+        return found.size
 
 
 def round_robin_order(labels: Labels, keep_mix: bool = False) -> Rows:

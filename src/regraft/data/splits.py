@@ -87,6 +87,12 @@ def with_trainable_classes(listing: Listing, inherited: Classes) -> Listing:
         for index in np.flatnonzero((counts > 0) & (training == 0) & ~known):
             split = Split(listing.splits[listing.labels == index][0])
             hint = did_you_mean(names[index], (names[i] for i in np.flatnonzero(training)))
+            if np.count_nonzero(training) == 1 and not inherited:
+                raise InputError(
+                    f'train has only "{names[training.argmax()]}", and {split} also has '
+                    f'"{names[index]}". A classifier learns from examples of every class, faulty '
+                    "ones too. Move some of those into train."
+                )
             raise InputError(
                 f'{split} has a class that train lacks: "{names[index]}"{hint}. '
                 "Rename it or add training images."
@@ -105,6 +111,11 @@ def with_trainable_classes(listing: Listing, inherited: Classes) -> Listing:
         raise InputError(
             f'{listing.name} has only one class, "{classes.names[0]}". '
             "A classifier needs two or more: put each class's images in a folder of its own."
+        )
+    if counts.max() < 2 and not inherited:
+        raise InputError(
+            f"Each class of {listing.name} has only one image, so none is left to score on. Add "
+            f'more, or check that labels such as "{classes.names[0]}" are the right ones.'
         )
     return listing.relabelled(classes)
 

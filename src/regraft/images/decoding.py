@@ -1,32 +1,43 @@
 """The one decoder: a file, an array or a Pillow image to upright 8-bit grey or RGB."""
 
 import io
+import logging
 import math
 import os
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from functools import cache
+from dataclasses import dataclass
+from functools import cache, lru_cache
 from typing import Any, BinaryIO
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import ExifTags, Image, UnidentifiedImageError
+from PIL import ExifTags, Image, TiffImagePlugin, UnidentifiedImageError
 
-from regraft.errors import UnreadableImage
+from regraft.errors import InputError, UnreadableImage
+from regraft.images import dicom
+from regraft.images.boxes import Boxed
+from regraft.images.levels import AS_SHOWN, Levels, check_plain
+from regraft.images.rasters import (
+    Raster,
+    raster_of_array,
+    raster_of_image,
+    raster_of_png,
+    raster_of_tiff,
+)
 
 Picture = str | os.PathLike[str] | bytes | Image.Image | NDArray[Any]
 Size = tuple[int, int]  # width, height, as in Pillow
 
 # Pillow opens more than these, among them PostScript, which it hands to an interpreter.
 FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "DIB", "GIF", "PPM", "JPEG2000", "AVIF", "HEIF")
-EXTENSIONS = frozenset(
+EXTENSIONS = dicom.EXTENSIONS | frozenset(
     ".jpg .jpeg .jpe .jfif .mpo .png .apng .webp .tif .tiff .bmp .dib .gif .ppm .pgm .pbm .pnm"  # noqa: SIM905
     " .jp2 .avif .heic .heif .hif".split()
 )
 BACKGROUND = "white"
 MAX_PICTURE_SIDE = 200_000  # resizing takes memory by the side, however few the pixels
-_OVERSHOOT = 0.3  # how far past black and white a bicubic resize can take floats
 
 _UPRIGHT = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
@@ -41,63 +52,133 @@ _SIDEWAYS = (5, 6, 7, 8)
 _PHOTOMETRIC = ExifTags.Base.PhotometricInterpretation
 
 
+@dataclass(frozen=True)
+class Opened:
+    """A picture whose header has been read, by Pillow or as a Raster or both."""
+
+    image: Image.Image | None
+    raster: Raster | None
+
+    @property
+    def size(self) -> Size:
+        """Upright. Pillow turns a TIFF's size itself, and would decode a PNG to look for EXIF."""
+        if (image := self.image) is None:
+            assert self.raster
+            size, orientation = self.raster.size, self.raster.orientation
+        elif image.format == "TIFF" or (image.format == "PNG" and "exif" not in image.info):
+            return image.size
+        else:
+            size, orientation = image.size, _orientation(image)
+        return size[::-1] if orientation in _SIDEWAYS else size
+
+    @property
+    def mode(self) -> str:
+        return self.image.mode if self.image else "raw"
+
+    @property
+    def is_jpeg(self) -> bool:
+        return self.image is not None and self.image.format in ("JPEG", "MPO")
+
+    def has_unread_bands(self, levels: Levels) -> bool:
+        """Any but those that a viewer shows, and those that were left out by choice."""
+        raster = self.raster
+        return bool(raster and not levels.bands and raster.bands > raster.shown + raster.has_alpha)
+
+    def reduce_for(self, scale_needed: Callable[[Size], float]) -> None:
+        """Have a JPEG file decode at a reduced size, which `size` then shows."""
+        if self.image and self.is_jpeg:
+            scale = 2 * scale_needed(self.size)
+            width, height = self.image.size
+            self.image.draft(None, (math.ceil(width * scale), math.ceil(height * scale)))
+
+    def decoded(self, levels: Levels) -> Image.Image:
+        image, raster = self.image, self.raster
+        if raster and (not image or levels.bands or (levels.value_range and raster.is_deep)):
+            orientation, image = raster.orientation, _with_levels(raster, levels)
+            if self.image and self.image.format != "TIFF":
+                orientation = _orientation(self.image)
+        else:
+            assert image
+            image.load()  # a TIFF turns itself upright here, and drops its orientation tag
+            orientation, image = _orientation(image), _grey_or_rgb(image)
+        return image.transpose(_UPRIGHT[orientation]) if orientation in _UPRIGHT else image
+
+
 @contextmanager
-def opened(picture: Picture) -> Iterator[Image.Image]:
+def opened(picture: Picture) -> Iterator[Opened]:
     """Open a picture without decoding it. Whatever fails in the block is an `UnreadableImage`."""
     try:
         if isinstance(picture, Image.Image):
-            yield picture
+            yield Opened(picture, raster_of_image(picture))
         elif isinstance(picture, bytes | str | os.PathLike):
             with _stream(picture) as stream:
-                if not stream.read(1):
-                    raise UnreadableImage("the file is empty")
-                _prepare_pillow()
-                image = Image.open(stream, formats=FORMATS)
-                if max(image.size) > MAX_PICTURE_SIDE:
-                    raise UnreadableImage(f"a side is over {MAX_PICTURE_SIDE:,} pixels, the limit")
-                yield image
+                yield _open_file(stream)
         else:
-            yield Image.fromarray(as_pixels(picture))
-    except UnreadableImage:
+            yield Opened(None, raster_of_array(as_pixels(picture)))
+    except InputError:
         raise
     except UnidentifiedImageError:
         raise UnreadableImage("not an image, or damaged at its start") from None
-    except Exception as error:  # Pillow's plug-ins raise nearly every built-in type on bad bytes
+    except Exception as error:  # the decoders raise nearly every built-in type on bad bytes
         raise UnreadableImage(getattr(error, "strerror", None) or str(error)) from error
 
 
-def upright_size(image: Image.Image) -> Size:
-    """Pillow turns a TIFF's size itself, and would decode a PNG to look for EXIF at its end."""
-    if image.format == "TIFF" or (image.format == "PNG" and "exif" not in image.info):
-        return image.size
-    return (image.height, image.width) if _orientation(image) in _SIDEWAYS else image.size
+def _open_file(stream: BinaryIO) -> Opened:
+    if not (start := stream.read(4)):
+        raise UnreadableImage("the file is empty")
+    if dicom.is_dicom(stream):
+        return Opened(None, dicom.raster_of_dicom(stream))
+
+    _prepare_pillow()
+    raster = None
+    if start in TiffImagePlugin.PREFIXES:
+        with suppress(ValueError, LookupError):  # Pillow puts up with more damage
+            raster = raster_of_tiff(stream)
+    try:
+        image = Image.open(stream, formats=FORMATS)
+    except UnidentifiedImageError:
+        if raster is None:
+            raise
+        return Opened(None, raster)
+
+    if max(image.size) > MAX_PICTURE_SIDE:
+        raise UnreadableImage(f"a side is over {MAX_PICTURE_SIDE:,} pixels, the limit")
+    if image.format == "PNG":
+        raster = raster_of_png(stream, image.size)
+    return Opened(image, raster or raster_of_image(image))
 
 
-def decode(picture: Picture, scale_needed: Callable[[Size], float] | None = None) -> Image.Image:
-    """Give the first frame as a viewer shows it, in mode `L` or `RGB`.
+def decode(
+    picture: Picture | Boxed,
+    scale_needed: Callable[[Size], float] | None = None,
+    levels: Levels = AS_SHOWN,
+) -> Image.Image:
+    """Give the picture upright, in mode `L` or `RGB`.
 
     `scale_needed` maps the upright size to the fraction of it that the caller will keep. A JPEG
     file is then decoded at a reduced size, never below twice that, which is several times faster.
     """
-    with opened(picture) as image:
-        if scale_needed and image is not picture:
-            reduce_for(image, scale_needed)
+    if isinstance(picture, Boxed):
+        whole = _decoded_for_boxes(picture.content, levels)
+        return whole.crop(picture.box.within(whole.size))
 
-        image.load()  # a TIFF turns itself upright here, and drops its orientation tag
-        turn = _UPRIGHT.get(_orientation(image))
-        image = _grey_or_rgb(image)
-        return image if turn is None else image.transpose(turn)
+    is_array = not isinstance(picture, bytes | str | os.PathLike | Image.Image)
+    with opened(picture) as found:
+        if is_array and found.raster and found.raster.is_deep and not levels.value_range:
+            check_plain(found.raster.read())
+        if scale_needed and found.image is not picture:
+            found.reduce_for(scale_needed)
+        return found.decoded(levels)
 
 
-def reduce_for(image: Image.Image, scale_needed: Callable[[Size], float]) -> None:
-    """Have an opened JPEG file decode at a reduced size, which its `size` then shows."""
-    if image.format in ("JPEG", "MPO"):
-        scale = 2 * scale_needed(upright_size(image))
-        image.draft(None, (math.ceil(image.width * scale), math.ceil(image.height * scale)))
+@lru_cache(maxsize=4)
+def _decoded_for_boxes(content: bytes, levels: Levels) -> Image.Image:
+    """The boxes of an image come one after another."""
+    return decode(content, levels=levels)
 
 
 def as_pixels(array: Any) -> NDArray[Any]:
-    """Check an array or tensor of one picture, and put its channels last."""
+    """Check the shape of an array or tensor of one picture, and put its channels last."""
     if hasattr(array, "detach"):
         array = (array.float() if array.is_floating_point() else array).detach().cpu()
     pixels = np.asarray(array)
@@ -112,17 +193,18 @@ def as_pixels(array: Any) -> NDArray[Any]:
             f"an array of shape {pixels.shape} and type {pixels.dtype} is not a picture; "
             "give numbers as height × width, with 1, 3 or 4 channels"
         )
-    if pixels.dtype == np.uint8:
-        return pixels
-    lowest, highest = float(pixels.min()), float(pixels.max())
-    in_deviations = _OVERSHOOT < highest - 1 < 4 and bool((pixels % 1).any())
-    if in_deviations or not lowest >= -_OVERSHOOT * (1 if highest < 5 else 255):
-        raise UnreadableImage(
-            f"its values run from {lowest:.3g} to {highest:.3g}, so it is probably normalised "
-            "already; give pixels from 0 to 255 or from 0 to 1, as Regraft normalises them for "
-            "the model"
-        )
-    return _eight_bit(pixels)
+    return pixels
+
+
+def _with_levels(raster: Raster, levels: Levels) -> Image.Image:
+    values = raster.read()
+    pixels = levels.eight_bit(levels.chosen(values, raster.shown))
+    if pixels.shape[2] == 2:
+        pixels = np.dstack([pixels, pixels.mean(axis=2).astype(np.uint8)])
+    image = Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
+    if raster.has_alpha and not levels.bands:
+        image.putalpha(Image.fromarray(AS_SHOWN.eight_bit(values[..., raster.shown])))
+    return _grey_or_rgb(image)
 
 
 def _stream(picture: bytes | str | os.PathLike[str]) -> BinaryIO:
@@ -137,6 +219,7 @@ def _prepare_pillow() -> None:
     pillow_heif.register_heif_opener()
     # Damaged metadata and very large photos are handled here, and need no word from Pillow.
     warnings.filterwarnings("ignore", module=r"PIL\.")
+    logging.getLogger("tifffile").addHandler(logging.NullHandler())
 
 
 def _orientation(image: Image.Image) -> int:
@@ -148,7 +231,7 @@ def _orientation(image: Image.Image) -> int:
 def _grey_or_rgb(image: Image.Image) -> Image.Image:
     if image.mode.startswith(("I", "F")):
         values = np.asarray(image)
-        pixels = _eight_bit(np.nan_to_num(values))
+        pixels = AS_SHOWN.eight_bit(values)
         if image.mode.startswith("I;16") and getattr(image, "tag_v2", {}).get(_PHOTOMETRIC) == 0:
             pixels = 255 - pixels  # zero is white, which Pillow heeds only at 8 bits
         if "transparency" in image.info:
@@ -177,17 +260,3 @@ def _cmyk_to_srgb(profile: bytes) -> Any:
     return ImageCms.buildTransform(
         io.BytesIO(profile), ImageCms.createProfile("sRGB"), "CMYK", "RGB"
     )
-
-
-def _eight_bit(values: NDArray[Any]) -> NDArray[np.uint8]:
-    """Scale so that white is the lowest usual full-scale value that holds the brightest pixel."""
-    whites: tuple[int, ...] = (255, 4095, 65535)
-    if values.dtype.kind in "fb":
-        whites = (1, *whites)
-    elif values.dtype.kind == "u" and values.dtype.itemsize == 2:
-        whites = whites[1:]
-
-    brightest = float(values.max())
-    slack = 1 + _OVERSHOOT * (values.dtype.kind == "f")
-    white = next((w for w in whites if brightest <= w * slack), brightest)
-    return np.rint(values.astype(np.float32) * (255 / white)).clip(0, 255).astype(np.uint8)

@@ -7,7 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
+from regraft.images.boxes import Boxed
 from regraft.images.decoding import Picture, Size, decode
+from regraft.images.levels import Bands, Levels, ValueRange, check_bands, check_value_range
 
 Fit = Literal["stretch", "pad", "crop"]
 Interpolation = Literal["nearest", "bilinear", "bicubic", "lanczos"]
@@ -24,6 +26,7 @@ class Framing:
     `stretch` keeps all of it and changes its shape; `pad` keeps all of it and adds black bars;
     `crop` resizes it to cover the size divided by `crop_fraction`, and keeps the centre.
     `region` is left, top, right and bottom, as fractions of the upright picture.
+    `value_range` and `bands` are as in `Levels`.
     """
 
     height: int
@@ -33,9 +36,13 @@ class Framing:
     region: Region = WHOLE_PICTURE
     interpolation: Interpolation = "bicubic"
     channels: Literal[1, 3] = 3
+    value_range: ValueRange | None = None
+    bands: Bands | None = None
 
     def __post_init__(self) -> None:
         check_region(self.region)
+        check_value_range(self.value_range)
+        check_bands(self.bands)
         if not (0 < self.height <= MAX_SIDE and 0 < self.width <= MAX_SIDE):
             raise ValueError(f"height and width must be from 1 to {MAX_SIDE}")
         if not 0 < self.crop_fraction <= 1:
@@ -45,9 +52,13 @@ class Framing:
     def shape(self) -> tuple[int, int, int]:
         return self.height, self.width, self.channels
 
-    def __call__(self, picture: Picture) -> NDArray[np.uint8]:
+    @property
+    def levels(self) -> Levels:
+        return Levels(self.value_range, self.bands)
+
+    def __call__(self, picture: Picture | Boxed) -> NDArray[np.uint8]:
         """Decode and frame a picture, as `uint8` of shape (height, width, channels)."""
-        return self.apply(decode(picture, self.scale_needed))
+        return self.apply(decode(picture, self.scale_needed, self.levels))
 
     def scale_needed(self, size: Size) -> float:
         """The largest factor by which either side of a picture of this size will be resized."""

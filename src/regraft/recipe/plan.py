@@ -44,7 +44,14 @@ class Plan(Recipe):
         given = self.input
         crop_fraction = given.crop_fraction if given.fit == "crop" else 1.0
         return Framing(
-            *given.size, given.fit, crop_fraction, given.region, given.interpolation, given.channels
+            *given.size,
+            given.fit,
+            crop_fraction,
+            given.region,
+            given.interpolation,
+            given.channels,
+            given.value_range,
+            given.bands,
         )
 
     def splits_like(self, other: Plan) -> bool:

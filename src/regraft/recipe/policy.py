@@ -10,6 +10,7 @@ from regraft.recipe.schema import Head, Input, Model, Probe, Recipe
 from regraft.storage import PathLike
 
 _OF_THE_MACHINE = "precision", "train.compile"  # which a run may change when it resumes on another
+_LEVELS = "value_range", "bands"
 _INSTEAD_OF_TRIALS = "probe.", "stages.", "head.", "model.depth", "input.fit", "input.region"
 
 
@@ -101,6 +102,8 @@ def suited_to(saved: SavedNetwork, recipe: Recipe, has_new_classes: bool) -> Rec
     if str(saved.model.name).startswith(f"{recipe.model.name}."):
         recipe = with_overrides(recipe, {"model.name": saved.model.name})
 
+    levels = {name: getattr(recipe.input, name) or getattr(saved.input, name) for name in _LEVELS}
+    recipe = recipe.changed(input=recipe.input.changed(**levels))
     was_probed = not (saved.recipe and all(stage.trains for stage in saved.recipe.stages))
     is_resized = recipe.head.kind != "pooled" and recipe.input.size != saved.input.size
     has_new_head = has_new_classes or is_resized or recipe.head.kind != saved.head.kind

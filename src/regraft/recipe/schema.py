@@ -14,6 +14,7 @@ from regraft.images.framing import (
     Region,
     check_region,
 )
+from regraft.images.levels import Bands, ValueRange, check_bands, check_value_range
 from regraft.recipe.space import Space
 from regraft.recipe.targets import Target
 from regraft.scoring.metrics import MetricName
@@ -85,9 +86,11 @@ class Data(Section):
     separator: Literal["comma", "semicolon", "pipe", "space", "off"] | None = None
     """What parts several labels in one cell. Unset: what the cells show."""
     images: str | None = None
-    """The folder that a table's images are under. Unset: the table's own."""
+    """The folder or URL that a table's images are under. Unset: the table's own."""
     ignore_tables: bool = False
-    """Read class folders, whatever tables lie beside them."""
+    """Read class folders, whatever tables, lists or annotations lie beside them."""
+    boxes: bool = True
+    """Make each annotated box an example. Off: whole images, with the labels of their boxes."""
     near_duplicates: bool = True
     """Also treat resized and re-saved copies as one picture."""
     class_names: str | None = None
@@ -164,6 +167,12 @@ class Input(Section):
     """Unset: the backbone's own."""
     channels: Literal[1, 3] = 3
     """1 for grey input. A pretrained stem is summed over its channels."""
+    value_range: Annotated[ValueRange, AfterValidator(check_value_range)] | None = None
+    """The values that are black and white in images of over 8 bits, such as `[-1000, 400]`.
+    Unset: found from the training images."""
+    bands: Annotated[Bands, Several, AfterValidator(check_bands)] | None = None
+    """One to three bands or pages to read, counted from 1, such as `[4, 3, 2]`. Unset: the
+    first three."""
     mean: Annotated[tuple[float, ...], Several] | None = None
     """Subtracted from pixels scaled to 0–1: one number, or one a channel. Unset: the backbone's."""
     std: Annotated[tuple[Positive, ...], Several] | None = None

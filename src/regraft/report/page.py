@@ -1,5 +1,7 @@
 """`report.html`: one offline file, from a run, an evaluation or a check of the data."""
 
+import os
+import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import astuple, dataclass, field
@@ -8,7 +10,9 @@ from typing import Any
 
 import jinja2
 import numpy as np
+from markupsafe import escape
 
+from regraft.data.listing import Listing
 from regraft.errors import InputError
 from regraft.events import Epoch
 from regraft.inference.predictor import Explain
@@ -111,7 +115,10 @@ class Report:
             parts["trial_charts"] = charts.trial_charts(self.trials, self.metric)
         if self.metrics and self.scores:
             parts |= self._of_scores(self.scores, self.metrics.classes)
-        return render("report.html", **parts)
+        page = render("report.html", **parts)
+        for folder in _private_folders(self.gallery.catalog.listing):
+            page = re.sub(rf"(?<![\w/\\<]){re.escape(escape(folder))}", "", page)
+        return page
 
     def _of_scores(self, scores: Scores, classes: Sequence[str]) -> dict[str, Any]:
         parts: dict[str, Any] = {
@@ -169,6 +176,17 @@ class Report:
                     (t, Tile(with_heat(t.image, h), ())) for t, h in zip(tiles, heat, strict=True)
                 ]
         return [(tile, None) for tile in tiles]
+
+
+def _private_folders(listing: Listing) -> list[str]:
+    """Those above the data, the longest first. They are left out of a page, which gets sent on."""
+    folders = {os.path.dirname(path) for path in listing.paths if os.path.isabs(path)}
+    with suppress(ValueError):  # there are none, or they are on several drives
+        folders = {os.path.commonpath(list(folders))}
+    if listing.source and os.path.isabs(listing.source):
+        folders.add(listing.source)
+    above = {os.path.dirname(folder) for folder in folders}
+    return sorted((f + os.sep for f in above if f != os.path.dirname(f)), key=len, reverse=True)
 
 
 def _spread(values: Sequence[Any], most: int) -> list[Any]:

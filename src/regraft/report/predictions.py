@@ -53,7 +53,8 @@ def plot_predictions(
                 Tile(with_heat(as_image(pixels), heat), [f"evidence for {answer}", name]),
             ]
         else:
-            image = decode(picture, lambda size: 256 / max(size)).convert("RGB")
+            levels = predictor.spec.framing.levels
+            image = decode(picture, lambda size: 256 / max(size), levels).convert("RGB")
             image.thumbnail((256, 256))
             tiles.append(Tile(image, [*lines, name]))
     tiles_figure(tiles, columns=6).save(path, _CREATOR)

@@ -8,6 +8,7 @@ import numpy as np
 
 from regraft import clock
 from regraft.data.catalog import Catalog
+from regraft.data.lineage import Lineage
 from regraft.errors import explaining_lack_of_memory
 from regraft.events import Note, emit, listening
 from regraft.recipe.files import read_recipe
@@ -58,6 +59,7 @@ def _read(request: Request) -> tuple[Scan, Related, Backbone, Context]:
     spin_briefly()
     began, recipe = clock.now(), _recipe(request)
     listing = steps.list_images(request.data, recipe)
+    recipe = steps.choose_levels(recipe, listing, Lineage())
     device = steps.open_device(request.device, recipe)
     draft, backbone = steps.draft(recipe, listing, device, request.module, began)
     steps.announce(plan := draft.plan, device)

@@ -33,6 +33,8 @@ def run(
     with listening(stopwatch), ExitStack() as stack:
         listing = steps.list_images(request.data, asked)
         recipe, lineage = steps.inherit(asked, listing)
+        if not resumed:
+            recipe = steps.choose_levels(recipe, listing, lineage)
 
         stack.enter_context(steps.torch_loaded(listing, recipe))
         device = steps.open_device(request.device, recipe, processes)

@@ -7,7 +7,7 @@ import gc
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import replace
+from dataclasses import asdict, replace
 from functools import partial
 from importlib import import_module
 from pathlib import Path
@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from regraft.data.catalog import Catalog
+from regraft.data.exposure import levels_for, note_lost_detail
 from regraft.data.lineage import Lineage, Seen
 from regraft.data.listing import Listing, Split
 from regraft.data.names import named, read_class_names
@@ -29,6 +30,7 @@ from regraft.data.splits import make_catalog, with_trainable_classes
 from regraft.errors import InputError
 from regraft.events import Note, emit, listening
 from regraft.exporting.exporter import exporter_for
+from regraft.images.levels import Levels
 from regraft.inference.decisions import (
     check_decisions,
     check_images_for_needs,
@@ -101,6 +103,14 @@ def inherit(recipe: Recipe, listing: Listing) -> tuple[Recipe, Lineage]:
     return recipe, lineage
 
 
+def choose_levels(recipe: Recipe, listing: Listing, lineage: Lineage) -> Recipe:
+    """Decide the value range and the bands, unless earlier weights have learned others."""
+    asked = Levels(recipe.input.value_range, recipe.input.bands)
+    if lineage.learned and lineage.classes:
+        return recipe
+    return recipe.changed(input=recipe.input.changed(**asdict(levels_for(listing, asked))))
+
+
 @contextmanager
 def torch_loaded(listing: Listing, recipe: Recipe) -> Iterator[None]:
     """Importing torch and timm takes seconds on one core, so the others begin the scan.
@@ -114,7 +124,8 @@ def torch_loaded(listing: Listing, recipe: Recipe) -> Iterator[None]:
     was_frozen = gc.get_freeze_count()
     gc.disable()
     try:
-        with scanning_ahead(listing, recipe.seed):
+        levels = Levels(recipe.input.value_range, recipe.input.bands)
+        with scanning_ahead(listing, recipe.seed, levels):
             import_module("regraft.planning.planner")
         gc.freeze()
         gc.enable()
@@ -150,7 +161,9 @@ def scan(listing: Listing, plan: Plan, processes: ProcessGroup = ALONE) -> Scan:
 
     rows = range(len(listing))[processes.share_of(len(listing))]
     own = scan_rows(listing, rows, plan.most_read_framing)
-    return Scan.of(listing, processes.all_gather(own))
+    scanned = Scan.of(listing, processes.all_gather(own), plan.framing.levels)
+    note_lost_detail(scanned)
+    return scanned
 
 
 def relate(scan: Scan, plan: Plan, processes: ProcessGroup = ALONE) -> Related:

@@ -1,6 +1,7 @@
 """The routes."""
 
 import asyncio
+import math
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
@@ -16,7 +17,7 @@ from PIL.Image import DecompressionBombError
 from pydantic import BaseModel
 from starlette.middleware.trustedhost import TrustedHostMiddleware
 
-from regraft.errors import UnreadableImage
+from regraft.errors import InputError
 from regraft.images.decoding import opened
 from regraft.images.framing import Framing
 from regraft.inference.batches import batch_size
@@ -112,13 +113,14 @@ def create_app(predictor: Predictor, hosts: list[str] | None = None) -> FastAPI:
 def _framed(upload: UploadFile, framing: Framing) -> NDArray[np.uint8]:
     content = upload.file.read()
     try:
-        with opened(content) as image:
-            pixels, reduces = image.width * image.height, image.format == "JPEG"
+        with opened(content) as found:
+            bands = found.raster.bands if found.raster else 1
+            pixels, reduces = math.prod(found.size) * math.ceil(bands / 4), found.is_jpeg
         if pixels > limits.MAX_PIXELS:
             raise HTTPException(413, f"{upload.filename} has over {limits.MAX_PIXELS:,} pixels.")
         with _ONE_LARGE_PICTURE if pixels > limits.LARGE_PIXELS and not reduces else nullcontext():
             return framing(content)
-    except UnreadableImage as error:
+    except InputError as error:
         too_large = isinstance(error.__cause__, DecompressionBombError)
         raise HTTPException(
             413 if too_large else 422, f"{upload.filename} cannot be read: {error}."

@@ -1,13 +1,15 @@
 """Reading label cells: one label each, or lists of them."""
 
 import ast
+import json
 import re
 import unicodedata
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 
 from regraft.data.listing import class_key
-from regraft.data.sources.columns import TRUE, Table, simplified
+from regraft.data.sources.columns import FALSE, TRUE, Table, simplified
 from regraft.errors import InputError
 from regraft.events import Note, emit
 from regraft.flags import setting
@@ -25,6 +27,9 @@ def label_sets(table: Table, columns: list[int], separator: str | None) -> list[
 
     cells = table.column(columns[0])
     distinct = set(cells) - {""}
+    if table.header[columns[0]] in table.declared:
+        exact = {cell: _declared(cell) for cell in distinct}
+        return [exact.get(cell) for cell in cells]
     if len(distinct) > 10 and all(re.fullmatch(r"-?\d*[.,]\d+", cell) for cell in distinct):
         raise InputError(
             f'"{table.header[columns[0]]}" in {table.name} holds fractions, not classes.'
@@ -49,12 +54,24 @@ def one_spelling(sets: Sequence[LabelSet]) -> list[LabelSet]:
     usual: dict[str, str] = {}
     spelling = {}
     for label, _ in counts.most_common():
-        plain = " ".join(unicodedata.normalize("NFKC", label).casefold().split())
-        spelling[label] = usual.setdefault(plain, label) if len(label) > 1 else label
+        spelling[label] = (
+            usual.setdefault(plain_spelling(label), label) if len(label) > 1 else label
+        )
     for label, common in spelling.items():
         if label != common:
             emit(Note(f'The label "{label}" is read as "{common}".'))
     return [labels and tuple(dict.fromkeys(spelling[label] for label in labels)) for labels in sets]
+
+
+def plain_spelling(label: str) -> str:
+    return " ".join(unicodedata.normalize("NFKC", _label(label)).casefold().split())
+
+
+def _declared(cell: str) -> tuple[str, ...]:
+    with suppress(ValueError):
+        if cell.startswith("["):
+            return tuple(filter(None, (class_key(str(name)) for name in json.loads(cell))))
+    return (class_key(cell),)
 
 
 def _label(text: str) -> str:
@@ -64,8 +81,13 @@ def _label(text: str) -> str:
 
 def _one_hot(table: Table, columns: list[int]) -> list[LabelSet]:
     """A blank row has no label yet, unless the table only ticks and so blank is its "no"."""
-    if others := [table.header[index] for index in columns if not table.is_flag(index)]:
-        raise InputError(f'"{others[0]}" in {table.name} is not a column of ones and zeros.')
+    for index in (index for index in columns if not table.is_flag(index)):
+        odd = [(n, c) for n, c in enumerate(table.column(index)) if c.lower() not in TRUE + FALSE]
+        raise InputError(
+            f'{table.where(odd[0][0])}: "{odd[0][1]}" under "{table.header[index]}" is neither 1 '
+            f"nor 0. That column has {len(odd):,} such cells. Change each to 1 or 0, or remove "
+            "its row."
+        )
 
     names = {index: class_key(table.header[index]) for index in columns}
     writes_no = any(cell and cell.lower() not in TRUE for i in columns for cell in table.column(i))

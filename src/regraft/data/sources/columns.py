@@ -1,10 +1,12 @@
 """Finding a table's header, and which of its columns holds what."""
 
 import re
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence, Set
+from dataclasses import dataclass, replace
 from itertools import islice
+from pathlib import Path
 
+from regraft.data.items import Item, LazyItems
 from regraft.data.listing import Split
 from regraft.data.sources.grids import Grid
 from regraft.data.sources.tree import has_image_name, split_named
@@ -23,7 +25,7 @@ _LABEL = (
     ("label", "labels", "target", "targets"),
     ("class", "classes", "classname", "labelname", "category", "categories"),
     ("tag", "tags", "genre", "genres", "species", "breed", "diagnosis"),
-    ("classid", "labelid", "categoryid"),
+    ("classid", "labelid", "categoryid", "cls"),
 )
 _FLAGGED_SPLITS = {  # what yes and no mean
     "isvalid": (Split.VALIDATION, Split.TRAIN),
@@ -39,12 +41,30 @@ _TITLE_ROWS = 30
 
 @dataclass(frozen=True)
 class Table:
-    """The rows under a header that names an image column, blank ones left out."""
+    """A row for each image or box. Every source of labels but class folders becomes one."""
 
     name: str
     header: list[str]
-    numbers: list[int]
+    numbers: Sequence[int]  # that the user sees beside the rows
     rows: list[list[str]]
+    places: Sequence[str] | None = None  # where each row is from, if its number does not say
+    items: Sequence[Item] | None = None  # if it holds the images that its first column names
+    declared: tuple[str, ...] = ()  # the headings whose labels were picked from a list, not typed
+    has_opinions: bool = False  # whether several rows for an image are from several people
+    about: str = ""  # how it is read, if its headings are not the user's
+
+    def where(self, row: int) -> str:
+        return self.places[row] if self.places else f"{self.name}, row {self.numbers[row]}"
+
+    def without(self, rows: Set[int]) -> Table:
+        kept = [row for row in range(len(self.rows)) if row not in rows]
+        return replace(
+            self,
+            numbers=[self.numbers[row] for row in kept],
+            rows=[self.rows[row] for row in kept],
+            places=self.places and [self.places[row] for row in kept],
+            items=self.items and LazyItems(self.items.__getitem__, kept),
+        )
 
     def column(self, index: int) -> list[str]:
         return [row[index] for row in self.rows]
@@ -67,6 +87,10 @@ class Table:
                 f'{self.name} has no column "{name}"{did_you_mean(name, self.header)}.'
             )
         return index
+
+
+# A table, the folder that its paths start from, and the split that its name gives it.
+Found = tuple[Table, Path, Split]
 
 
 @dataclass(frozen=True)
@@ -93,19 +117,21 @@ def find_table(name: str, grid: Grid, settings: Data) -> Table | None:
     return None
 
 
-def find_columns(table: Table, settings: Data, labels: list[int] | None = None) -> Columns:
+def find_columns(
+    table: Table, settings: Data, labels: list[int] | None = None, taken: Sequence[int] = ()
+) -> Columns:
+    """`taken` are those that have another use."""
     if not table.rows:
-        raise InputError(f"{table.name} has a header and no rows.")
+        raise InputError(f"{table.name} has no rows of labels.")
     if labels is None and settings.labels:
         whole = table.find([settings.labels])
         labels = (
             [whole] if whole is not None else list(map(table.named, settings.labels.split(",")))
         )
 
-    image = table.named(settings.image_column) if settings.image_column else _image_column(table)
-    others = [
-        i for i, name in enumerate(table.header) if name and i not in (image, *(labels or ()))
-    ]
+    image = find_image_column(table, settings)
+    taken = image, *taken, *(labels or ())
+    others = [i for i, name in enumerate(table.header) if name and i not in taken]
     group = _group_column(table, others, settings.group)
     split = (
         table.named(settings.split_column)
@@ -119,13 +145,12 @@ def find_columns(table: Table, settings: Data, labels: list[int] | None = None) 
 def splits_of(table: Table, index: int) -> list[Split]:
     flagged = _FLAGGED_SPLITS.get(simplified(table.header[index]))
     splits = []
-    for number, cell in zip(table.numbers, table.column(index), strict=True):
+    for row, cell in enumerate(table.column(index)):
         if flagged and cell.lower() in TRUE + FALSE:
             splits.append(flagged[cell.lower() in FALSE])
         elif cell and not split_named(cell):
             raise InputError(
-                f'{table.name}, row {number}: "{cell}" in the column "{table.header[index]}" is '
-                "not "
+                f'{table.where(row)}: "{cell}" in the column "{table.header[index]}" is not '
                 "a split. Write train, validation or test."
             )
         else:
@@ -148,8 +173,12 @@ def _table(name: str, header: list[str], grid: Grid) -> Table:
     return Table(name, header, numbers, rows)
 
 
-def _image_column(table: Table) -> int:
+def find_image_column(table: Table, settings: Data) -> int:
     """One whose cells look like image files goes before one that only has a usual name."""
+    if table.items:
+        return 0
+    if settings.image_column:
+        return table.named(settings.image_column)
 
     def rank(index: int) -> tuple[bool, int]:
         key = simplified(table.header[index])
@@ -208,8 +237,8 @@ def _label_columns(table: Table, free: list[int]) -> list[int]:
     if usual:
         return usual
 
+    free = [i for i in free if table.header[i] in table.declared] or free
     keys = {i: simplified(table.header[i]) for i in free}
-
     free = [i for i in free if table.is_flag(i) or keys[i] not in (*_IMAGE, "unnamed0", "index")]
     if not free:
         raise InputError(f"{table.name} has no column of labels.")

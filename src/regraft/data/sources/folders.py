@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -9,65 +10,99 @@ import numpy as np
 from regraft.data.items import files
 from regraft.data.listing import Listing, Split, index_labels
 from regraft.data.related.names import are_things
-from regraft.data.sources.tree import contents, has_image_name, split_named, walk
+from regraft.data.sources.non_classes import is_unlabelled, masks_among
+from regraft.data.sources.tree import (
+    contents,
+    has_image_name,
+    may_be_dicom,
+    split_in_name,
+    split_named,
+    walk,
+)
 from regraft.errors import InputError
 from regraft.events import Note, emit
 from regraft.flags import usage
 from regraft.scoring.metrics import Skipped
 
-
-def read_folders(root: Path) -> Listing:
-    """Every image under a class folder, at any depth. The result may be empty."""
-    paths: list[str] = []
-    skipped: list[Skipped] = []
-    labels, splits = [], []
-    for folder, split in _class_folders(root, skipped):
-        before = len(paths)
-        for path in walk(folder):
-            if has_image_name(path) or not os.path.splitext(path)[1]:
-                paths.append(path)
-                labels.append(folder.name)
-                splits.append(split or _split_inside_class(path, folder))
-            else:
-                skipped.append(Skipped(path, "its name does not end like an image file's"))
-
-        if len(paths) == before and split <= Split.TRAIN and contents(folder).folders == []:
-            emit(Note(f"{folder} has no images, so it is not a class."))
-
-    classes, indices = index_labels(labels)
-    return Listing(
-        root.name,
-        classes,
-        paths,
-        files(paths),
-        indices,
-        np.array(splits, np.int8),
-        None,
-        tuple(skipped),
-    )
+_BY_FOLDER, _BY_OUTER_FOLDER = "([^/]+)/[^/]+$", "([^/]+)/[^/]+/[^/]+$"
 
 
-def unambiguous(listing: Listing) -> Listing:
-    """Refuse `patient7/benign/1.jpg`, where the classes could be at either level."""
-    if not are_things(set(listing.classes.names)):
+@dataclass(frozen=True)
+class ClassFolders:
+    """Every image under a class folder, at any depth. There may be none."""
+
+    listing: Listing
+    notes: list[str]  # to give if it is used
+
+    @classmethod
+    def under(cls, root: Path) -> ClassFolders:
+        paths: list[str] = []
+        skipped: list[Skipped] = []
+        labels, splits, notes = [], [], []
+        for folder, split in _class_folders(root, skipped):
+            before = len(paths)
+            if is_unlabelled(folder.name):
+                skipped.append(Skipped(str(folder), "its name says that it has no labels"))
+                keeping = f"To use it as one, add {usage(labels=_BY_FOLDER)}."
+                notes.append(f"{folder} is left out, as its name is not a class's. {keeping}")
+                continue
+            for path in walk(folder):
+                if has_image_name(path) or may_be_dicom(path):
+                    paths.append(path)
+                    labels.append(folder.name)
+                    splits.append(split or _split_inside_class(path, folder))
+                else:
+                    skipped.append(Skipped(path, "its name does not end like an image file's"))
+
+            if len(paths) == before and split <= Split.TRAIN and contents(folder).folders == []:
+                notes.append(f"{folder} has no images, so it is not a class.")
+
+        if masks := masks_among(paths, str(root)):
+            skipped += [Skipped(path, "a segmentation mask") for path in sorted(masks)]
+            notes.append(f"{len(masks):,} segmentation masks are left out, such as {min(masks)}.")
+            rows = [row for row, path in enumerate(paths) if path not in masks]
+            paths, labels = [paths[row] for row in rows], [labels[row] for row in rows]
+            splits = [splits[row] for row in rows]
+
+        classes, indices = index_labels(labels)
+        columns = paths, files(paths), indices, np.array(splits, np.int8)
+        return cls(Listing(root.name, classes, *columns, None, tuple(skipped)), notes)
+
+    @property
+    def are_classes(self) -> bool:
+        """And not, say, a folder for each patient."""
+        names = set(self.listing.classes.names)
+        return len(names) > 1 and not are_things(names)
+
+    def used(self) -> Listing:
+        """Refuses `patient7/benign/1.jpg`, where the classes could be at either level."""
+        listing, inner = self.listing, self._inner_folders()
+        names = {name for _, name in inner}
+        if len(names) > 1 and not are_things(names) and not any(map(split_named, names)):
+            outer, name = min(inner)
+            how = f"For the inner folders, add {usage(labels=_BY_FOLDER)}."
+            if not self.are_classes and len(names) <= len(inner) / 2:
+                raise InputError(
+                    f'In {listing.name}, either "{outer}" or the "{name}" inside it could be the '
+                    f"class. {how} For the outer ones, add {usage(labels=_BY_OUTER_FOLDER)}."
+                )
+            emit(Note(f'The classes are folders such as "{outer}", not the "{name}" in it. {how}'))
+        for note in self.notes:
+            emit(Note(note))
         return listing
-    inner = {Path(path).parts[-3:-1] for path in listing.paths}
-    inner = {pair for pair in inner if pair[0] in listing.classes.names}
-    names = {name for _, name in inner}
-    if not 2 <= len(names) <= len(inner) / 2 or are_things(names) or any(map(split_named, names)):
-        return listing
-    thing, name = min(inner)
-    raise InputError(
-        f'In {listing.name}, either "{thing}" or the "{name}" inside it could be the class. For '
-        f"the inner folders, add {usage(labels='([^/]+)/[^/]+$')}. For the outer ones, add "
-        f"{usage(labels='([^/]+)/[^/]+/[^/]+$')}."
-    )
+
+    def _inner_folders(self) -> set[tuple[str, ...]]:
+        """Each class with each folder of images directly inside it."""
+        folders = {path[: path.rfind(os.sep)] for path in self.listing.paths}
+        pairs = {Path(folder).parts[-2:] for folder in folders}
+        names = set(self.listing.classes.names)
+        return {pair for pair in pairs if len(names) > 1 and pair[1:] and pair[0] in names}
 
 
 def _class_folders(root: Path, skipped: list[Skipped]) -> Iterator[tuple[Path, Split]]:
     inside = contents(root)
     skipped += [Skipped(path, "not in a class folder") for path in inside.images]
-    named = {folder: split_named(folder.name) for folder in inside.folders}
+    named = _splits_of(inside.folders)
     split_folders = {folder: split for folder, split in named.items() if split}
     others = [folder for folder, split in named.items() if not split]
 
@@ -83,8 +118,9 @@ def _class_folders(root: Path, skipped: list[Skipped]) -> Iterator[tuple[Path, S
 
     for folder, split in split_folders.items():
         inside = contents(folder)
-        if len(inside.folders) == 1 and split_named(inside.folders[0].name) == split:
-            inside = contents(inside.folders[0])  # train/train/, as unzipping leaves it
+        only = inside.folders[0].name if len(inside.folders) == 1 else ""
+        if split_named(only) == split or only.lower() == "images":
+            inside = contents(inside.folders[0])  # such as train/train/, which unzipping leaves
         if inside.folders:
             skipped += [Skipped(path, "not in a class folder") for path in inside.images]
         elif inside.images:
@@ -92,6 +128,16 @@ def _class_folders(root: Path, skipped: list[Skipped]) -> Iterator[tuple[Path, S
                 Skipped(str(folder), f"its {len(inside.images):,} images have no labels")
             )
         yield from ((child, split) for child in inside.folders)
+
+
+def _splits_of(folders: list[Path]) -> dict[Path, Split]:
+    """`Final_Training` is a split if it holds folders. `train_station` holds images."""
+    exact = {folder: split_named(folder.name) for folder in folders}
+    loose = {folder: split_in_name(folder.name) for folder in folders}
+    training = [folder for folder, split in loose.items() if split == Split.TRAIN]
+    if Split.TRAIN in exact.values() or len(training) != 1 or max(loose.values()) == Split.TRAIN:
+        return exact
+    return exact if contents(training[0]).images else loose
 
 
 def _split_inside_class(path: str, folder: Path) -> Split:

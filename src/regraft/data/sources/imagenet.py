@@ -61,6 +61,7 @@ def _in_tars(folder: Path) -> Iterator[_Example]:
 
 
 def _in_train_tar(archive: str) -> Iterator[_Example]:
+    version = File(archive).identity()
     with tarfile.open(archive, "r:") as outer:
         class_tars = sorted((entry for entry in outer if entry.isfile()), key=lambda e: e.name)
         with job(f"Listing {TRAIN_TAR}", len(class_tars)) as advance:
@@ -68,9 +69,8 @@ def _in_train_tar(archive: str) -> Iterator[_Example]:
                 wnid = Path(class_tar.name).stem
                 with tarfile.open(fileobj=outer.extractfile(class_tar), mode="r:") as inner:
                     for entry in _images(inner):
-                        item = TarMember(
-                            archive, class_tar.offset_data + entry.offset_data, entry.size
-                        )
+                        offset = class_tar.offset_data + entry.offset_data
+                        item = TarMember(archive, offset, entry.size, version)
                         yield f"train/{wnid}/{entry.name}", item, wnid, Split.TRAIN
                 advance(1)
 
@@ -81,8 +81,9 @@ def _in_validation_tar(archive: str, wnids: list[str]) -> Iterator[_Example]:
     if len(entries) != len(wnids):
         raise InputError(f"{archive} has {len(entries)} images, and {DEVKIT} {len(wnids)} labels.")
 
+    version = File(archive).identity()
     for entry, wnid in zip(entries, wnids, strict=True):
-        item = TarMember(archive, entry.offset_data, entry.size)
+        item = TarMember(archive, entry.offset_data, entry.size, version)
         yield f"val/{entry.name}", item, wnid, Split.VALIDATION
 
 

@@ -7,11 +7,20 @@ from functools import cached_property
 from pathlib import Path
 
 from regraft.data.listing import Split, class_key
-from regraft.data.sources.tree import contents, has_image_name, split_named, split_of_path, walk
+from regraft.data.sources.tree import (
+    contents,
+    has_image_name,
+    once,
+    split_named,
+    split_of_path,
+    walk,
+)
 from regraft.errors import InputError
 from regraft.flags import setting
 
-_ABSOLUTE = re.compile("/|[A-Za-z]:/")
+_ANNOTATION_FOLDERS = "annotations", "annotation", "labels", "lists", "meta", "splits"
+_ABSOLUTE = re.compile("/|[A-Za-z][A-Za-z0-9]*:/")
+_UPLOAD = re.compile("[0-9a-f]{8}-(.+)")  # as Label Studio renames a file
 
 Parts = tuple[str, ...]
 
@@ -31,6 +40,8 @@ class Locator:
 
         parts = tuple(_fold(part) for part in cell.split("/") if part not in ("", ".", ".."))
         found = self._ending_alike(parts, is_absolute=bool(_ABSOLUTE.match(cell)))
+        if not found and parts and (upload := _UPLOAD.fullmatch(parts[-1])):
+            found = self._index[0].get((upload[1],), [])
         if len(parts) == 1:
             found = [path for path in found if self._may_be_in(split, self.split_of(path))]
         for preferred in (
@@ -86,6 +97,36 @@ class Locator:
 
     def _relative(self, path: str) -> str:
         return path.removeprefix(os.path.join(self.root, ""))
+
+
+def image_for(annotation: Path, root: Path) -> str | None:
+    """From the root, the image with this file's name and split whose folders are most like its."""
+    own = os.path.relpath(annotation, root)
+
+    def likeness(path: str) -> tuple[int, bool]:
+        shared = set(path.split(os.sep)[:-1]) & set(own.split(os.sep)[:-1])
+        return len(shared), not path.lower().endswith(".png")  # which may be its mask
+
+    named = once(_images_by_stem, root).get(annotation.stem, ())
+    splits = {Split.NONE, split_of_path(own)}
+    fitting = (path for path in named if len(splits) == 1 or split_of_path(path) in splits)
+    return max(fitting, key=likeness, default=None)
+
+
+def images_root(annotations: Path) -> Path:
+    """The file's own folder; or the one above, if it is a folder only for such files."""
+    folder = annotations.parent
+    is_apart = folder.resolve().name.lower() in _ANNOTATION_FOLDERS
+    if is_apart and not any(map(has_image_name, walk(folder))):
+        return Path(os.path.normpath(folder / ".."))
+    return folder
+
+
+def _images_by_stem(root: Path) -> dict[str, list[str]]:
+    found = defaultdict(list)
+    for path in filter(has_image_name, walk(root)):
+        found[os.path.splitext(os.path.basename(path))[0]].append(os.path.relpath(path, root))
+    return found
 
 
 def _fold(name: str) -> str:

@@ -59,7 +59,11 @@ def _bytes_in_memory(item: Item) -> int:
     if not isinstance(item, InMemory):
         return 0
     image = item.image
-    return 3 * image.width * image.height if isinstance(image, Image.Image) else image.nbytes
+    return (
+        3 * image.width * image.height
+        if isinstance(image, Image.Image)
+        else np.asarray(image).nbytes
+    )
 
 
 def _class_names(dataset: Any) -> Sequence[str] | None:
