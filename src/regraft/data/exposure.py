@@ -44,14 +44,14 @@ def levels_for(listing: Listing, asked: Levels) -> Levels:
 
 def note_lost_detail(scan: Scan) -> None:
     paths, records = scan.listing.paths, scan.records
-    if len(rows := np.flatnonzero(records["unread_bands"])):
+    if len(rows := np.flatnonzero(records["unread_bands"]).tolist()):
         emit(
             Note(
                 f"Only the first page or bands are read of images that have more: {len(rows):,}, "
                 f"such as {paths[rows[0]]}. To choose others, add {setting('input.bands', [2])}."
             )
         )
-    if len(rows := np.flatnonzero(records["contrast"] < _LEAST_CONTRAST)):
+    if len(rows := np.flatnonzero(records["contrast"] < _LEAST_CONTRAST).tolist()):
         advice = f" If they are not blank, set another {setting('input.value_range', [0, 100])}."
         found = f"Images that are nearly one value all over: {len(rows):,}, such as"
         emit(Note(f"{found} {paths[rows[0]]}.{advice * bool(scan.levels.value_range)}"))

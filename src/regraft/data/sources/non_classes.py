@@ -38,7 +38,7 @@ def masks_among(paths: Sequence[str], root: str) -> set[str]:
 
 
 def _named_as_masks(paths: Sequence[str], root: str) -> Iterator[list[str]]:
-    by_folder, by_name, by_stem = defaultdict(list), defaultdict(list), defaultdict(list)
+    by_folder, by_name, by_stem = (defaultdict[str, list[str]](list) for _ in range(3))
     for path in paths:
         by_folder[path[: path.rfind(os.sep)]].append(path)
     for folder, inside in by_folder.items():

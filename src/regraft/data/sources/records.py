@@ -70,7 +70,7 @@ def table_of(name: str, parts: Sequence[Records]) -> Table:
 
 def shard_tables(files: list[Path], root: Path, read: Callable[[Path], Records]) -> list[Found]:
     """A table for each split that the files' names or folders give."""
-    by_split = defaultdict(list)
+    by_split = defaultdict[Split, list[Path]](list)
     for file in files:
         by_split[split_in_name(file.stem) or split_of_path(os.path.relpath(file, root))] += [file]
     if Split.TRAIN in by_split and (others := by_split.pop(Split.NONE, None)):

@@ -109,6 +109,7 @@ def _rows(
     splits = [Split.NONE] * len(sets) if columns.split is None else splits_of(table, columns.split)
     for row, (cells, labels, split) in enumerate(zip(table.rows, sets, splits, strict=True)):
         where, cell, split = table.where(row), cells[columns.image], split or sheet.split
+        item: Callable[[], Item]
         if table.items:
             path, item = cell, partial(table.items.__getitem__, row)
         elif located := cell and locator.find(cell, split, where):

@@ -52,7 +52,7 @@ def _records(path: Path, settings: Data) -> Records:
     folder = None if path.suffix.lower() == ".tar" else unpacked(path)  # it cannot be sought in
     with _opened(path) as tar:
         for _, entries in groupby(_files(tar), lambda entry: _key_and_ending(entry.name)[0]):
-            images, row = {}, {}
+            images, row = {}, dict[str, Any]()
             for entry in entries:
                 kind = _key_and_ending(entry.name)[1]
                 if has_image_name(entry.name):
