@@ -165,6 +165,18 @@ def test_a_bad_annotation_is_named(written, file, text, message):
         read_source("d")
 
 
+def test_the_given_yaml_names_the_classes_and_splits_whatever_else_is_there():
+    ultralytics("d/images/set-{split}", "d/labels/set-{split}")
+    write("d/own.yaml", "train: ../images/set-train\nval: [images/set-val]\nnames: [no, 007, c]")
+    list(scenes("d/runs", 2))
+    listing = read_source("d/own.yaml")
+
+    assert listing.classes.keys == ("007", "c", "no")
+    assert np.bincount(listing.splits).tolist() == [0, 18, 0, 6]
+    with pytest.raises(regraft.InputError, match="name other classes"):
+        read_source("d")
+
+
 def test_a_box_follows_a_resized_image_but_not_a_turned_one():
     box = Box((10, 20, 58, 300), (200, 100))
     assert box.within((100, 50)) == (5, 10, 29, 50)

@@ -63,6 +63,13 @@ def test_a_list_of_held_out_images_leaves_the_others_to_train_on(images):
     assert np.bincount(read_source(images).splits).tolist() == [0, 27, 0, 9]
 
 
+@pytest.mark.parametrize("name", ["test_predictions.txt", "test.txt", "train.txt"])
+def test_a_list_never_changes_the_labels_of_class_folders(images, name):
+    write(images / name, [f"{c}/{n}.png red" for c, n in IMAGES[::4]])
+    listing = read_source(images)
+    assert (labelled(listing), listing.splits.max()) == (sorted(IMAGES), Split.NONE)
+
+
 NAME = st.from_regex(r"[a-zé]{1,5}( [a-z0-9]{1,3})?", fullmatch=True)
 
 
@@ -110,7 +117,7 @@ def test_json_tables(images, shape):
 
 
 @pytest.mark.parametrize("has_rare_classes", [False, True])
-@pytest.mark.parametrize("cell", ["blue.", "bluee", '"blue, red"', "blue|red", "[]"])
+@pytest.mark.parametrize("cell", ["blue.", "bluee", '"blue, red"', "blue|red", "[]", "?"])
 def test_one_odd_cell_is_named_and_changes_nothing(images, cell, has_rare_classes, events):
     labels = [cell, *(colour for colour, _ in IMAGES[1:])]
     labels[1] = labels[-1] = "rare" if has_rare_classes else "red"
@@ -131,7 +138,9 @@ def test_a_long_tail_is_never_odd(counts):
     assert not lone or not {2, 3, 4} & set(counts)
 
 
-@pytest.mark.parametrize("name", ["{c}/masks/{n}.png", "Ground Truth/{n}.png", "{c}/{n}_mask.png"])
+@pytest.mark.parametrize(
+    "name", ["{c}/masks/{n}.png", "Ground Truth/{n}.png", "{c}/{n}_mask.png", "{c}/{n}_roi.bmp"]
+)
 def test_masks_are_left_out(images, name, events):
     for colour, stem in IMAGES:
         (path := images / name.format(c=colour, n=stem)).parent.mkdir(exist_ok=True)

@@ -77,13 +77,25 @@ def test_a_dataset_is_read_in_its_own_order(photos):
 def test_cells_are_right_in_any_order_whatever_the_row_groups(group_rows, monkeypatch):
     monkeypatch.setattr(reader, "_MOST_CHUNK_ROWS", 3)
     monkeypatch.setattr(reader, "_KEPT_CHUNKS", 2)
-    cells = [b"%d" % number for number in range(60)]
+    cells = [b"%200d" % number for number in range(60)]
     table = pa.table({"jpg": cells, "label": list("ab") * 30, "patient": list("xyz") * 20})
     parquet.write_table(table, "all.parquet", row_group_size=group_rows)
     listing, rows = read_source("all.parquet"), random.Random(0).choices(range(60), k=200)
 
     assert [listing.items[row].read() for row in rows] == [cells[row] for row in rows]
     assert listing.groups == list("xyz") * 20
+
+
+def test_a_frame_may_hold_images_and_a_hash_is_not_one(photos):
+    import pandas as pd
+
+    dataset(9).to_parquet("a.parquet")
+    assert len(read_source(pd.read_parquet("a.parquet"), Data(labels="kind"))) == 9
+
+    paths = sorted(map(str, photos.glob("test/*/*")))
+    hashes = [b"%16d" % number for number in range(18)]
+    parquet.write_table(pa.table({"file": paths, "label": [1, 2] * 9, "md5": hashes}), "b.parquet")
+    assert read_source("b.parquet").paths == paths
 
 
 def test_a_damaged_parquet_file_gives_its_own_reason():

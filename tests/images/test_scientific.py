@@ -54,7 +54,7 @@ def written(encode, ending=".tif"):
 
 def with_hot_pixel(rgb, number):
     values = np.uint16(rgb[..., 0]) * 16
-    values[5, 5] = 60_000 if number % 2 else values[5, 5]
+    values[number % 2 * 2 : 4, :4] = 60_000 + number
     return imagecodecs.png_encode(values)
 
 

@@ -19,6 +19,7 @@ from regraft.images.levels import OVERSHOOT, Bands, Levels, ValueRange, Values, 
 
 _SAMPLES, _MOST_SIDE = 100, 256
 _CLIPPED_IMAGES = 0.05  # the share of images that may go past each end of the range
+_FEWEST_LEVELS, _MOST_ODD_LEVELS, _WIDEST_GAP = 32, 8, 0.33  # the last as a share of the span
 _FULL_SCALES = (1, *(2**bits - 1 for bits in range(8, 17)))
 _SOLID = 0.5  # real transparency leaves at least this share of pixels fully opaque or clear
 _LEAST_CONTRAST = 8  # of 255 levels
@@ -122,12 +123,13 @@ def _range_for(samples: list[_Sample], levels: Levels) -> ValueRange | None:
             with suppress(UnreadableImage):
                 values = levels.chosen(sample.values, sample.shown)
                 if (values := values[np.isfinite(values)]).size:
-                    ends.append((values.min(), values.max()))
+                    ends.append(_ends(np.unique(values).astype(float)))
                     _check_array(sample, values)
     if not ends:
         return None
 
-    lows, highs = np.array(ends, float).T
+    varied = [one for one in ends if one[2] >= _FEWEST_LEVELS]  # others cannot show what is odd
+    lows, highs, _ = np.array(varied if 4 * len(varied) > len(ends) else ends, float).T
     low = float(np.quantile(lows, _CLIPPED_IMAGES, method="lower"))
     high = float(np.quantile(highs, 1 - _CLIPPED_IMAGES, method="higher"))
     if samples[0].is_array and high <= 255 * (1 + OVERSHOOT):  # plain pixels, of either scale
@@ -145,6 +147,21 @@ def _range_for(samples: list[_Sample], levels: Levels) -> ValueRange | None:
     example = setting("input.value_range", [low, high])
     emit(Note(f"Values from {low:g} to {high:g} are read as black to white. To set it: {example}."))
     return low, high
+
+
+def _ends(levels: Values) -> tuple[float, float, int]:
+    """The lowest, the highest and their number, but for a very few that are far from the rest.
+
+    Those are padding, "no data", or a hot spot.
+    """
+    while len(levels) >= _FEWEST_LEVELS:
+        gaps = np.diff(levels)
+        below = int(gaps.argmax()) + 1
+        is_apart = gaps.max() > _WIDEST_GAP * (levels[-1] - levels[0])
+        if not is_apart or min(below, len(levels) - below) > _MOST_ODD_LEVELS:
+            break
+        levels = levels[below:] if below <= _MOST_ODD_LEVELS else levels[:below]
+    return float(levels[0]), float(levels[-1]), len(levels)
 
 
 def _check_array(sample: _Sample, values: Values) -> None:

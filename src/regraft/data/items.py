@@ -108,6 +108,10 @@ class Crop(Item):
     whole: Item  # an image file
     box: Box
 
+    @property
+    def is_in_sequence(self) -> bool:
+        return self.whole.is_in_sequence
+
     def read(self) -> Boxed:
         content = self.whole.read()
         assert isinstance(content, bytes)

@@ -81,8 +81,10 @@ class Opened:
 
     def has_unread_bands(self, levels: Levels) -> bool:
         """Any but those that a viewer shows, and those that were left out by choice."""
-        raster = self.raster
-        return bool(raster and not levels.bands and raster.bands > raster.shown + raster.has_alpha)
+        if not (raster := self.raster):
+            return False
+        has_more = raster.bands > raster.shown + raster.has_alpha
+        return raster.has_other_pages or (has_more and not levels.bands)
 
     def reduce_for(self, scale_needed: Callable[[Size], float]) -> None:
         """Have a JPEG file decode at a reduced size, which `size` then shows."""

@@ -57,15 +57,15 @@ def _measurements(dataset: Any) -> Values:
     """With higher values always brighter."""
     values, top = dataset.pixel_array, 2 ** dataset.get("BitsStored", 32) - 1
     is_unsigned = values.dtype.kind == "u"
+    ends = np.array([0, top] if is_unsigned else [-(top + 1) // 2, top // 2], values.dtype)
     if _is_rescaled(dataset):
-        ends = np.array([0, top] if is_unsigned else [-(top + 1) // 2, top // 2], values.dtype)
-        values, ends = (_pydicom().pixels.apply_modality_lut(x, dataset) for x in (values, ends))
-        values, mirror = values.astype(np.float32), float(ends.astype(float).sum())
-    elif dataset.get("Modality") in _RADIOGRAPHS and values.dtype == np.uint16:
-        values, mirror = values * np.float32(65535 / top), 65535
-    else:
-        mirror = top if is_unsigned else -1
-    return mirror - values if dataset.PhotometricInterpretation == "MONOCHROME1" else values
+        rescale = _pydicom().pixels.apply_modality_lut
+        values, ends = (rescale(x, dataset).astype(np.float32) for x in (values, ends))
+    if dataset.get("Modality") in _RADIOGRAPHS and values.dtype != np.uint8:
+        low, high = np.sort(ends).astype(np.float32)
+        values, ends = (values - low) * (65535 / (high - low)), np.array([0, 65535], np.float32)
+    is_inverted = dataset.PhotometricInterpretation == "MONOCHROME1"
+    return ends[0] + ends[1] - values if is_inverted else values
 
 
 def _is_rescaled(dataset: Any) -> bool:

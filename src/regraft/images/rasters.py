@@ -29,6 +29,7 @@ class Raster:
     shown: int  # how many of the first bands a viewer shows: 1 or 3
     has_alpha: bool = False  # whether the next one is marked as transparency
     orientation: int = 1
+    has_other_pages: bool = False  # of another size or type, which are never read
 
     def __post_init__(self) -> None:
         if math.prod(self.size) * max(self.bands, 4) > MOST_VALUES:
@@ -75,7 +76,7 @@ def raster_of_tiff(stream: BinaryIO) -> Raster | None:
     import tifffile
 
     stream.seek(0)
-    series = tifffile.TiffFile(stream, _multifile=False).series[0]
+    series, *others = tifffile.TiffFile(stream, _multifile=False, is_shaped=False).series
     page = series.keyframe
     if page.photometric not in (_WHITE_IS_ZERO, _BLACK_IS_ZERO, _RGB) or page.bitspersample < 8:
         return None
@@ -89,7 +90,8 @@ def raster_of_tiff(stream: BinaryIO) -> Raster | None:
     shown = 3 if page.photometric == _RGB else 1
     has_alpha = bool(page.extrasamples) and page.extrasamples[0] in _ALPHAS
     bands, orientation = series.size // math.prod(size), page.tags.valueof("Orientation", 1)
-    return Raster(size, bands, series.dtype != np.uint8, read, shown, has_alpha, int(orientation))
+    is_deep, has_more = series.dtype != np.uint8, any(not s.keyframe.is_reduced for s in others)
+    return Raster(size, bands, is_deep, read, shown, has_alpha, int(orientation), has_more)
 
 
 def _as_meant(values: Values, page: Any) -> Values:

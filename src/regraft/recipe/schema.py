@@ -89,8 +89,9 @@ class Data(Section):
     """The folder or URL that a table's images are under. Unset: the table's own."""
     ignore_tables: bool = False
     """Read class folders, whatever tables, lists or annotations lie beside them."""
-    boxes: bool = True
-    """Make each annotated box an example. Off: whole images, with the labels of their boxes."""
+    boxes: bool | None = None
+    """Make each annotated box an example. Off: whole images, with the labels of their boxes.
+    Unset: on, unless the images are in class folders."""
     near_duplicates: bool = True
     """Also treat resized and re-saved copies as one picture."""
     class_names: str | None = None

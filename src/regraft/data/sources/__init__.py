@@ -2,22 +2,19 @@
 
 import os
 import re
-from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path, PurePath, PurePosixPath
 from typing import Any
 
 from regraft.data.listing import Classes, Listing
-from regraft.data.sources.columns import Found, find_table
 from regraft.data.sources.downloads import PUBLISHED, download, download_from_kaggle
-from regraft.data.sources.grids import grid_of_columns
+from regraft.data.sources.frames import frame_tables
 from regraft.data.sources.huggingface import dataset_tables
 from regraft.data.sources.layouts import read_path
 from regraft.data.sources.memory import read_memory
 from regraft.data.sources.origins import grouped_by_origin
 from regraft.data.sources.patterns import grouped_by_pattern
 from regraft.data.sources.remote import Store, is_url
-from regraft.data.sources.table_files import no_header
 from regraft.data.sources.tables import read_tables
 from regraft.data.sources.tree import split_named
 from regraft.errors import InputError, did_you_mean
@@ -47,23 +44,9 @@ def _read(source: Source, settings: Data) -> Listing:
         listing = _read_named(text, settings)
         where = os.path.abspath(text) if os.path.exists(text) else text
         return replace(listing, source=listing.source or where)
-    if tables := dataset_tables(source, settings) or _data_frames(source, settings):
+    if tables := dataset_tables(source, settings) or frame_tables(source, settings):
         return read_tables("data", tables, settings)
     return read_memory(source)
-
-
-def _data_frames(source: Any, settings: Data) -> list[Found]:
-    """The tables of a DataFrame, or of a dictionary of them by split."""
-    found = []
-    for split, frame in source.items() if isinstance(source, Mapping) else [("", source)]:
-        if not hasattr(frame, "columns"):
-            return []
-        name = " ".join(f"the {split} DataFrame".split())
-        table = find_table(
-            name, grid_of_columns({c: list(frame[c]) for c in frame.columns}), settings
-        )
-        found.append((table or no_header(name), Path(), split_named(str(split))))
-    return found
 
 
 def _read_named(text: str, settings: Data) -> Listing:

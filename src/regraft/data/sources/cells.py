@@ -27,6 +27,11 @@ def label_sets(table: Table, columns: list[int], separator: str | None) -> list[
 
     cells = table.column(columns[0])
     distinct = set(cells) - {""}
+    if nested := [row for row, cell in enumerate(cells) if cell.startswith(("{", '["{'))]:
+        raise InputError(
+            f'{table.where(nested[0])}: "{table.header[columns[0]]}" holds objects, not labels. If '
+            "they are boxes, export the data as COCO, YOLO or Pascal VOC."
+        )
     if table.header[columns[0]] in table.declared:
         exact = {cell: _declared(cell) for cell in distinct}
         return [exact.get(cell) for cell in cells]

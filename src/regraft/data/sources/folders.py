@@ -1,6 +1,7 @@
 """Class folders, with or without split folders."""
 
 import os
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -24,6 +25,7 @@ from regraft.events import Note, emit
 from regraft.flags import usage
 from regraft.scoring.metrics import Skipped
 
+_STORE = re.compile(r"(jpeg)?images?|imgs?|obj_\w+_data", re.IGNORECASE)
 _BY_FOLDER, _BY_OUTER_FOLDER = "([^/]+)/[^/]+$", "([^/]+)/[^/]+/[^/]+$"
 
 
@@ -70,9 +72,9 @@ class ClassFolders:
 
     @property
     def are_classes(self) -> bool:
-        """And not, say, a folder for each patient."""
+        """And not a folder for each patient, or `images` beside the output of some tool."""
         names = set(self.listing.classes.names)
-        return len(names) > 1 and not are_things(names)
+        return len(names) > 1 and not (are_things(names) or any(map(_STORE.fullmatch, names)))
 
     def used(self) -> Listing:
         """Refuses `patient7/benign/1.jpg`, where the classes could be at either level."""
@@ -81,7 +83,7 @@ class ClassFolders:
         if len(names) > 1 and not are_things(names) and not any(map(split_named, names)):
             outer, name = min(inner)
             how = f"For the inner folders, add {usage(labels=_BY_FOLDER)}."
-            if not self.are_classes and len(names) <= len(inner) / 2:
+            if are_things(set(listing.classes.names)) and len(names) <= len(inner) / 2:
                 raise InputError(
                     f'In {listing.name}, either "{outer}" or the "{name}" inside it could be the '
                     f"class. {how} For the outer ones, add {usage(labels=_BY_OUTER_FOLDER)}."
@@ -135,9 +137,8 @@ def _splits_of(folders: list[Path]) -> dict[Path, Split]:
     exact = {folder: split_named(folder.name) for folder in folders}
     loose = {folder: split_in_name(folder.name) for folder in folders}
     training = [folder for folder, split in loose.items() if split == Split.TRAIN]
-    if Split.TRAIN in exact.values() or len(training) != 1 or max(loose.values()) == Split.TRAIN:
-        return exact
-    return exact if contents(training[0]).images else loose
+    are_all_splits = len(loose) > 1 and all(loose.values()) and len(training) == 1
+    return loose if are_all_splits and not contents(training[0]).images else exact
 
 
 def _split_inside_class(path: str, folder: Path) -> Split:

@@ -8,6 +8,7 @@ import re
 import zipfile
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import reduce
 from itertools import islice
 from pathlib import Path
@@ -156,17 +157,25 @@ def check_size(path: Path, size: int, rows: int = 0) -> None:
         )
 
 
-def _parquet(path: Path) -> Grid:
+@contextmanager
+def open_parquet(path: Path) -> Iterator[Any]:
     import pyarrow
     from pyarrow import parquet
 
     try:
-        about = parquet.read_metadata(path)
+        with parquet.ParquetFile(path) as file:
+            yield file
+    except (pyarrow.ArrowException, OSError) as error:
+        hint = " If it came from Git, fetch it with `git lfs pull`." * (path.stat().st_size < 200)
+        raise InputError(f"Cannot read {path} as Parquet: {str(error)[:200]}{hint}") from None
+
+
+def _parquet(path: Path) -> Grid:
+    with open_parquet(path) as file:
+        about = file.metadata
         size = sum(about.row_group(i).total_byte_size for i in range(about.num_row_groups))
         check_size(path, size, about.num_rows)
-        return grid_of_columns(parquet.read_table(path).to_pydict())
-    except (pyarrow.ArrowException, OSError) as error:
-        raise InputError(f"Cannot read {path} as Parquet: {error}") from None
+        return grid_of_columns(file.read().to_pydict())
 
 
 def _json_lines(path: Path) -> Grid:

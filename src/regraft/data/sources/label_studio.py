@@ -1,6 +1,8 @@
 """Label Studio's exports: JSON, and the flat JSON-MIN and CSV."""
 
+import cmath
 import json
+import math
 import re
 from collections.abc import Iterator
 from contextlib import suppress
@@ -9,7 +11,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
 
-from regraft.data.sources.annotations import Annotation, corners, table_of_annotations
+from regraft.data.sources.annotations import Annotation, table_of_annotations
 from regraft.data.sources.columns import Table
 from regraft.data.sources.grids import cell_text
 from regraft.data.sources.tree import has_image_name
@@ -45,7 +47,7 @@ def table_of_tasks(file: Path, tasks: list[Any], settings: Data) -> Table:
             for where, image, named in results
             for annotation in _annotations(where, image, named.get(name or "", [{}]))
         ]
-    except (KeyError, TypeError, AttributeError) as error:
+    except (LookupError, TypeError, AttributeError, ZeroDivisionError) as error:
         raise InputError(f"{file} is not a whole Label Studio export ({error!r}).") from None
     table = table_of_annotations(file, "Label Studio", found)
     heading = settings.labels or "label"
@@ -89,16 +91,27 @@ def _results(file: Path, tasks: list[Any]) -> Iterator[tuple[str, str, dict[str,
         for annotation in submitted or [{"result": []}]:
             named: dict[str, list[Any]] = {}
             for result in annotation["result"]:
-                if result.get("type") in ("choices", "rectanglelabels"):
-                    named.setdefault(result.get("from_name", ""), []).append(result["value"])
+                if result.get("type") in ("choices", "taxonomy", "rectanglelabels"):
+                    aspect = result.get("original_width", 1) / result.get("original_height", 1)
+                    value = result["value"] | {"aspect": aspect}
+                    named.setdefault(result.get("from_name", ""), []).append(value)
             yield f"{file}, task {task.get('id', number)}", _file_of(image), named
 
 
 def _annotations(where: str, image: str, values: list[Any]) -> Iterator[Annotation]:
     for value in values:
-        labels = value.get("choices") or value.get("rectanglelabels") or ""
+        leaves = [branch[-1] for branch in value.get("taxonomy", ())]
+        labels = value.get("choices") or value.get("rectanglelabels") or leaves or ""
         if "x" in value:
-            edges = corners(*(value[name] / 100 for name in _BOX))
-            yield Annotation(where, image, labels, edges=edges, frame=(1, 1))
+            yield Annotation(where, image, labels, edges=_edges(value), frame=(1, 1))
         else:
             yield Annotation(where, image, labels)
+
+
+def _edges(value: dict[str, Any]) -> tuple[float, ...]:
+    """Around a rectangle that is turned clockwise about its first corner."""
+    left, top, width, height = (value[name] / 100 for name in _BOX)
+    turn, aspect = cmath.rect(1, math.radians(value.get("rotation") or 0)), value["aspect"]
+    points = [complex(x * aspect, y) * turn for x in (0, width) for y in (0, height)]
+    xs, ys = [left + p.real / aspect for p in points], [top + p.imag for p in points]
+    return min(xs), min(ys), max(xs), max(ys)

@@ -3,11 +3,11 @@
 import os
 import re
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
-from regraft.data.listing import Listing, Split
+from regraft.data.listing import Listing
 from regraft.data.sources.archives import is_archive, unpacked
 from regraft.data.sources.cifar import read_cifar_folder
 from regraft.data.sources.coco import coco_tables, find_coco
@@ -15,19 +15,25 @@ from regraft.data.sources.columns import Found, Table, has_groups
 from regraft.data.sources.folders import ClassFolders
 from regraft.data.sources.idx import read_idx_folder
 from regraft.data.sources.imagenet import TRAIN_TAR, VALIDATION_TAR, read_imagenet_folder
+from regraft.data.sources.listed_splits import is_plain_list, with_listed_splits
 from regraft.data.sources.lists import find_lists, list_tables
 from regraft.data.sources.parquet import find_parquet, parquet_tables
 from regraft.data.sources.patterns import read_by_pattern
 from regraft.data.sources.survey import no_layout
-from regraft.data.sources.table_files import find_tables, no_header, tables_of_files
+from regraft.data.sources.table_files import (
+    find_json_tables,
+    find_tables,
+    no_header,
+    tables_of_files,
+)
 from regraft.data.sources.tables import BOX_MARK, read_tables
-from regraft.data.sources.tree import contents, listing_once, split_named
+from regraft.data.sources.tree import contents, files_near, listing_once, split_named
 from regraft.data.sources.voc import find_voc, voc_tables
 from regraft.data.sources.webdataset import find_webdataset, webdataset_tables
 from regraft.data.sources.yolo import find_yolo, yolo_tables
 from regraft.errors import InputError
-from regraft.events import Note, emit, only_progress
-from regraft.flags import setting
+from regraft.events import Note, emit
+from regraft.flags import setting, usage
 from regraft.recipe.schema import Data
 
 
@@ -35,18 +41,20 @@ from regraft.recipe.schema import Data
 class Reader:
     find: Callable[[Path], list[Path]]  # its files: the one that is given, or those in a folder
     tables: Callable[[list[Path], Path, Data], list[Found]]  # from those, and their folder
-    is_for_folders: bool = False  # whether it may say more about the images of class folders
+    kind: Literal["shards", "boxes", "tables", "lists"]
 
 
 READERS = (
-    Reader(find_parquet, parquet_tables),
-    Reader(find_webdataset, webdataset_tables),
-    Reader(find_coco, coco_tables),
-    Reader(find_voc, voc_tables),
-    Reader(find_yolo, yolo_tables),
-    Reader(find_tables, tables_of_files, is_for_folders=True),
-    Reader(find_lists, list_tables, is_for_folders=True),
+    Reader(find_parquet, parquet_tables, "shards"),
+    Reader(find_webdataset, webdataset_tables, "shards"),
+    Reader(find_tables, tables_of_files, "tables"),
+    Reader(find_coco, coco_tables, "boxes"),
+    Reader(find_voc, voc_tables, "boxes"),
+    Reader(find_yolo, yolo_tables, "boxes"),
+    Reader(find_json_tables, tables_of_files, "tables"),
+    Reader(find_lists, list_tables, "lists"),
 )
+_FEWEST_BESIDE_SHARDS = 20  # images in class folders; fewer are a README's
 _PUBLISHED = read_cifar_folder, read_idx_folder, read_imagenet_folder
 
 
@@ -80,9 +88,18 @@ def _read_folder(folder: Path, settings: Data) -> Listing:
         return _read_folder(inside.folders[0], settings) or ClassFolders.under(folder).listing
 
     in_folders = ClassFolders.under(folder)
-    for reader in () if settings.ignore_tables else READERS:
-        if listing := _read_with(reader, folder, in_folders, settings):
+    readers = sorted(READERS, key=lambda reader: bool(settings.boxes) and reader.kind != "boxes")
+    damaged = None
+    for reader in () if settings.ignore_tables else readers:
+        try:
+            files = reader.find(folder)
+        except InputError as error:  # it may be a file that has nothing to do with the labels
+            files, damaged = [], damaged or error
+        if files and (listing := _read_with(reader, files, folder, in_folders, settings)):
             return listing
+    if damaged and not (in_folders.are_classes or settings.labels):
+        raise damaged
+
     listing = read_by_pattern(folder, settings.labels) if settings.labels else in_folders.listing
     if is_wrapper and len(listing.classes) < 2:
         return _read_folder(inside.folders[0], settings) or listing
@@ -90,34 +107,45 @@ def _read_folder(folder: Path, settings: Data) -> Listing:
 
 
 def _read_with(
-    reader: Reader, folder: Path, in_folders: ClassFolders, settings: Data
+    reader: Reader, files: list[Path], folder: Path, in_folders: ClassFolders, settings: Data
 ) -> Listing | None:
     """A reader that finds its files gives its own errors, unless there are class folders."""
-    if in_folders.are_classes and not reader.is_for_folders:
-        with suppress(InputError):
-            for file in reader.find(folder)[:1]:
-                emit(Note(f"Using the class folders, and not {file}. To use it, give it as DATA."))
+    competes = in_folders.are_classes and not settings.labels
+    if competes and reader.kind == "boxes" and not settings.boxes:
+        how = f"To use the boxes, add {setting('data.boxes', True)}."
+        emit(Note(f"Using the class folders, and not annotations such as {files[0]}. {how}"))
         return None
-
-    files, tables = reader.find(folder), list[Found]()
-    if in_folders.are_classes and not settings.labels:
+    if competes and reader.kind == "shards" and len(in_folders.listing) >= _FEWEST_BESIDE_SHARDS:
+        emit(Note(f"Using the class folders, and not {files[0]}. To use it, give it as DATA."))
+        return None
+    if competes and reader.kind in ("tables", "lists"):
         files = [file for file in files if file.suffix.lower() != ".json"]
+        files = list(filter(is_plain_list, files)) if reader.kind == "lists" else files
+
+    tables: list[Found] = []
     try:
-        tables = reader.tables(files, folder, settings) if files else []
-        if tables and reader.find is find_lists:
-            return read_tables(folder.name, _with_the_rest(tables, in_folders, folder), settings)
-        listing = read_tables(folder.name, tables, settings) if tables else None
+        if not (tables := reader.tables(files, folder, settings)):
+            return None
+        if competes and reader.kind == "lists":
+            return with_listed_splits(in_folders.used(), tables, settings)
+        listing = read_tables(folder.name, tables, settings)
     except InputError as error:
         _refuse_or_note(error, [table for table, *_ in tables], in_folders, settings)
         return None
 
-    competes = in_folders.are_classes and not settings.labels
-    if listing and competes and not _agree(listing, in_folders.listing):
+    if competes and reader.kind == "tables" and not _agree(listing, in_folders.listing):
         raise InputError(
             f"{folder} has both class folders and {tables[0][0].name}, and they differ. Give the "
             f"table as DATA to use it, or add {_ignoring()} to use the folders."
         )
+    _suggest_class_names(listing, folder, settings)
     return listing
+
+
+def _suggest_class_names(listing: Listing, folder: Path, settings: Data) -> None:
+    if not settings.class_names and all(map(str.isdecimal, listing.classes.keys)):
+        for file in files_near(folder, ("classnames.txt", "classes.txt", "labels.txt"), 0)[:1]:
+            emit(Note(f"The labels are numbers. To name them, try {usage(class_names=file)}."))
 
 
 def _refuse_or_note(
@@ -136,23 +164,6 @@ def _refuse_or_note(
             f"them anyway, add {_ignoring()}."
         ) from None
     emit(Note(f"Not using a table: {error}"))
-
-
-def _with_the_rest(lists: list[Found], in_folders: ClassFolders, folder: Path) -> list[Found]:
-    """Where only held-out images are listed, the class folders' others are to be trained on."""
-    if not in_folders.are_classes or any(split == Split.TRAIN for *_, split in lists):
-        return lists
-    with only_progress():
-        listed = {p for one in lists for p in read_tables("", [one], Data()).paths}
-    listing, keys = in_folders.listing, in_folders.listing.classes.keys
-    rows = [
-        [os.path.relpath(path, folder), keys[label], str(Split(split or Split.TRAIN))]
-        for path, label, split in zip(listing.paths, listing.labels, listing.splits, strict=True)
-        if os.path.normpath(path) not in listed
-    ]
-    header, about = ["image", "label", "split"], "class folders, for the images that no list has"
-    rest = Table(str(folder), header, range(len(rows)), rows, declared=("label",), about=about)
-    return [(rest, folder, Split.TRAIN), *lists]
 
 
 def _ignoring() -> str:

@@ -5,9 +5,10 @@ import re
 from collections import defaultdict
 from pathlib import Path
 
+from regraft.data.listing import Split
 from regraft.data.sources.columns import Found, Table
 from regraft.data.sources.grids import cell_text, check_size
-from regraft.data.sources.tree import files_near, split_in_name, split_named
+from regraft.data.sources.tree import files_near, has_image_name, split_in_name, split_named
 from regraft.errors import InputError
 from regraft.events import Note, emit
 from regraft.images.decoding import EXTENSIONS
@@ -17,14 +18,17 @@ SUFFIXES = ".txt", ".lst", ".list"
 
 _ENDINGS = "|".join(re.escape(ending) for ending in sorted(EXTENSIONS))
 _FILE_FIRST = re.compile(rf'"?(.*?(?:{_ENDINGS}))"?(?:(\s*[,;|]\s*|\s+)(.*))?', re.IGNORECASE)
+_FILE_LAST = re.compile(r"((?:[\d.]+\t)+)([^\t]+)")  # MXNet: an index, the labels, the path
 _NUMBERS_LAST = re.compile(r"(.*?\S)((?:\s+-?\d{1,5})+)")
 _NOT_A_CLASS = ("", ".", "images", "image", "img", "imgs", "data")
 
 
 def find_lists(folder: Path) -> list[Path]:
     """Those that are named for a split, and whose lines look like paths or ids."""
-    named = (f for f in files_near(folder, SUFFIXES, depth=1) if split_in_name(f.stem))
-    return [file for file in named if is_list(file)]
+    files = [file for file in files_near(folder, SUFFIXES, depth=1) if _split_of(file)]
+    if any(split_in_name(file.stem) == Split.TRAIN for file in files):
+        files = [file for file in files if split_in_name(file.stem)]
+    return list(filter(is_list, files))
 
 
 def list_tables(files: list[Path], root: Path, _: object) -> list[Found]:
@@ -32,14 +36,14 @@ def list_tables(files: list[Path], root: Path, _: object) -> list[Found]:
     tables = {file: _table_of_list(file) for file in files}
     rows = [row for table in tables.values() for row in table.rows]
     folders = defaultdict(set)
-    for path, label in rows:
+    for path, label, *_ in rows:
         folders[label].add(_folder_of(path))
     names = {label: min(found) for label, found in folders.items() if len(found) == 1}
     is_named = len(set(names.values()) - {""}) == len(folders) > 1
     if is_named and all(label.isdecimal() for label in names):
         for row in rows:
             row[1] = names[row[1]]
-    return [(table, root, split_in_name(file.stem)) for file, table in tables.items()]
+    return [(table, root, _split_of(file)) for file, table in tables.items()]
 
 
 def _table_of_list(file: Path) -> Table:
@@ -48,7 +52,15 @@ def _table_of_list(file: Path) -> Table:
     parsed = {number: parse_line(line) for number, line in lines if line and line[0] != "#"}
     counts = {len(values) for _, values in parsed.values()}
     is_multi_hot = {value for _, values in parsed.values() for value in values} <= {"0", "1"}
-    takes_first = len(counts) == 1 and min(counts) > 1 and not is_multi_hot
+    first = next(iter(parsed.values()), ("", []))[1]
+    are_numbers = [bool(re.fullmatch(r"[-\d. ]+", value)) for value in first]
+    if counts == {5} and are_numbers == [True] * 4 + [False]:  # as RetinaNet has them
+        boxes = [[path, values[4], *values[:4]] for path, values in parsed.values()]
+        header = ["image", "label", "xmin", "ymin", "xmax", "ymax"]
+        return Table(str(file), header, list(parsed), boxes, about="a list of boxes")
+    if len(first) >= 5 and all(are_numbers) and not is_multi_hot and min(counts) >= 5:
+        raise InputError(f"Which number in {file} is the label? Make it a table, with a header.")
+    takes_first = len(counts) == 1 and min(counts) > 1 and any(are_numbers) and not is_multi_hot
     if takes_first:
         emit(Note(f"{file}: the label is the first of the {min(counts)} values after each image."))
 
@@ -66,9 +78,13 @@ def _table_of_list(file: Path) -> Table:
 
 def parse_line(line: str) -> tuple[str, list[str]]:
     """The path and the values after it. Spaces part only numbers, since names hold them too."""
+    if (match := _FILE_LAST.fullmatch(line)) and has_image_name(match[2]):
+        return match[2], [
+            value.partition(".")[0] for value in match[1].split()[1:] or [match[1].strip()]
+        ]
     if match := _FILE_FIRST.fullmatch(line):
         path, mark, rest = match[1], match[2] or "", match[3] or ""
-        separator = mark.strip() or "\t"
+        separator = mark.strip() or ("," if re.match(r"(\d+,){4}", rest) else "\t")
     elif "\t" in line:
         path, separator, rest = line.partition("\t")
     elif match := _NUMBERS_LAST.fullmatch(line):
@@ -92,6 +108,10 @@ def is_list(file: Path) -> bool:
         return True
     are_ids = all(re.fullmatch(r"\S*/[^:=]*|\S+(\s+\d+)+|\d+\s.+", line) for line in lines)
     return bool(lines) and are_ids and file.suffix.lower() in SUFFIXES
+
+
+def _split_of(file: Path) -> Split:
+    return Split.TRAIN if "trainval" in file.stem.lower() else split_in_name(file.stem)
 
 
 def _first_lines(file: Path) -> list[str]:

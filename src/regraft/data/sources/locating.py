@@ -18,7 +18,7 @@ from regraft.data.sources.tree import (
 from regraft.errors import InputError
 from regraft.flags import setting
 
-_ANNOTATION_FOLDERS = "annotations", "annotation", "labels", "lists", "meta", "splits"
+ANNOTATION_FOLDERS = "annotations", "annotation", "labels", "lists", "meta", "splits"
 _ABSOLUTE = re.compile("/|[A-Za-z][A-Za-z0-9]*:/")
 _UPLOAD = re.compile("[0-9a-f]{8}-(.+)")  # as Label Studio renames a file
 
@@ -116,7 +116,7 @@ def image_for(annotation: Path, root: Path) -> str | None:
 def images_root(annotations: Path) -> Path:
     """The file's own folder; or the one above, if it is a folder only for such files."""
     folder = annotations.parent
-    is_apart = folder.resolve().name.lower() in _ANNOTATION_FOLDERS
+    is_apart = folder.resolve().name.lower() in ANNOTATION_FOLDERS
     if is_apart and not any(map(has_image_name, walk(folder))):
         return Path(os.path.normpath(folder / ".."))
     return folder

@@ -21,14 +21,28 @@ def lone_values[Value: Hashable](values: Sequence[Value]) -> set[Value]:
     return lone if stand_out and _are_few(len(lone), len(values)) else set()
 
 
+def lone_cells(rows: Sequence[tuple[str, ...]]) -> set[tuple[str, ...]]:
+    """Of the label columns. A new combination of usual labels is left to `stray_lists`."""
+    lone = lone_values(rows)
+    usual = {word for cells in set(rows) - lone for word in _words(cells)}
+    return {cells for cells in lone if len(_words(cells)) < 2 or not set(_words(cells)) <= usual}
+
+
+def _words(cells: tuple[str, ...]) -> list[str]:
+    return re.findall(r"[\w-]+", " ".join(cells))
+
+
 def slips(sets: Sequence[LabelSet]) -> dict[int, str]:
-    """By row, the common label that a lone one nearly is. For data that has rare classes too."""
+    """By row, why a rare label is no class. For data that has rare classes too."""
     counts = Counter(label for labels in sets for label in labels or ())
     common = [label for label, count in counts.items() if count >= _FEWEST_BESIDE_A_SLIP]
-    meant = {label: _meant_by(label, common) for label, count in counts.items() if count == 1}
-    found = {
-        row: x for row, labels in enumerate(sets) for one in labels or () if (x := meant.get(one))
-    }
+    why = {}
+    for label in (label for label, count in counts.items() if count == 1):
+        if meant := _meant_by(label, common):
+            why[label] = f'is probably a slip for "{meant}"'
+        elif not label.strip("?-.*/ "):
+            why[label] = "is not a name"
+    found = {row: why[x] for row, labels in enumerate(sets) for x in labels or () if x in why}
     return found if _are_few(len(found), len(sets)) else {}
 
 

@@ -21,16 +21,18 @@ def grouped_by_origin(listing: Listing) -> Listing:
     if not len(listing) or isinstance(listing.items[0], InMemory):
         return listing
     groups = list(listing.groups or [""] * len(listing))
-    dicom = {}
+    dicom, first = {}, listing.items[0]
+    if first.is_in_sequence and not isinstance(first, Crop) and not _patient(first):
+        return listing  # cells have no endings, and reading them all would double the work
     for row, path in enumerate(listing.paths):
         if groups[row]:
             continue
         path, is_box, _ = path.rpartition(BOX_MARK) if BOX_MARK in path else (path, "", "")
         if is_box and isinstance(item := listing.items[row], Crop):
             with suppress(OSError):  # with its size, a name is not another data set's too
-                groups[row] = f"{os.path.basename(path)}, {item.stored_bytes()} bytes"
-        if may_be_dicom(path) and not (item := listing.items[row]).is_in_sequence:
-            dicom[row] = item.whole if isinstance(item, Crop) else item
+                groups[row] = f"{'/'.join(path.split(os.sep)[-2:])}, {item.stored_bytes()} bytes"
+        if may_be_dicom(path):
+            dicom[row] = item.whole if isinstance(item := listing.items[row], Crop) else item
 
     download(dicom.values())
     patients = dict(zip(dicom, thread_map(_patient, dicom.values()), strict=True))

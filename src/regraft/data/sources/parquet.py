@@ -6,20 +6,22 @@ import threading
 from bisect import bisect_right
 from collections import OrderedDict, defaultdict
 from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import accumulate
 from pathlib import Path
 from typing import Any
+from urllib.parse import unquote
 
 from regraft.data.items import File, Item
 from regraft.data.sources.columns import Found
+from regraft.data.sources.grids import open_parquet
 from regraft.data.sources.records import Records, class_names_in, image_column, shard_tables
 from regraft.data.sources.tree import files_near
 from regraft.errors import InputError, UnreadableImage
 from regraft.recipe.schema import Data
 
+_MOST_OTHER_BYTES, _PAGE_BYTES = 70, 300  # in a cell with a hash and no image; in a header
 _CHUNK_BYTES, _MOST_CHUNK_ROWS, _KEPT_CHUNKS = 4_000_000, 1024, 32
 
 
@@ -139,30 +141,17 @@ def _refuse_several_sets(files: list[Path], root: Path) -> None:
         raise InputError(f"{root} holds several data sets ({names}). Give one, such as {sets[0]}.")
 
 
-@contextmanager
-def _reading(path: Path) -> Iterator[Any]:
-    import pyarrow
-    from pyarrow import parquet
-
-    try:
-        with parquet.ParquetFile(path) as file:
-            yield file
-    except (pyarrow.ArrowException, OSError) as error:
-        hint = " If it came from Git, fetch it with `git lfs pull`." * (path.stat().st_size < 200)
-        raise InputError(f"Cannot read {path} as Parquet: {str(error)[:200]}{hint}") from None
-
-
 def _image_columns(path: Path) -> dict[str, tuple[str, int]]:
     """Those with bytes in them, by heading: the name of the bytes, and how many there are."""
     found = {}
-    with _reading(path) as file:
+    with open_parquet(path) as file:
         about = file.metadata
         for index, leaf in enumerate(file.schema):
             is_binary = leaf.physical_type == "BYTE_ARRAY" and leaf.logical_type.type == "NONE"
             if is_binary and not leaf.max_repetition_level:
                 parts = [about.row_group(g).column(index) for g in range(about.num_row_groups)]
-                if any(not p.statistics or p.statistics.null_count < p.num_values for p in parts):
-                    size = sum(part.total_uncompressed_size for part in parts)
+                size = sum(part.total_uncompressed_size for part in parts)
+                if size > _MOST_OTHER_BYTES * about.num_rows + _PAGE_BYTES * len(parts):
                     found[leaf.path.removesuffix(".bytes")] = leaf.path, size
     return found
 
@@ -173,11 +162,18 @@ def _records(path: Path, settings: Data) -> Records:
     binary = _image_columns(path)
     heading = image_column(list(binary), str(path), settings)
     name, size = binary[heading]
-    with _reading(path) as file:
+    with open_parquet(path) as file:
         about, schema = file.metadata, file.schema_arrow
         leaves = [leaf.path for leaf in file.schema]
         plain = [field.name for field in schema if is_plain(field.type)]
         columns = file.read(plain).to_pydict()
+        if "objects" in schema.names and not set(plain) & {"label", "labels", settings.labels}:
+            raise InputError(
+                f'"objects" in {path} holds boxes, and does not say in which form. Convert the '
+                "data to COCO, or give a table with the columns xmin, ymin, xmax and ymax."
+            )
+        for key, _, value in (folder.partition("=") for folder in path.parts[:-1] if "=" in folder):
+            columns.setdefault(key, [unquote(value)] * about.num_rows)  # as Hive partitions them
         names = [None] * about.num_rows
         if f"{heading}.path" in leaves:
             stored = file.read([f"{heading}.path"]).column(0).flatten()[0]

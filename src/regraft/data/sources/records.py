@@ -1,6 +1,7 @@
 """Records: images that are stored together with their labels, as in a shard."""
 
 import os
+import re
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -12,7 +13,7 @@ from regraft.data.items import Item, LazyItems
 from regraft.data.listing import MOST_IMAGES, Split
 from regraft.data.sources.columns import Found, Table, simplified
 from regraft.data.sources.grids import cell_text
-from regraft.data.sources.tree import split_in_name, split_of_path
+from regraft.data.sources.tree import split_in_name, split_named, split_of_path
 from regraft.errors import InputError
 from regraft.events import Note, emit, job
 from regraft.flags import setting
@@ -32,7 +33,7 @@ class Records:
     class_names: Mapping[str, Sequence[str]] = field(default_factory=dict)  # of numbered columns
 
     def paths(self) -> list[str]:
-        names = self.file_names
+        names = [name and "/".join(re.split(r"[/\\]", name)[-2:]) for name in self.file_names]
         if not all(names) or len(set(names)) < len(names):
             names = [f"{row}-{name}" if name else str(row) for row, name in enumerate(names)]
         return [f"{self.name}/{str(name).lstrip('/')}" for name in names]
@@ -73,8 +74,13 @@ def shard_tables(files: list[Path], root: Path, read: Callable[[Path], Records])
     by_split = defaultdict[Split, list[Path]](list)
     for file in files:
         by_split[split_in_name(file.stem) or split_of_path(os.path.relpath(file, root))] += [file]
-    if Split.TRAIN in by_split and (others := by_split.pop(Split.NONE, None)):
-        emit(Note(f"Not using files whose names give no split: {len(others)}, as {others[0]}."))
+    others = by_split.pop(Split.NONE, []) if Split.TRAIN in by_split else []
+    for shards in by_split.values():  # `test_corrupted` is not more of `test`
+        if plain := [file for file in shards if split_named(re.sub(r"[\W_]\d.*", "", file.stem))]:
+            others += sorted(set(shards) - set(plain))
+            shards[:] = plain
+    if others:
+        emit(Note(f"Not using files whose names are not a split's: {len(others)}, as {others[0]}."))
 
     found, count = [], 0
     with job("Listing shards", sum(map(len, by_split.values()))) as advance:

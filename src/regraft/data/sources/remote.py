@@ -15,9 +15,9 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from regraft.data.items import File, Item, Restorable, check_size, download
-from regraft.data.sources.archives import is_archive
+from regraft.data.sources.locating import ANNOTATION_FOLDERS
 from regraft.data.sources.mounts import Mount, Names
-from regraft.data.sources.tree import has_image_name, is_litter
+from regraft.data.sources.tree import has_image_name, is_litter, may_be_dicom
 from regraft.errors import InputError, RegraftError, UnreadableImage, missing_extra
 from regraft.storage import atomic_write, cache_root, digest, key_of, write_text
 
@@ -25,8 +25,9 @@ _URL = re.compile(r"[a-z][a-z0-9+]+://", re.I)
 _EXTRAS = {"s3": "s3", "s3a": "s3", "gs": "gcs", "gcs": "gcs"}
 _VERSIONS = "ETag", "etag", "generation", "blob_id", "LastModified", "mtime", "created"
 _LABEL_FILES = re.compile(
-    r"\.(csv|tsv|txt|xlsx?|ods|parquet|jsonl?|ndjson|xml|ya?ml|names)$", re.IGNORECASE
+    r"\.(csv|tsv|txt|xlsx?|ods|parquet|jsonl?|ndjson|xml|ya?ml|names|labels|li?st)$", re.IGNORECASE
 )
+_FEWEST_IMAGES = 20  # fewer may be a README's
 _WAITS = 0.5, 1, 2, 4, 8, 15  # seconds before each further try
 _SPARE_BYTES = 1_000_000_000  # of the disk
 
@@ -122,6 +123,10 @@ class Store:
         is_file = about["type"] == "file"
         self._root, name = self.url.rsplit("/", 1) if is_file else (self.url, "")
         self._prefix = self._system._parent(key) if is_file else key.rstrip("/")
+        above, _, last = self._root.rpartition("/")
+        if is_file and last.lower() in ANNOTATION_FOLDERS and not above.endswith("/"):
+            self._root, self._prefix = above, self._system._parent(self._prefix)
+            name = f"{last}/{name}"
         self._home = cache_root() / "datasets" / key_of(self._root)
         self._folder = self._home / "files"
         self.path = self._folder / name
@@ -132,12 +137,13 @@ class Store:
     def copy_label_files(self) -> None:
         """Those that readers open by name. Beside images, an archive is taken for a backup."""
         files = self._named or self._files
-        has_images = any(map(has_image_name, files))
+        has_images = (
+            sum(has_image_name(path) or may_be_dicom(path) for path in files) >= _FEWEST_IMAGES
+        )
         self._mirrored = [
             _Mirrored(path, remote)
             for path, remote in files.items()
-            if not has_images or (_LABEL_FILES.search(path) and not is_archive(Path(path)))
-            if os.path.splitext(path)[1] or not has_images
+            if _LABEL_FILES.search(path) or not (has_images or has_image_name(path))
         ]
         self._folder.mkdir(parents=True, exist_ok=True)
         needed = sum(file.remote.size for file in self._mirrored if file.download())

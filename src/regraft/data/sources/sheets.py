@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from regraft.data.listing import Split
-from regraft.data.sources.box_columns import BoxColumns, find_box_columns, refuse_boxes_in_one_cell
+from regraft.data.sources.box_columns import BoxColumns, find_box_columns, refuse_unclear_boxes
 from regraft.data.sources.columns import (
     Columns,
     Found,
@@ -30,11 +30,10 @@ class Sheet:
 
     @classmethod
     def of(cls, found: Found, settings: Data, labels: list[int] | None = None) -> Sheet:
-        table, boxes = found[0], None
-        if not table.items:
-            boxes = find_box_columns(table, image := find_image_column(table, settings))
-            if settings.boxes and not boxes:
-                refuse_boxes_in_one_cell(table, image)
+        table = found[0]
+        boxes = find_box_columns(table, image := find_image_column(table, settings))
+        if settings.boxes is not False and not boxes:
+            refuse_unclear_boxes(table, image)
         taken = [*boxes.indices, *boxes.frame] if boxes else []
         columns = find_columns(table, settings, labels, taken)
         _refuse_predictions(table, columns)
@@ -54,7 +53,7 @@ class Sheet:
             uses["labels"] = f"the columns {', '.join([uses['labels'], *others])}"
         about = table.about or "; ".join(f"{role} from {name}" for role, name in uses.items())
         crops = f" Each box is an example; for whole images, add {setting('data.boxes', False)}."
-        return f"{table.name}: {about}.{crops * bool(self.boxes and settings.boxes)}"
+        return f"{table.name}: {about}.{crops * bool(self.boxes and settings.boxes is not False)}"
 
     def other_headings(self) -> list[str]:
         """Of the columns whose values are neither all different nor only yes and no."""

@@ -37,7 +37,10 @@ def _advice(paths: list[str], images: list[str]) -> str:
             names = ", ".join(f'"{label}"' for label, _ in labels.most_common(3))
             return f"If the names give the classes ({names}), add {usage(labels=pattern)}."
 
-    if images and (tables := [path for path in paths if path.lower().endswith(TABLE_SUFFIXES)]):
+    if any(path.endswith(".arrow") for path in paths):
+        return "Load it in Python with datasets.load_from_disk, and give that to regraft.fit."
+    tables = [path for path in paths if path.lower().endswith(TABLE_SUFFIXES)]
+    if 0 < len(tables) < len(images) / 2:
         return f"If {tables[0]} has the labels, give that file in place of the folder."
     return (
         "Give each class a folder of its own, as in photos/cat/1.jpg and photos/dog/2.jpg; or give "

@@ -18,14 +18,21 @@ _MOST_JSON_FILES = 10  # more are one for each image
 
 
 def find_tables(path: Path) -> list[Path]:
+    return [file for file in _table_files(path) if file.suffix.lower() != ".json"]
+
+
+def find_json_tables(path: Path) -> list[Path]:
+    files = [file for file in _table_files(path) if file.suffix.lower() == ".json"]
+    return files if len(files) <= _MOST_JSON_FILES else []
+
+
+def _table_files(path: Path) -> list[Path]:
     """The file itself; or those in a folder, and in its split folders."""
     if path.is_file():
         return [path] if path.suffix.lower() in (*SUFFIXES, *lists.SUFFIXES) else []
     folders = [path, *(child for child in contents(path).folders if split_named(child.name))]
-    files = [Path(file) for folder in folders for file in contents(folder).others]
-    files = list(filter(_may_hold_labels, files))
-    others = [file for file in files if file.suffix.lower() != ".json"]
-    return others or (files if len(files) <= _MOST_JSON_FILES else [])
+    files = (Path(file) for folder in folders for file in contents(folder).others)
+    return list(filter(_may_hold_labels, files))
 
 
 def tables_of_files(files: list[Path], root: Path, settings: Data) -> list[Found]:

@@ -2,6 +2,7 @@
 
 import operator
 import os
+import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -16,7 +17,7 @@ from regraft.data.listing import Listing, Split, codes_of, index_any
 from regraft.data.sources.cells import LabelSet, label_sets, one_spelling, plain_spelling
 from regraft.data.sources.columns import Found, Table, splits_of
 from regraft.data.sources.locating import Locator
-from regraft.data.sources.oddities import lone_values, slips, stray_lists
+from regraft.data.sources.oddities import lone_cells, slips, stray_lists
 from regraft.data.sources.sheets import Sheet, labelled_sheets
 from regraft.data.sources.tree import contents, split_named
 from regraft.errors import InputError
@@ -27,6 +28,7 @@ from regraft.scoring.metrics import Skipped
 
 _LIST_SHARE = 0.1  # of images: with more of them under several labels, each row adds a label
 
+_NO_LABEL = re.compile("unlabell?ed|no_label", re.IGNORECASE)
 BOX_MARK = "#box="  # between an image's path and the edges of a box in it
 
 
@@ -54,7 +56,7 @@ def read_tables(name: str, found: Sequence[Found], settings: Data) -> Listing:
     if not rows:
         first = f" {skipped[0].path}: {skipped[0].reason}." if skipped else ""
         elsewhere = (
-            f" To look elsewhere, add {setting('data.images', 'FOLDER')} or "
+            f" To look elsewhere, add {setting('data.images', 'FOLDER or URL')} or "
             f"{setting('data.image_column', 'NAME')}."
         )
         raise InputError(
@@ -99,7 +101,8 @@ def read_tables(name: str, found: Sequence[Found], settings: Data) -> Listing:
 def _rows(
     sheet: Sheet, locator: Locator, settings: Data, others: list[str], skipped: list[Skipped]
 ) -> Iterator[_Row]:
-    table, columns, boxes = sheet.table, sheet.columns, sheet.boxes if settings.boxes else None
+    table, columns = sheet.table, sheet.columns
+    boxes = None if settings.boxes is False else sheet.boxes
     emit(Note(sheet.describe(settings)))
     if columns.group is not None:
         _check_blank_groups(table, columns.group)
@@ -119,13 +122,13 @@ def _rows(
             skipped.append(Skipped(cell[:200], f"{where}: {why}"))
             continue
 
-        if labels is None:
+        if labels is None or (labels and all(map(_NO_LABEL.fullmatch, labels))):
             skipped.append(Skipped(path, f"{where}: the label is empty"))
         elif boxes and not (box := boxes.box(cells)):
             skipped.append(Skipped(path, f"{where}: its box is not four numbers"))
         else:
             if boxes and box:
-                item = partial(Crop, File(path), box)
+                item = partial(Crop, item(), box)
                 path += BOX_MARK + ",".join(f"{edge:g}" for edge in box.edges)
             group = "" if columns.group is None else cells[columns.group]
             rest = tuple("" if index is None else cells[index] for index in places)
@@ -150,7 +153,7 @@ def _without_lone_cells(
         [tuple(spelling(cells[i]) for i in sheet.columns.labels) for cells in sheet.table.rows]
         for sheet in sheets
     ]
-    lone = set() if settings.separator else lone_values([v for v in chain(*values) if any(v)])
+    lone = set() if settings.separator else lone_cells([v for v in chain(*values) if any(v)])
     kept, skipped = [], []
     for sheet, own in zip(sheets, values, strict=True):
         table, odd = sheet.table, [row for row, value in enumerate(own) if value in lone]
@@ -168,8 +171,7 @@ def _without_odd_rows(
     rows: list[_Row], lead: Sheet, settings: Data, skipped: list[Skipped]
 ) -> list[_Row]:
     sets = [row.labels for row in rows]
-    meant = {} if lead.table.declared else slips(sets)
-    odd = {row: f'is probably a slip for "{label}"' for row, label in meant.items()}
+    odd = {} if lead.table.declared else slips(sets)
     if not settings.separator:
         odd |= dict.fromkeys(stray_lists(sets), "is not one label, as nearly all others are")
     for row, why in odd.items():

@@ -28,7 +28,7 @@ _SPLIT_WORDS = {
     **dict.fromkeys(("test", "testing", "holdout"), Split.TEST),
 }
 _SPLIT_NAME = re.compile(
-    rf"(?:seg[ _-])?({'|'.join(_SPLIT_WORDS)})"
+    rf"(?:seg[ _-]|obj_|split=)?({'|'.join(_SPLIT_WORDS)})"
     r"(?:[ _-]?(?:set|data|dataset|split|images|imgs|20\d\d))?"
 )
 

@@ -9,7 +9,7 @@ from xml.etree import ElementTree
 from regraft.data.listing import Split
 from regraft.data.sources.annotations import Annotation, table_of_annotations
 from regraft.data.sources.columns import Found
-from regraft.data.sources.locating import image_for
+from regraft.data.sources.locating import image_for, images_root
 from regraft.data.sources.tree import files_near, split_named, split_of_path
 from regraft.errors import InputError
 from regraft.storage import read_text
@@ -18,7 +18,7 @@ _EDGES = "xmin", "ymin", "xmax", "ymax"
 
 
 def find_voc(path: Path) -> list[Path]:
-    files = files_near(path, ".xml", depth=3)
+    files = files_near(path, ".xml", depth=3) if path.is_dir() else []
     with suppress(OSError):
         if any(b"<bndbox>" in file.read_bytes()[:100_000] for file in files[:50]):
             return files
@@ -26,9 +26,10 @@ def find_voc(path: Path) -> list[Path]:
 
 
 def voc_tables(files: list[Path], root: Path, _: object) -> list[Found]:
+    root = images_root(root / "any.xml")
     splits = {
         line.strip(): split
-        for listed in files_near(root, ".txt", depth=2)
+        for listed in files_near(root, ".txt", depth=4)
         if listed.parent.name == "Main" and (split := split_named(listed.stem))
         for line in read_text(listed).splitlines()
     }

@@ -34,14 +34,14 @@ def webdataset_tables(files: list[Path], root: Path, settings: Data) -> list[Fou
 
 
 def _is_shard(path: Path, is_alone: bool) -> bool:
-    """A lone archive of class folders may have a text or JSON file beside each image too."""
+    """An archive of class folders may have a text or JSON file beside each image too."""
     with _opened(path) as tar:
         names = [entry.name.removeprefix("./") for entry in islice(_files(tar), _PEEKED)]
-    endings = {_key_and_ending(name)[1] for name in names}
     images = {_key_and_ending(name)[0] for name in names if has_image_name(name)}
-    is_paired = any(key in images and end in _TEXTS for key, end in map(_key_and_ending, names))
-    is_flat = not any("/" in name for name in names) and "json" in endings
-    return is_paired and bool(endings & _LABELS or is_flat or not is_alone)
+    texts = {_last(end) for key, end in map(_key_and_ending, names) if key in images} & _TEXTS
+    is_flat = not any("/" in name for name in names)
+    is_numbered = not is_alone and any(map(str.isdecimal, path.name))
+    return bool(texts & _LABELS or (is_flat and "json" in texts) or (is_numbered and texts))
 
 
 def _records(path: Path, settings: Data) -> Records:
@@ -57,7 +57,7 @@ def _records(path: Path, settings: Data) -> Records:
                 kind = _key_and_ending(entry.name)[1]
                 if has_image_name(entry.name):
                     images[kind] = entry
-                elif kind in _TEXTS and entry.size <= _MOST_TEXT_BYTES:
+                elif _last(kind) in _TEXTS and entry.size <= _MOST_TEXT_BYTES:
                     row |= _fields(tar, entry, kind, path)
             if len(images) > 1 and ending not in images:
                 ending = image_column(list(images), str(path), settings)
@@ -77,7 +77,7 @@ def _fields(tar: tarfile.TarFile, entry: tarfile.TarInfo, kind: str, path: Path)
     tar.fileobj.seek(entry.offset_data)
     try:
         text = tar.fileobj.read(entry.size).decode("utf-8-sig")
-        value = json.loads(text) if kind == "json" else text
+        value = json.loads(text) if _last(kind) == "json" else text
     except ValueError, RecursionError:
         raise InputError(f"{entry.name} in {path} is not UTF-8 text or valid JSON.") from None
     if isinstance(value, dict):
@@ -87,6 +87,10 @@ def _fields(tar: tarfile.TarFile, entry: tarfile.TarInfo, kind: str, path: Path)
 
 def _files(tar: tarfile.TarFile) -> Iterator[tarfile.TarInfo]:
     return (e for e in tar if e.isfile() and not is_litter(os.path.basename(e.name)))
+
+
+def _last(ending: str) -> str:
+    return ending.rpartition(".")[2]
 
 
 def _key_and_ending(name: str) -> tuple[str, str]:
