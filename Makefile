@@ -2,18 +2,25 @@ PYTHON ?= python$(shell cat .python-version)
 VENV ?= .venv
 BIN := $(VENV)/bin
 
+# Only files that use the system's own interfaces can differ there. Alone, they take seconds.
+SYSTEM_FILES = $(shell grep -rlE --include='*.py' \
+    '^ *(import|from) (ctypes|errno|os|resource|select|signal|socket|subprocess|sys)\b' src)
+MYPY_FOR_SYSTEM = $(BIN)/mypy --cache-dir .mypy_cache/$$system --follow-imports skip \
+    --allow-subclassing-any --allow-untyped-decorators --no-warn-unused-ignores $(SYSTEM_FILES)
+
 .PHONY: demo test lint
 
 demo: $(VENV)/.installed
 	$(BIN)/regraft demo
 
 test: $(VENV)/.installed-dev
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist worksteal
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	echo linux darwin win32 | xargs -n 1 -P 3 sh -c '$(BIN)/mypy --platform $$0 --cache-dir .mypy_cache/$$0'
+	$(BIN)/mypy --platform linux & \
+	    for system in darwin win32; do $(MYPY_FOR_SYSTEM) --platform $$system || exit; done; wait $$!
 	$(BIN)/lint-imports
 
 $(BIN)/python:

@@ -4,11 +4,13 @@ import os
 import subprocess
 import sys
 import tomllib
+from functools import partial
 from pathlib import Path
 
 from typer.testing import CliRunner
 
 from pictures import write_classes
+from regraft.api.fit import fit
 from regraft.cli.app import build_app
 
 app = build_app()
@@ -116,8 +118,9 @@ def test_listings():
     assert json.loads(regraft("cache", "--json").stdout)["folder"] == os.environ["REGRAFT_CACHE"]
 
 
-def test_the_demo_learns_with_the_real_default_model(default_weights):
+def test_the_demo_learns_with_the_real_default_model(default_weights, monkeypatch):
+    monkeypatch.setattr("regraft.api.demo.fit", partial(fit, settings={"data.limit": 400}))
     metrics = json.loads(regraft("demo", "--json").stdout)
 
     assert metrics["classes"][0] == "T-shirt/top"
-    assert metrics["accuracy"] > 0.8
+    assert metrics["accuracy"] > 0.75

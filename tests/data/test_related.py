@@ -164,8 +164,8 @@ def test_capture_times_do_too(loosely_alike, tmp_path):
     exif = Image.Exif()
     exif.get_ifd(ExifTags.IFD.Exif)[ExifTags.Base.DateTimeOriginal] = "1970:01:02 00:00:05"
     thing(0).save(tmp_path / "a.jpg", exif=exif)
-    with opened(tmp_path / "a.jpg") as image:
-        assert capture_time(image) == 86_405
+    with opened(tmp_path / "a.jpg") as found:
+        assert capture_time(found.image) == 86_405
 
 
 def test_a_column_counts_if_the_looks_agree_and_a_coarser_one_does_not(loosely_alike):

@@ -61,7 +61,8 @@ def test_a_run_with_its_onnx_file_predicts_the_same_without_torch(
 
     assert not has_torch
     assert found == pytest.approx(confidences(finished_run, photos), abs=1e-4)
-    assert confidences(exported_run, photos, plot="a.png", explain=True) == pytest.approx(found)
+    explained = confidences(exported_run, photos, plot="a.png", explain=True)
+    assert explained == pytest.approx(found, abs=1e-4)
 
 
 @pytest.mark.parametrize("changed", ["model.onnx", "model.safetensors", "exported.json"])

@@ -60,7 +60,7 @@ def test_the_first_20_losses_equal_a_plain_loops(preset, tmp_path, fit, events, 
     starts, inputs, labels = [], [], []
     real_init, real_forward, real_augment = (
         trainer.Trainer.__init__,
-        learner.Learner._forward,
+        learner.Learner._inputs,
         learner.augment,
     )
 
@@ -73,7 +73,7 @@ def test_the_first_20_losses_equal_a_plain_loops(preset, tmp_path, fit, events, 
         return real_forward(self, batch)
 
     monkeypatch.setattr(trainer.Trainer, "__init__", init)
-    monkeypatch.setattr(learner.Learner, "_forward", forward)
+    monkeypatch.setattr(learner.Learner, "_inputs", forward)
     monkeypatch.setattr(
         learner, "augment", lambda *a: inputs.append(real_augment(*a)) or inputs[-1]
     )

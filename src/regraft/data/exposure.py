@@ -96,7 +96,8 @@ def _without_hot_pixels(values: Values) -> Values:
         return values.astype(np.float32)
     height, width = values.shape[0] - 2, values.shape[1] - 2
     a, b, c = (values[i : height + i : step, i : width + i : step] for i in range(3))
-    return np.maximum(np.minimum(a, b), np.minimum(np.maximum(a, b), c)).astype(np.float32)
+    low, high = np.minimum(a, b), np.maximum(a, b)
+    return c.clip(low, high).astype(np.float32)
 
 
 def _bands_for(samples: list[_Sample]) -> Bands | None:

@@ -106,7 +106,8 @@ def read_model_spec(path: Path) -> ModelSpec:
 
 
 def all_finite(state: dict[str, Tensor]) -> bool:
-    return all(bool((tensor * 0).sum() == 0) for tensor in state.values())  # faster than isfinite
+    """Faster than `isfinite`, and an accelerator is waited for only once."""
+    return bool(sum((tensor * 0).sum() for tensor in state.values()) == 0)
 
 
 def is_model_file(path: Path) -> bool:

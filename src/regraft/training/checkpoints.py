@@ -21,6 +21,7 @@ from regraft.runtime.group import ProcessGroup
 from regraft.training.learner import Learner
 
 LAST = "last.pt"
+_MOST_SHARE_OF_TIME = 0.05
 _STORED_BASELINE = "rival_merit"  # its key in the file
 
 
@@ -58,13 +59,15 @@ class Checkpoints:
     def __init__(self, folder: Path, group: ProcessGroup, each_epoch: bool = True) -> None:
         self.folder, self.path = folder, folder / LAST
         self._group, self._each_epoch = group, each_epoch
-        self._saved_at = time.monotonic()
+        self._saved_at, self._rest_seconds = time.monotonic(), 0.0
         self._learner_state: dict[str, Any] | None = None
 
     def is_due(self, epoch_ends: bool, seconds: float) -> bool:
-        return (epoch_ends and self._each_epoch) or time.monotonic() - self._saved_at >= seconds
+        since = time.monotonic() - self._saved_at
+        return (epoch_ends and self._each_epoch and since >= self._rest_seconds) or since >= seconds
 
     def save(self, state: TrainerState, kept: Classifier, learner: Learner) -> None:
+        began = time.monotonic()
         if self._group.is_main:
             position = asdict(state)
             position[_STORED_BASELINE] = position.pop("baseline")
@@ -77,6 +80,8 @@ class Checkpoints:
             }
             save_tensors(content, self.path)
         self._saved_at = time.monotonic()
+        if learner.device.where.type == "cuda":  # where an epoch may take less time than this
+            self._rest_seconds = (self._saved_at - began) / _MOST_SHARE_OF_TIME
 
     def load(self, start: Classifier) -> tuple[Classifier, TrainerState]:
         """The kept model and the state at the last checkpoint, or else at the start."""
