@@ -64,10 +64,14 @@ def parallel_map[In, Out](
 
     remaining = iter(inputs)
     chunks = iter(lambda: list(islice(remaining, _CHUNK)), [])
-    # joblib's workers neither import the user's script again nor, told so, use /dev/shm.
-    pool = joblib.Parallel(cores(), return_as="generator", max_nbytes=None)
-    for results in pool(joblib.delayed(_each)(work, chunk) for chunk in chunks):
+    for results in process_map(partial(_each, work), chunks):
         yield from results
+
+
+def process_map[In, Out](work: Callable[[In], Out], inputs: Iterable[In]) -> Iterator[Out]:
+    """Map in order. The workers neither import the user's script again nor use /dev/shm."""
+    pool = joblib.Parallel(cores(), return_as="generator", max_nbytes=None)
+    yield from pool(joblib.delayed(work)(one) for one in inputs)
 
 
 def _each[In, Out](work: Callable[[In], Out], chunk: list[In]) -> list[Out]:

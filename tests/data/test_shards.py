@@ -107,9 +107,11 @@ def test_a_damaged_parquet_file_gives_its_own_reason():
 
 @pytest.mark.parametrize("ending", ["tar", "tar.gz"])
 @pytest.mark.parametrize("label", ["cls", "json"])
-def test_webdataset_shards_are_read_as_that_library_reads_them(ending, label):
+def test_webdataset_shards_are_read_as_that_library_reads_them(ending, label, monkeypatch):
     import webdataset
 
+    if (ending, label) == ("tar", "cls"):
+        monkeypatch.setattr("regraft.data.sources.webdataset._BYTES_FOR_PROCESSES", 0)
     Path("shards").mkdir()
     files = [f"shards/{name}.{ending}" for name in ("train-000", "train-001", "val-000")]
     for shard, file in enumerate(files):

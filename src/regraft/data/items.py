@@ -26,7 +26,7 @@ from regraft.storage import digest, file_identity
 MOST_FILE_BYTES = 1_000_000_000
 _DOWNLOADS_AT_ONCE = 24
 
-Content = bytes | NDArray[Any] | Image.Image | Boxed
+type Content = bytes | NDArray[Any] | Image.Image | Boxed
 
 
 class Item(ABC):

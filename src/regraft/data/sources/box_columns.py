@@ -5,6 +5,7 @@ import re
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import product
+from unicodedata import normalize
 
 import numpy as np
 
@@ -121,7 +122,7 @@ def _frame_columns(table: Table, keys: list[str], corners: list[int]) -> list[in
 
 def _numbers(cells: list[str], indices: list[int]) -> list[float]:
     with suppress(ValueError):
-        numbers = [float(cells[index].replace(",", ".")) for index in indices]
+        numbers = [float(normalize("NFKC", cells[index]).replace(",", ".")) for index in indices]
         if all(map(math.isfinite, numbers)):
             return numbers
     return []

@@ -124,7 +124,7 @@ def find_parquet(path: Path) -> list[Path]:
 
 def parquet_tables(files: list[Path], root: Path, settings: Data) -> list[Found]:
     _refuse_several_sets(files, root)
-    return shard_tables(files, root, lambda file: _records(file, settings))
+    return shard_tables(files, root, lambda shards: (_records(file, settings) for file in shards))
 
 
 def _refuse_several_sets(files: list[Path], root: Path) -> None:

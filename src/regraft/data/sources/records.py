@@ -3,7 +3,7 @@
 import os
 import re
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import chain
 from pathlib import Path
@@ -69,7 +69,9 @@ def table_of(name: str, parts: Sequence[Records]) -> Table:
     )
 
 
-def shard_tables(files: list[Path], root: Path, read: Callable[[Path], Records]) -> list[Found]:
+def shard_tables(
+    files: list[Path], root: Path, read: Callable[[list[Path]], Iterable[Records]]
+) -> list[Found]:
     """A table for each split that the files' names or folders give."""
     by_split = defaultdict[Split, list[Path]](list)
     for file in files:
@@ -86,9 +88,9 @@ def shard_tables(files: list[Path], root: Path, read: Callable[[Path], Records])
     with job("Listing shards", sum(map(len, by_split.values()))) as advance:
         for split, shards in sorted(by_split.items()):
             parts = []
-            for shard in shards:
-                parts.append(read(shard))
-                if (count := count + len(parts[-1].items)) > MOST_IMAGES:
+            for part in read(shards):
+                parts.append(part)
+                if (count := count + len(part.items)) > MOST_IMAGES:
                     raise InputError(f"{root} has over {MOST_IMAGES:,} images, the limit.")
                 advance(1)
             name = str(shards[0]) + (f" (and {len(shards) - 1:,} more)" if shards[1:] else "")

@@ -5,6 +5,7 @@ import os
 import tarfile
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from itertools import groupby, islice
 from pathlib import Path
 from typing import Any
@@ -15,11 +16,13 @@ from regraft.data.sources.columns import Found
 from regraft.data.sources.records import Records, image_column, shard_tables
 from regraft.data.sources.tree import files_near, has_image_name, is_litter
 from regraft.errors import InputError
+from regraft.parallel import process_map
 from regraft.recipe.schema import Data
 
 _SUFFIXES = ".tar", ".tar.gz", ".tgz"
 _LABELS = frozenset({"cls", "class", "label", "cls2"})
 _TEXTS = _LABELS | {"json", "txt"}
+_BYTES_FOR_PROCESSES = 30_000_000
 _PEEKED, _MOST_TEXT_BYTES = 16, 1_000_000
 
 
@@ -30,7 +33,14 @@ def find_webdataset(path: Path) -> list[Path]:
 
 
 def webdataset_tables(files: list[Path], root: Path, settings: Data) -> list[Found]:
-    return shard_tables(files, root, lambda shard: _records(shard, settings))
+    """A tar has no index. Going through its headers takes a tenth of the time of a scan."""
+    read = partial(_records, settings=settings)
+
+    def read_all(shards: list[Path]) -> Iterator[Records]:
+        is_large = sum(shard.stat().st_size for shard in shards[1:]) > _BYTES_FOR_PROCESSES
+        return process_map(read, shards) if is_large else map(read, shards)
+
+    return shard_tables(files, root, read_all)
 
 
 def _is_shard(path: Path, is_alone: bool) -> bool:
