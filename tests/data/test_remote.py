@@ -151,3 +151,6 @@ def test_a_signed_url_is_read_and_not_kept(serving, photos):
     listing = read_source(f"{address}/photos.zip?signature=abc")
     assert (len(listing), listing.source) == (78, f"{address}/photos.zip")
     assert "abc" not in listing.paths[0]
+    for source in [(address.replace("//", "//token@"),), (photos, Data(images=f"{address}?s=1"))]:
+        with pytest.raises(regraft.InputError, match="Leave credentials out"):
+            read_source(*source)

@@ -14,7 +14,7 @@ from regraft.data.sources.layouts import read_path
 from regraft.data.sources.memory import read_memory
 from regraft.data.sources.origins import grouped_by_origin
 from regraft.data.sources.patterns import grouped_by_pattern
-from regraft.data.sources.remote import Store, is_url
+from regraft.data.sources.remote import Store, credentials_in_url, is_url
 from regraft.data.sources.tables import read_tables
 from regraft.data.sources.tree import split_named
 from regraft.errors import InputError, did_you_mean
@@ -28,6 +28,8 @@ Source = PathLike | Any
 def read_source(source: Source, settings: Data = Data()) -> Listing:  # noqa: B008
     """List the examples of any DATA."""
     if settings.images and is_url(settings.images):
+        if "?" in settings.images:  # the recipe would keep it
+            raise credentials_in_url()
         store = Store(settings.images)
         within = settings.changed(images=str(store.path))
         listing = store.mount.listing(lambda: _read(source, within))

@@ -202,15 +202,21 @@ def _restore(files: Sequence[_Mirrored]) -> None:
     download(files)
 
 
+def credentials_in_url() -> InputError:
+    return InputError(
+        "Leave credentials out of the URL, where they would be saved. Give them as the store's "
+        "own tools take them, such as in environment variables."
+    )
+
+
 def _open(url: str) -> tuple[Any, str]:
     import fsspec
 
     parts = urlsplit(url)
-    if ":" in url.partition("://")[2].partition("@")[0] and "@" in url:
-        raise InputError(
-            f"Leave credentials out of the URL, where they would be saved. Give them as "
-            f"{parts.scheme}'s own tools take them, such as in environment variables."
-        )
+    user = url.partition("://")[2].rpartition("@")[0]  # a secret may hold a slash
+    is_web = parts.scheme in ("http", "https")
+    if "@" in parts.netloc if is_web else ":" in user:
+        raise credentials_in_url()
     try:
         system, key = fsspec.url_to_fs(url, skip_instance_cache=True)
     except ImportError as error:
