@@ -70,6 +70,15 @@ def test_a_list_never_changes_the_labels_of_class_folders(images, name):
     assert (labelled(listing), listing.splits.max()) == (sorted(IMAGES), Split.NONE)
 
 
+def test_lists_that_divide_train_leave_the_test_folder_alone(photos):
+    shutil.copytree(photos, "d")
+    shutil.copytree(photos / "test/red", "d/train/red/more")
+    paths = [path.relative_to("d").as_posix() for path in sorted(Path("d/train").rglob("*.png"))]
+    write("d/train.txt", paths[::2])
+    write("d/val.txt", paths[1::2])
+    assert np.bincount(read_source("d").splits).tolist() == [0, 33, 0, 33, 18]
+
+
 NAME = st.from_regex(r"[a-zé]{1,5}( [a-z0-9]{1,3})?", fullmatch=True)
 
 

@@ -72,6 +72,13 @@ def test_a_rare_class_does_not_get_every_unknown_image():
     assert np.count_nonzero(scores > threshold) == 0
 
 
+def test_a_tiny_class_does_not_raise_the_threshold():
+    scores = np.append(np.random.default_rng(0).lognormal(0, 0.1, 150), [1.35, 1.4, 1.45])
+    labels, groups = np.repeat([0, 1], [150, 3]), np.arange(153)
+    alone = threshold_for(scores[:150], labels[:150], groups[:150], 0.005)
+    assert threshold_for(scores, labels, groups, 0.005) == alone < 1.45
+
+
 def test_one_of_the_few_things_of_a_rare_class_is_no_stray():
     groups, labels = np.arange(600) // 6, np.repeat([0, 1], [570, 30])
     scores = np.random.default_rng(0).lognormal(0, 0.05, 600) + (groups == 99)

@@ -22,8 +22,10 @@ def threshold_for(scores: Floats, labels: Labels, groups: Rows, rate: float) -> 
     """The score that new images exceed at no more than this rate on average, strays aside.
 
     That also holds with the classes weighted equally. Otherwise a rare class, such as a defect,
-    could have every unknown image.
+    could have every unknown image. But one tiny class does not decide for all the others.
     """
+    if (tiny := in_tiny_class(labels)).mean() <= _MOST_STRAY_SHARE:
+        scores, labels, groups = scores[~tiny], labels[~tiny], groups[~tiny]
     highest = float(scores[~far_strays(scores, labels, groups)].max())
     order, count, independent = np.argsort(-scores), len(scores), len(np.unique(groups))
     # A new group is as likely to fall in any of the gaps around these. So many may be above.

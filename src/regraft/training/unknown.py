@@ -171,8 +171,8 @@ def _fit(
     weights, novelty = scaled(part_weights(distances[: len(labels)], bool(shape.grid)))
     final_weights, _ = scaled(np.eye(len(weights))[0])
     # A stray is left out. But if it is all that shows its class, it is given an axis of its own.
-    copies = in_tiny_class(labels) * (1 + min(len(labels), MOST_FITTED) // _AXIS_ROWS)
-    copies = may_fit * np.where(far_strays(novelty, labels, groups), copies, 1)
-    detector = fit_detector(sample.features.repeat(copies, axis=0), shape.widths)
+    copies = np.where(far_strays(novelty, labels, groups), 0, 1)
+    copies[in_tiny_class(labels) & (novelty > 1)] = 1 + min(len(labels), MOST_FITTED) // _AXIS_ROWS
+    detector = fit_detector(sample.features.repeat(may_fit * copies, axis=0), shape.widths)
     detector = detector._replace(weights=weights, most_roughness=roughest)
     return detector, float(final_weights[0]), np.maximum(novelty, sample.roughness / roughest)

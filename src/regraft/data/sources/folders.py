@@ -25,7 +25,8 @@ from regraft.events import Note, emit
 from regraft.flags import usage
 from regraft.scoring.metrics import Skipped
 
-_STORE = re.compile(r"(jpeg)?images?|imgs?|obj_\w+_data", re.IGNORECASE)
+_STORE = re.compile(r"(jpeg)?images|imgs?|obj_\w+_data", re.IGNORECASE)
+_LEAST_IN_A_STORE = 0.4  # of all images; there may be a preview of each
 _BY_FOLDER, _BY_OUTER_FOLDER = "([^/]+)/[^/]+$", "([^/]+)/[^/]+/[^/]+$"
 
 
@@ -73,8 +74,10 @@ class ClassFolders:
     @property
     def are_classes(self) -> bool:
         """And not a folder for each patient, or `images` beside the output of some tool."""
-        names = set(self.listing.classes.names)
-        return len(names) > 1 and not (are_things(names) or any(map(_STORE.fullmatch, names)))
+        counts = dict(zip(self.listing.classes.names, self.listing.counts(), strict=True))
+        stored = sum(count for name, count in counts.items() if _STORE.fullmatch(name))
+        is_store = stored > _LEAST_IN_A_STORE * len(self.listing)
+        return len(counts) > 1 and not (are_things(set(counts)) or is_store)
 
     def used(self) -> Listing:
         """Refuses `patient7/benign/1.jpg`, where the classes could be at either level."""

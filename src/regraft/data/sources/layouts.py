@@ -118,9 +118,10 @@ def _read_with(
     if competes and reader.kind == "shards" and len(in_folders.listing) >= _FEWEST_BESIDE_SHARDS:
         emit(Note(f"Using the class folders, and not {files[0]}. To use it, give it as DATA."))
         return None
-    if competes and reader.kind in ("tables", "lists"):
+    if competes and reader.kind == "tables":
         files = [file for file in files if file.suffix.lower() != ".json"]
-        files = list(filter(is_plain_list, files)) if reader.kind == "lists" else files
+    if reader.kind == "lists" and (competes or any(map(is_plain_list, files))):
+        files = list(filter(is_plain_list, files))
 
     tables: list[Found] = []
     try:

@@ -35,16 +35,23 @@ def with_listed_splits(in_folders: Listing, lists: Sequence[Found], settings: Da
 
     known = dict(zip(map(os.path.normpath, in_folders.paths), in_folders.labels, strict=True))
     rows = [row for one in lists for row in _rows(read_tables("", [one], settings), one[2])]
+    keys = in_folders.classes.keys
+    rows = [  # without labels, a list gives each image's own folder, which may be inside its class
+        (path, keys[known[path]] if path in known and key == Path(path).parent.name else key, split)
+        for path, key, split in rows
+    ]
     pairs = {(key, known[path]) for path, key, _ in rows if path in known}
-    classes = {key: index for index, key in enumerate(in_folders.classes.keys)} | dict(pairs)
+    classes = {key: index for index, key in enumerate(keys)} | dict(pairs)
     is_one_to_one = len(pairs) == len(dict(pairs)) == len({index for _, index in pairs})
-    if not is_one_to_one or any(key not in classes for _, key, _ in rows):
+    is_swapped = any(key in keys and key != keys[i] and not key.isdecimal() for key, i in pairs)
+    if is_swapped or not is_one_to_one or any(key not in classes for _, key, _ in rows):
         raise InputError(f"{lists[0][0].name} gives other labels than the class folders do.")
 
     found = [(path, classes[key], split) for path, key, split in rows]
     listed, skipped = {path for path, *_ in found}, list(in_folders.skipped)
     for (path, label), split in zip(known.items(), in_folders.splits, strict=True):
-        if path not in listed and Split.TRAIN in splits:
+        is_covered = Split.TRAIN in splits and max(split, Split.TRAIN) in splits
+        if path not in listed and is_covered:
             skipped.append(Skipped(path, "no list names it"))
         elif path not in listed:
             found.append((path, label, split or Split.TRAIN))

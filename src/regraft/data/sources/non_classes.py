@@ -5,6 +5,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from statistics import median_low
 
 import numpy as np
 
@@ -19,7 +20,7 @@ _UNLABELLED = re.compile(
     r"|to(label|sort)|todo)(images?|imgs|data|photos)?"
 )
 _MASK_NAME = re.compile(
-    r"mask|ground.?truth|segmentation|annotation|trimap|(?<![a-z])(gt|segs?)(?![a-z])|^labels?$",
+    r"(?<![a-z])mask|(?-i:Mask)|ground.?truth|segmentation|annotation|trimap|(?<![a-z])(gt|segs?)(?![a-z])|^labels?$",
     re.IGNORECASE,
 )
 _LOSSLESS = ".png", ".bmp", ".gif", ".tif", ".tiff"
@@ -33,14 +34,14 @@ def is_unlabelled(name: str) -> bool:
 def masks_among(paths: Sequence[str], root: str) -> set[str]:
     """Files that are named as masks are, and look like them. `mask` may be a class too."""
     named = list(_named_as_masks(paths, root))
-    if not named:
-        return set()
     suspects = set().union(*named)
+    if len(suspects) in (0, len(paths)):
+        return set()
     others = _flatness([path for path in paths if path not in suspects])
     return {
         path
         for alike, flatness in zip(named, map(_flatness, named), strict=True)
-        if any(others < least <= flatness for least in (_COVERED_IF_LOSSY, 1))
+        if flatness > others
         for path in alike
     }
 
@@ -65,13 +66,14 @@ def _named_as_masks(paths: Sequence[str], root: str) -> Iterator[list[str]]:
     yield from alike.values()
 
 
-def _flatness(paths: Sequence[str]) -> float:
-    """The share of a typical one's pixels that have one of a few colours."""
-    shares = []
+def _flatness(paths: Sequence[str]) -> int:
+    """Of a typical one: 1 if it is mostly a few colours, 2 if wholly, and 3 if it has only two."""
+    grades = []
     for path in paths[:: len(paths) // _SAMPLES + 1]:
         with suppress(UnreadableImage):
             item = mount.readable(File(path)) if (mount := mount_of(path)) else File(path)
             pixels = np.asarray(decode(item.read()).resize((64, 64), 0).convert("RGB"))
             counts = np.unique(pixels.reshape(-1, 3), axis=0, return_counts=True)[1]
-            shares.append(np.sort(counts)[-_MOST_COLOURS:].sum() / counts.sum())
-    return float(np.median(shares)) if shares else 0.0
+            is_mostly = np.sort(counts)[-_MOST_COLOURS:].sum() >= _COVERED_IF_LOSSY * counts.sum()
+            grades.append(int(is_mostly) + (len(counts) <= _MOST_COLOURS) + (len(counts) <= 2))
+    return median_low(grades or [0])

@@ -7,6 +7,7 @@ from difflib import get_close_matches
 
 from regraft.data.sources.cells import LabelSet
 
+_CODES = re.compile(r"\d+|(?<![a-z])[a-z]{1,3}(?![a-z])", re.IGNORECASE)
 _FEWEST_OF_THE_USUAL = 5  # rows of each other label, beside which a lone one stands out
 _FEWEST_BESIDE_A_SLIP = 10
 _MOST_ODD, _ODD_SHARE, _MOST_ODD_SHARE = 2, 0.005, 0.05
@@ -53,8 +54,8 @@ def stray_lists(sets: Sequence[LabelSet]) -> list[int]:
 
 
 def _meant_by(label: str, common: list[str]) -> str | None:
-    """Names that differ in a number are different classes."""
-    alike = [name for name in common if re.findall(r"\d+", name) == re.findall(r"\d+", label)]
+    """Names that differ in a number or a short word, as `grade II` may, are different classes."""
+    alike = [name for name in common if _CODES.findall(name) == _CODES.findall(label)]
     alike = [name for name in alike if abs(len(name) - len(label)) <= 1]
     return next(iter(get_close_matches(label, alike, 1, 0.85)), None)
 
