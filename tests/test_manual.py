@@ -32,8 +32,10 @@ BLOCKS = [
     )
     if language == "toml" or "regraft" in block
 ]
-# These need a download, a cluster or a GPU, or never end. Their options are only parsed.
-OUT_OF_REACH = re.compile(r"cifar10|fashion-mnist|imagenet/|--address|--devices 8|regraft serve")
+# These need a download, a cluster or a GPU, or take long. Their options are only parsed.
+OUT_OF_REACH = re.compile(
+    r"cifar10|fashion-mnist|imagenet/|--address|--devices 8|regraft serve|--budget 30m"
+)
 
 
 @pytest.fixture

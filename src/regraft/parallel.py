@@ -1,5 +1,6 @@
 """Using this process's share of the machine: threads, worker processes and prefetching."""
 
+import os
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -71,7 +72,14 @@ def parallel_map[In, Out](
 def process_map[In, Out](work: Callable[[In], Out], inputs: Iterable[In]) -> Iterator[Out]:
     """Map in order. The workers neither import the user's script again nor use /dev/shm."""
     pool = joblib.Parallel(cores(), return_as="generator", max_nbytes=None)
-    yield from pool(joblib.delayed(work)(one) for one in inputs)
+    folder = os.getcwd()
+    yield from pool(joblib.delayed(_inside)(folder, work, one) for one in inputs)
+
+
+def _inside[In, Out](folder: str, work: Callable[[In], Out], one: In) -> Out:
+    """A worker is kept for later jobs, by when relative paths may start somewhere else."""
+    os.chdir(folder)
+    return work(one)
 
 
 def _each[In, Out](work: Callable[[In], Out], chunk: list[In]) -> list[Out]:

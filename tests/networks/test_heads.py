@@ -98,7 +98,8 @@ def test_it_replays_and_is_trained_further(runs, kind, data):
     assert child.metrics.accuracy >= 0.9
 
 
-def test_patches_out_of_fold_find_no_pattern_in_random_labels(fit):
+def test_patches_out_of_fold_find_no_pattern_in_random_labels(fit, monkeypatch):
+    monkeypatch.setattr(patches, "_FEWEST_STEPS", 80)
     images, labels, _ = specked(120, 2)
     shuffled = np.random.default_rng(0).permutation(labels)
     real, random = (

@@ -35,6 +35,8 @@ EVERY_CHANGE = Augment(
 @pytest.fixture
 def fit(tiny_resnet, monkeypatch):
     monkeypatch.setattr("regraft.inference.batches._CPU_BATCH_PIXELS", 1)  # batches of 16
+    monkeypatch.setattr("regraft.probing.patches._USUAL_EPOCHS", 4)  # each operator is slow here
+    monkeypatch.setattr("regraft.probing.patches._FEWEST_STEPS", 30)
     state.update(room=10**9, convolutions=0)
     yield partial(regraft.fit, model=tiny_resnet, size=32, progress=False)
     assert state["convolutions"]
