@@ -166,6 +166,15 @@ def test_photos_of_masks_are_a_class_and_unsorted_ones_are_not(events):
     assert len(read_source(data, Data(labels="([^/]+)/[^/]+$")).classes) == 3
 
 
+def test_a_banner_is_no_class_but_a_rare_class_is(events):
+    data = write_classes(Path("d"), {"red": 10, "green": 10, "blue": 1}, names={"blue": "assets"})
+    assert read_source(data).classes.keys == ("green", "red")
+    assert 'in "assets" are left out' in said(events)
+
+    (data / "assets").rename(data / "crack")
+    assert read_source(data).classes.keys == ("crack", "green", "red")
+
+
 def test_splits_with_longer_names_and_letters_above_the_classes(images, events):
     shutil.copytree(images, "signs/Final_Training/Images")
     shutil.copytree(images / "red", "signs/Final_Test/Images")

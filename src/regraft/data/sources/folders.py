@@ -11,7 +11,7 @@ import numpy as np
 from regraft.data.items import files
 from regraft.data.listing import Listing, Split, index_labels
 from regraft.data.related.names import are_things
-from regraft.data.sources.non_classes import is_unlabelled, masks_among
+from regraft.data.sources.non_classes import illustration_folders, is_unlabelled, masks_among
 from regraft.data.sources.tree import (
     contents,
     has_image_name,
@@ -42,11 +42,11 @@ class ClassFolders:
         paths: list[str] = []
         skipped: list[Skipped] = []
         labels, splits, notes = [], [], []
+        keeping = f"To use it as one, add {usage(labels=_BY_FOLDER)}."
         for folder, split in _class_folders(root, skipped):
             before = len(paths)
             if is_unlabelled(folder.name):
                 skipped.append(Skipped(str(folder), "its name says that it has no labels"))
-                keeping = f"To use it as one, add {usage(labels=_BY_FOLDER)}."
                 notes.append(f"{folder} is left out, as its name is not a class's. {keeping}")
                 continue
             for path in walk(folder):
@@ -63,7 +63,12 @@ class ClassFolders:
         if masks := masks_among(paths, str(root)):
             skipped += [Skipped(path, "a segmentation mask") for path in sorted(masks)]
             notes.append(f"{len(masks):,} segmentation masks are left out, such as {min(masks)}.")
-            rows = [row for row, path in enumerate(paths) if path not in masks]
+        for name in sorted(strays := illustration_folders(labels)):
+            reason = "its folder is too small for a class, and not named like one"
+            skipped += [Skipped(p, reason) for p, x in zip(paths, labels, strict=True) if x == name]
+            notes.append(f'The few images in "{name}" are left out, as it is no class. {keeping}')
+        if masks or strays:
+            rows = [r for r, p in enumerate(paths) if p not in masks and labels[r] not in strays]
             paths, labels = [paths[row] for row in rows], [labels[row] for row in rows]
             splits = [splits[row] for row in rows]
 

@@ -1,4 +1,4 @@
-"""Folders and files among the class folders that hold no examples: masks, and unlabelled images."""
+"""Folders and files among the class folders that hold no examples, such as masks."""
 
 import os
 import re
@@ -19,6 +19,10 @@ _UNLABELLED = re.compile(
     r"(un(label+ed|sorted|classified|annotated|categori[sz]ed|tagged)|no(t)?label(s|l?ed)?"
     r"|to(label|sort)|todo)(images?|imgs|data|photos)?"
 )
+_FOR_A_README = re.compile(
+    r"(image|img|asset|doc|fig|figure|plot|static|media|preview|screenshot|example|sample)s?"
+)
+_MOST_FOR_A_README, _FEWEST_BESIDE = 3, 10  # images in such a folder, and in every class
 _MASK_NAME = re.compile(
     r"(?<![a-z])mask|(?-i:Mask)|ground.?truth|segmentation|annotation|trimap|(?<![a-z])(gt|segs?)(?![a-z])|^labels?$",
     re.IGNORECASE,
@@ -29,6 +33,15 @@ _SAMPLES, _MOST_COLOURS, _COVERED_IF_LOSSY = 7, 16, 0.9
 
 def is_unlabelled(name: str) -> bool:
     return bool(_UNLABELLED.fullmatch(simplified(name)))
+
+
+def illustration_folders(labels: Sequence[str]) -> set[str]:
+    """Such as `assets` with a banner, by their name and by being far smaller than any class."""
+    counts = Counter(labels)
+    small = {name for name, count in counts.items() if count <= _MOST_FOR_A_README}
+    found = {name for name in small if _FOR_A_README.fullmatch(simplified(name))}
+    others = [count for name, count in counts.items() if name not in found]
+    return found if len(others) > 1 and min(others) >= _FEWEST_BESIDE else set()
 
 
 def masks_among(paths: Sequence[str], root: str) -> set[str]:
