@@ -120,10 +120,11 @@ def visit():
         pytest.skip("Chromium is not installed")
     faults = []
 
-    def open_page(url, **options):
+    def open_page(url, failing_requests=False, **options):
         page = browser.new_page(**options)
         own = (url, "data:", "blob:")
-        page.on("console", lambda message: message.type == "error" and faults.append(message.text))
+        if not failing_requests:
+            page.on("console", lambda line: line.type == "error" and faults.append(line.text))
         page.on("pageerror", faults.append)
         page.on(
             "request", lambda request: request.url.startswith(own) or faults.append(request.url)

@@ -32,9 +32,10 @@ BLOCKS = [
     )
     if language == "toml" or "regraft" in block
 ]
-# These need a download, a cluster or a GPU, or take long. Their options are only parsed.
+# These need a download, a cluster, a GPU or a person, or take long. Their options are only parsed.
 OUT_OF_REACH = re.compile(
     r"cifar10|fashion-mnist|imagenet/|--address|--devices 8|regraft serve|--budget 30m"
+    r"|regraft label|labels\.csv|regraft tune"
 )
 
 
@@ -65,10 +66,10 @@ def run(line, tiny_resnet):
         )
         for a in arguments
     ]
-    if verb in ("fit", "tune", "compare") and "--from runs" not in line:
+    if verb in ("fit", "compare") and "--from runs" not in line:
         arguments += ["--size=32"] + ([] if "--model" in line else ["--model", tiny_resnet])
     extras = {
-        "tune": ["--trials=1", "--epochs=1"],
+        "embed": [] if "--model" in line else ["--model", tiny_resnet, "--size=32"],
         "inspect": [f"--set=model.name={tiny_resnet}", "--set=input.size=32"],
     }
     result = CliRunner().invoke(app, arguments + extras.get(verb, []), catch_exceptions=False)

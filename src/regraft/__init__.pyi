@@ -1,10 +1,13 @@
 from .api.cache import cache as cache
 from .api.compare import compare as compare
 from .api.demo import demo as demo
+from .api.embed import Embeddings as Embeddings
+from .api.embed import embed as embed
 from .api.evaluate import evaluate as evaluate
 from .api.export import export as export
 from .api.fit import fit as fit
 from .api.inspect import inspect as inspect
+from .api.label import label as label
 from .api.load import load as load
 from .api.models import models as models
 from .api.predict import predict as predict
@@ -17,6 +20,7 @@ from .errors import RegraftError as RegraftError
 from .exporting.exporter import Export as Export
 from .inference.predictor import Prediction as Prediction
 from .inference.predictor import Predictor as Predictor
+from .labelling.session import Tally as Tally
 from .recipe.schema import Recipe as Recipe
 from .report.checkup import Checkup as Checkup
 from .report.comparison import Comparison as Comparison

@@ -88,6 +88,11 @@ def only_progress() -> AbstractContextManager[None]:
     return _filtered(lambda event: event if isinstance(event, Progress) else None)
 
 
+def only_notes() -> AbstractContextManager[None]:
+    """For the steps of a larger job, whose own progress would only flicker."""
+    return _filtered(lambda event: event if isinstance(event, Note) else None)
+
+
 def rewording(reword: Callable[[str], str]) -> AbstractContextManager[None]:
     """Inside the block, the listeners get each note in other words."""
     return _filtered(lambda e: replace(e, text=reword(e.text)) if isinstance(e, Note) else e)

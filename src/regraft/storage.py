@@ -20,6 +20,7 @@ PathLike = str | os.PathLike[str]
 DEFAULT_CACHE_GIGABYTES = 20
 _NO_ROOM = errno.ENOSPC, errno.EDQUOT, errno.EFBIG
 PARTIAL_SUFFIX = ".partial"
+_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 OUTPUT_MARKER = ".regraft"  # in each folder that Regraft writes, so that it is never read as data
 
 
@@ -115,6 +116,11 @@ def write_text(path: Path, text: str) -> None:
 
 def write_json(path: Path, document: object) -> None:
     write_text(path, json.dumps(document, indent=2, ensure_ascii=False, allow_nan=False) + "\n")
+
+
+def spreadsheet_text(text: str) -> str:
+    """A leading apostrophe keeps a spreadsheet from running a cell as a formula."""
+    return f"'{text}" if text.startswith(_FORMULA_STARTS) else text
 
 
 def read_text(path: Path) -> str:

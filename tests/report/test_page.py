@@ -1,5 +1,6 @@
 """The pages, in a real browser."""
 
+import csv
 import json
 import re
 import shutil
@@ -69,6 +70,46 @@ def test_a_runs_page_is_offline_and_a_cell_shows_its_images(noisy_run, visit):
     assert page.evaluate("[...document.images].every(image => image.naturalWidth > 0)")
 
 
+def test_an_image_opens_large_and_a_table_is_sorted_and_saved(noisy_run, visit):
+    page = visit((noisy_run.folder / "report.html").as_uri())
+    page.click("#mistakes img")
+    assert page.inner_text("#large code") == "data/test/red/wrong.png"
+    assert page.evaluate("large.querySelector('img').naturalWidth") == 48  # as in its file
+    page.keyboard.press("Escape")
+
+    page.click("#classes th:has-text('Images') button", click_count=2)
+    assert page.locator("#classes tbody td:last-child").all_inner_texts() == ["16", "15"]
+    page.click("#mistakes summary")
+    with page.expect_download() as download:
+        page.click("#mistakes >> text=Save as CSV")
+    rows = list(csv.reader(download.value.path().read_text("utf-8-sig").splitlines()))
+    assert rows[1][:3] == ["data/test/red/wrong.png", NAMES["red"], NAMES["blue"]]
+
+
+def test_a_finding_opens_its_own_class_and_missed_labels_are_shown(visit):
+    labels = np.arange(60) % 6
+    images = np.random.default_rng(0).integers(256, size=(60, 16, 16), dtype=np.uint8)
+    scanned = scan(read_source((images, labels)), Framing(16, 16))
+    catalog = Catalog(scanned.listing, scanned.digests, np.arange(60))
+    predicted = np.eye(6)[np.where(labels == 1, 2, labels)]
+    predicted[[4, 10, 16, 22, 28, 34]] = np.eye(6)[0]
+
+    def page_for(task, truth):
+        scores = Scores.of(task, Role.HELD_OUT, np.arange(60), truth, 8 * predicted - 4)
+        metrics = compute_metrics(scores, catalog.classes.names, "test")
+        gallery = Gallery(Pixels(catalog, Framing(16, 16)), scanned)
+        Path("a.html").write_text(Report("a", gallery, metrics, scores).html(), encoding="utf-8")
+        return visit(Path("a.html").resolve().as_uri())
+
+    page = page_for(Task(), labels)
+    page.click(".findings li:has-text('“4” images') a")
+    assert page.inner_text(".cell:visible h3").startswith("“4” predicted as “0”")
+    assert "1 → 2" in page.inner_text("#verdict")
+    assert "Top-5" not in page.inner_text("#verdict")
+    page = page_for(Task("multi-label"), np.eye(6, dtype=bool)[labels])
+    assert "missed 1 (2%)\npredicted 2\nlabelled 1" in page.inner_text("#missed-1")
+
+
 def test_the_page_fits_a_phone_and_follows_dark_mode(noisy_run, visit):
     page = visit(
         (noisy_run.folder / "report.html").as_uri(),
@@ -106,12 +147,14 @@ def test_a_thousand_classes_stay_small_and_list_their_confused_pairs(visit):
     )
     metrics = compute_metrics(scores, catalog.classes.names, "test")
 
-    html = Report("many", Gallery(Pixels(catalog, Framing(32, 32))), metrics, scores).html()
+    html = Report(
+        "many", Gallery(Pixels(catalog, Framing(32, 32)), scanned), metrics, scores
+    ).html()
     Path("many.html").write_text(html, encoding="utf-8")
     page = visit(Path("many.html").resolve().as_uri())
 
     assert len(html) < 1_000_000
-    assert page.locator("#confusion button").count() == 30
+    assert page.locator("#confusion [data-cell]").count() == 30
     assert "not clearly better than guessing" in page.inner_text("#verdict")
 
 

@@ -14,9 +14,10 @@ import httpx
 import numpy as np
 import pytest
 from PIL import Image
+from playwright.sync_api import expect
 
 import regraft
-from pictures import picture
+from pictures import encoded, picture
 from regraft.web import limits
 from regraft.web.batching import Batcher
 
@@ -129,33 +130,54 @@ def test_requests_that_wait_share_a_batch():
     assert sizes == [4, 2]
 
 
-def test_a_dropped_picture_shows_its_probabilities(url, visit):
-    page = visit(url)
+def test_each_dropped_file_gets_its_name_preview_and_result_or_error(url, visit):
+    page = visit(url, failing_requests=True)
+    files = {"a.png": png(picture("green", 5)), "b.tif": encoded(picture("red", 5), "TIFF")}
     dropped = page.evaluate_handle(
-        """bytes => {
+        """files => {
             const transfer = new DataTransfer();
-            transfer.items.add(new File([new Uint8Array(bytes)], "a.png", { type: "image/png" }));
+            for (const [name, bytes] of files)
+                transfer.items.add(new File([new Uint8Array(bytes)], name));
             return transfer;
         }""",
-        list(png(picture("green", 5))),
+        [[name, list(content)] for name, content in (files | {"c.txt": b"text"}).items()],
     )
     page.dispatch_event("label", "drop", {"dataTransfer": dropped})
-    page.wait_for_selector("li")
 
-    assert page.inner_text("#answer") == "green"
-    assert page.locator("li").count() == 3
+    expect(page.locator("article h2")).to_have_text(["green", "red"])
+    expect(page.locator("article img")).to_have_count(2)
+    expect(page.locator("article.failed")).to_contain_text("c.txt cannot be read")
+    assert "b.tif" in page.inner_text("article >> nth=1")
+    assert page.locator("#classes li").all_text_contents() == ["blue", "green", "red"]
+    assert page.text_content("#curl").endswith(f"{url}/predict")
 
 
-def test_a_class_name_stays_text_in_the_page(url, visit):
-    page, answer = visit(url), {"label": "<b>x", "confidence": 1, "probabilities": {"<b>x": 1}}
-    page.route("**/predict*", lambda route: route.fulfill(json=[answer]))
-    page.set_input_files(
-        "input", {"name": "a.png", "mimeType": "image/png", "buffer": png(picture("red", 0))}
-    )
-    page.wait_for_selector("li")
+def test_a_file_can_be_picked_twice_and_tried_again_after_a_cut(url, visit):
+    page = visit(url, failing_requests=True)
+    picture("red", 0).save("a.png")
+    page.set_input_files("input", "a.png")
+    expect(page.locator("article h2")).to_have_count(1)
+    assert page.input_value("input") == ""
 
-    assert page.inner_text("#answer") == "<b>x"
-    assert "<b>x" in page.inner_text("li")
+    page.route("**/predict", lambda route: route.abort())
+    page.set_input_files("input", "a.png")
+    expect(page.locator(".failed")).to_contain_text("cannot be reached")
+    page.unroute("**/predict")
+    page.click("text=Try again")
+    expect(page.locator("article h2")).to_have_text(["red", "red"])
+
+
+def test_an_unlikely_prediction_has_its_bar_and_reason_and_stays_text(url, visit):
+    shares = dict.fromkeys("abcdef", 0.16) | {"<b>x": 0.04}
+    answer = {"label": "<b>x", "likeliest": "a", "confidence": 0.04, "probabilities": shares}
+    page = visit(url)
+    page.route("**/predict", lambda route: route.fulfill(json=[answer]))
+    picture("red", 0).save("a.png")
+    page.set_input_files("input", "a.png")
+
+    expect(page.locator("article h2")).to_have_text("<b>x")
+    assert "<b>x" in page.inner_text("li.predicted")
+    assert "“a” is likelier" in page.inner_text(".why")
 
 
 def test_a_port_in_use_is_named(finished_run, url):

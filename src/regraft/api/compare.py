@@ -18,7 +18,7 @@ from regraft.inference.onnx_runtime import onnx_predictor
 from regraft.options import Option, documented
 from regraft.recipe.schema import Recipe
 from regraft.report.comparison import Candidate, Comparison
-from regraft.report.wording import headline_name, interval
+from regraft.report.wording import headline_name
 from regraft.runs import pipeline, run_folder, steps
 from regraft.runs.reporting import Stopwatch
 from regraft.runs.request import Request
@@ -141,7 +141,7 @@ def _fit_and_time(candidate: Candidate, request: Request, metric: MetricName | N
     metrics = run.metrics
     candidate.run, candidate.size = str(folder), run.recipe.input.size
     candidate.metric, candidate.role = headline_name(metrics), metrics.role
-    candidate.accuracy, candidate.interval = metrics.headline, interval(metrics)
+    candidate.accuracy, candidate.interval = metrics.headline, metrics.headline_interval
     if validation:
         checked = compute_metrics(validation, metrics.classes)
         candidate.validation = getattr(checked, metric or "headline")

@@ -1,41 +1,26 @@
 """`evaluate`: how good a finished model is on labelled images."""
 
-from contextlib import suppress
-from dataclasses import replace
+import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-import numpy as np
-from numpy.typing import NDArray
-
 from regraft import options
-from regraft.data.catalog import Catalog
-from regraft.data.exposure import note_lost_detail
-from regraft.data.listing import Listing
-from regraft.data.pixels import Pixels
-from regraft.data.related.relating import find_related
-from regraft.data.related.sharing import fair_metrics
-from regraft.data.scan import Scan, scan
-from regraft.data.sources import Source, read_source
 from regraft.display.progress import showing_progress
 from regraft.errors import InputError
-from regraft.events import Note, emit, listening
-from regraft.inference.batches import batch_size, forward, logits_and_novelty
-from regraft.inference.decisions import with_needs
+from regraft.events import Note, emit, listening, only_progress
 from regraft.options import Option, documented
-from regraft.recipe.files import read_recipe
 from regraft.recipe.overrides import with_overrides
-from regraft.recipe.schema import Data, Precision, Recipe
+from regraft.recipe.schema import Precision, Recipe
 from regraft.report.findings import about_drift
 from regraft.report.page import Report
 from regraft.report.pictures import Gallery
 from regraft.runs import run_folder
+from regraft.runs.evaluation import compared, evaluation, images_to_score, run_of
 from regraft.runs.loading import open_predictor
 from regraft.runs.reporting import Stopwatch, write_report
 from regraft.scoring.drift import UnknownCount
-from regraft.scoring.metrics import Metrics, Skipped
-from regraft.scoring.scores import Role
-from regraft.scoring.task import Rows
+from regraft.scoring.metrics import Metrics
+from regraft.storage import PathLike
 
 if TYPE_CHECKING:
     from torch import nn
@@ -46,6 +31,9 @@ def evaluate(
     model: options.Model,
     data: options.Data,
     *,
+    against: Annotated[
+        PathLike | None, Option("MODEL", "Another model, to compare with on the same images.")
+    ] = None,
     out: options.Out = None,
     labels: options.Labels = None,
     group: options.Group = None,
@@ -60,9 +48,10 @@ def evaluate(
     """Score a model on labelled images.
 
     It scores the test split of `data`, or else its validation split, or else all of it. Classes
-    are matched by name. Images that the run learned from are left out and listed, unless there
-    are no others. With `out`, the report, `metrics.json` and `predictions.csv` are written there.
-    Only the `data.` keys of `settings` apply. `module` is as in `load`.
+    are matched by name, and images of a class that the model lacks count as mistakes. Images that
+    the run learned from are left out and listed, unless there are no others. With `out`, the
+    report, `metrics.json` and `predictions.csv` are written there. Only the `data.` keys of
+    `settings` apply. `module` is as in `load`.
 
     >>> regraft.evaluate("runs/photos-1", "new-photos/").accuracy  # doctest: +SKIP
     0.95
@@ -77,56 +66,26 @@ def evaluate(
         run_folder.check_free(out := Path(out).expanduser())
 
     with showing_progress(progress), listening(stopwatch := Stopwatch()):
-        run = (path := run_folder.model_file(model)) and run_folder.run_of(path)
-        listing, split = _read_with_groups(data, reading, run).most_held_out()
+        run, other_run = run_of(model), None if against is None else run_of(against)
+        listing, split = images_to_score(data, reading, [run, other_run])
         predictor = open_predictor(model, device, precision, module)
-        spec, task = predictor.spec, predictor.spec.task
-        if run and spec.format == 1:  # its needs are only in its recipe
-            task = with_needs(task, read_recipe(run).decisions, spec.class_list)
-
-        scanned = scan(listing.for_model(spec.class_list, task.multi_label), spec.framing)
-        note_lost_detail(scanned)
-        related = find_related(scanned, reading.changed(near_duplicates=False))
-        rows, role, seen, shared = _unseen(scanned, run, reading.guess_groups)
-        catalog = Catalog(scanned.listing, scanned.digests, related.groups)
-        pixels = Pixels(catalog, spec.framing)
-        outputs = forward(predictor.compute, pixels, rows, batch_size(spec.framing), "Scoring")
-
-        logits, novelty = logits_and_novelty(outputs)
-        scores = replace(catalog.scores(rows, logits, role, task), novelty=novelty)
-        relations = related.summary(related.groups)
-        scores, metrics = fair_metrics(scores, shared, relations, catalog, split, seen)
+        other = None if against is None else open_predictor(against, device, precision, module)
+        result = evaluation(predictor, run, listing, split, reading)
+        if other and against:
+            with only_progress():
+                theirs = evaluation(other, other_run, listing, split, reading)
+            result = compared(result, theirs, os.fspath(against))
+        metrics, scores = result.metrics, result.scores
         for finding in about_drift(UnknownCount.of(metrics)):
             emit(Note(str(finding)))
 
     if out is not None:
         with run_folder.new_folder(out, listing.name) as folder:
-            title, facts = f"{Path(model).name} on {listing.name}", stopwatch.facts()
-            report = Report(title, Gallery(pixels), metrics, scores, predictor.explain, facts=facts)
+            title = f"{Path(model).name} on {listing.name}"
+            gallery = Gallery(result.pixels, result.scan)
+            report = Report(
+                title, gallery, metrics, scores, predictor.explain, facts=stopwatch.facts()
+            )
             write_report(folder, report)
-            run_folder.write_results(folder, spec, catalog.listing, scores, metrics)
+            run_folder.write_results(folder, result.spec, gallery.catalog.listing, scores, metrics)
     return metrics
-
-
-def _read_with_groups(data: Source, reading: Data, run: Path | None) -> Listing:
-    """With the run's own kind of groups, where this data has them."""
-    if run and not reading.group and (group := read_recipe(run).data.group):
-        with suppress(InputError):
-            return read_source(data, reading.changed(group=group))
-    return read_source(data, reading)
-
-
-def _unseen(
-    scanned: Scan, run: Path | None, search: bool
-) -> tuple[Rows, Role, list[Skipped], NDArray[np.bool_]]:
-    """The rows to score, their role, those left out, and which have relatives in training."""
-    rows = np.arange(len(scanned.listing))
-    if not run:
-        return rows, Role.UNCHECKED, [], np.zeros(len(rows), bool)
-
-    seen = run_folder.read_seen(run)
-    rows, role, left_out = seen.rows_to_score(scanned, run)
-    if role == Role.TRAINED_ON:
-        return rows, role, left_out, np.zeros(len(rows), bool)
-    shared = seen.shared_with(scanned, Catalog.load(run / run_folder.CATALOG), search)
-    return rows, role, left_out, shared[rows]

@@ -15,6 +15,7 @@ from regraft.events import Note, emit, job
 from regraft.flags import option, usage
 from regraft.images.decoding import Picture
 from regraft.inference.predictor import Prediction, expand
+from regraft.inference.sorting import Sorter
 from regraft.inference.spreadsheet import check_table_path, prediction_table
 from regraft.options import Option, documented
 from regraft.report.findings import about_drift
@@ -43,6 +44,9 @@ def predict(
         PathLike | None, Option("FILE", f"Draw the first {MOST_PICTURES} with their percentages.")
     ] = None,
     explain: Annotated[bool, Option("", "Add heat maps to the plot.")] = False,
+    sort: Annotated[
+        PathLike | None, Option("DIR", "Copy each image into a folder for its class in DIR.")
+    ] = None,
     device: options.Device = None,
     progress: bool = True,
 ) -> list[Prediction]:
@@ -56,7 +60,7 @@ def predict(
     'cat'
     """
     with showing_progress(progress):
-        return list(predictions(model, pictures, top, csv, plot, explain, device))
+        return list(predictions(model, pictures, top, csv, plot, explain, sort, device))
 
 
 def predictions(
@@ -66,6 +70,7 @@ def predictions(
     csv: PathLike | None,
     plot: PathLike | None,
     explain: bool,
+    sort: PathLike | None,
     device: str | None,
 ) -> Iterator[Prediction]:
     """As `predict`, one at a time, so that only the list of paths grows with their number."""
@@ -73,12 +78,15 @@ def predictions(
     inputs = list(expand(pictures))
     if not inputs:
         raise InputError("There are no images to predict on.")
+    if sort is not None and not all(isinstance(one, str | os.PathLike) for one in inputs):
+        raise InputError(f"{option('sort')} copies files, so it needs their paths.")
     if not explain:
         predictor = quickest_predictor(model, device, len(inputs))
     elif not (predictor := open_predictor(model, device)).explain:
         raise InputError(f"{option('explain')} needs a run folder or a model file.")
 
     drawn: list[tuple[Picture, Prediction]] = []
+    sorter = None if sort is None else Sorter(Path(sort).expanduser(), predictor.classes)
     count = UnknownCount(predictor.spec.task.unknown_rate)
     with ExitStack() as stack, job("Predicting", len(inputs)) as advance:
         if csv is not None:
@@ -89,6 +97,8 @@ def predictions(
         ):
             if csv is not None:
                 add(prediction, prediction.error or "")
+            if sorter:
+                sorter.add(prediction)
             if prediction.error is None:
                 count.add(prediction.unknown)
                 if len(drawn) < MOST_PICTURES:
@@ -100,6 +110,8 @@ def predictions(
 
     for finding in about_drift(count):
         emit(Note(str(finding)))
+    if sorter:
+        emit(Note(f"New copies in {sorter.root}: {sorter.copies:,}."))
     if plot is not None and drawn:
         plot_predictions(Path(plot), predictor, drawn, explain)
         emit(Note(f"Drew {len(drawn)} of {len(inputs):,} in {plot}."))

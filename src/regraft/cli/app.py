@@ -19,8 +19,8 @@ from regraft.runtime.allocator import keep_freed_memory
 from regraft.runtime.openmp import spin_briefly
 
 COMMANDS = (
-    *("demo", "inspect", "fit", "tune", "compare", "evaluate"),
-    *("predict", "export", "serve", "models", "recipes", "cache"),
+    *("demo", "label", "inspect", "fit", "tune", "compare", "evaluate"),
+    *("predict", "embed", "export", "serve", "models", "recipes", "cache"),
 )
 
 

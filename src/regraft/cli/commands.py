@@ -14,6 +14,7 @@ from regraft.cli import summary
 from regraft.cli.output import json_list, print_json, show
 from regraft.display.progress import showing_notes, showing_progress
 from regraft.display.text import plain, table
+from regraft.errors import InputError
 from regraft.recipe.reference import settings_page
 from regraft.runtime.launch import torchrun_place
 
@@ -23,6 +24,11 @@ Json = Annotated[bool, typer.Option("--json", help="Print one JSON document on s
 def demo(json: Json = False, **options: Any) -> None:
     run = regraft.demo(**options)
     print_json(_document(run)) if json else show(summary.of_run(run, "regraft fit YOUR_PHOTOS/"))
+
+
+def label(json: Json = False, **options: Any) -> None:
+    tally = regraft.label(**options)
+    print_json(asdict(tally)) if json else show(summary.of_tally(tally, options["out"]))
 
 
 def inspect(json: Json = False, **options: Any) -> None:
@@ -64,6 +70,20 @@ def predict(json: Json = False, **options: Any) -> None:
             add(one.as_json()) if json else show([summary.prediction_line(one, options["top"])])
             failed |= one.error is not None
     raise typer.Exit(failed)
+
+
+def embed(json: Json = False, **options: Any) -> None:
+    if not options["out"]:
+        raise InputError("Name the file to write, as in --out embeddings.npz.")
+    found = regraft.embed(**options)
+    (images, width), out = found.embeddings.shape, options["out"]
+    if json:
+        skipped = list(map(asdict, found.skipped))
+        print_json({"path": out, "images": images, "width": width, "skipped": skipped})
+    else:
+        wrote = plain(f"Wrote {out}: {width:,} numbers for each of {images:,} images", "bold")
+        show([*summary.skipped_lines(found.skipped), wrote])
+    raise typer.Exit(bool(found.skipped))
 
 
 def export(json: Json = False, **options: Any) -> None:

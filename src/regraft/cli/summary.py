@@ -19,6 +19,8 @@ from regraft.report.findings import (
     about_data,
     about_drift,
     about_groups,
+    about_lacking,
+    about_picking,
     about_sharing,
     about_unknown_classes,
     unmet_needs,
@@ -27,6 +29,7 @@ from regraft.report.wording import (
     ROLE_MEANINGS,
     abstention,
     checks,
+    comparison_lines,
     counted,
     decision_costs,
     headline,
@@ -36,17 +39,18 @@ from regraft.report.wording import (
     scored_images,
     sizes_and_modes,
     span,
+    top5,
     unknown_share,
 )
 from regraft.runs.reporting import read_checkup
 from regraft.scoring.drift import UnknownCount
-from regraft.scoring.metrics import Metrics, Skipped
+from regraft.scoring.metrics import Against, Metrics, Skipped
 from regraft.scoring.scores import Role
 from regraft.scoring.task import UNKNOWN_NAME, UNSURE_NAME
 from regraft.search.study import as_table, ranked
 
 if TYPE_CHECKING:
-    from regraft import Export, Run, Tuning
+    from regraft import Export, Run, Tally, Tuning
 
 _WORTH_A_LOOK = 0.05
 _MOST_CLASSES, _MOST_LINES = 25, 5
@@ -72,6 +76,8 @@ def of_metrics(metrics: Metrics) -> Iterator[RenderableType]:
     yield from map(_finding_line, unmet_needs(metrics))
     yield plain(headline(metrics), "bold")
     yield plain(f"On {scored_images(metrics)}, {ROLE_MEANINGS[metrics.role]}.")
+    yield from map(_finding_line, about_lacking(metrics))
+    yield from map(_finding_line, about_picking(metrics))
     if abstention(metrics):
         yield plain(abstention(metrics), "bold")
     yield plain(_other_figures(metrics))
@@ -91,6 +97,33 @@ def of_metrics(metrics: Metrics) -> Iterator[RenderableType]:
             f"Not scored, as no scored image has this class: {listed(unscored, 5)}.", "yellow"
         )
     yield from skipped_lines(metrics.skipped)
+    if metrics.against:
+        yield from _of_against(metrics.against)
+
+
+def _of_against(against: Against) -> Iterator[RenderableType]:
+    verdict, *details = comparison_lines(against)
+    yield from (Text(), plain(verdict, "bold"), *map(plain, details))
+    changes = sorted(against.per_class.items(), key=lambda pair: -abs(pair[1].change))
+    rows = (
+        (name, percent(c.other_recall), percent(c.recall), f"{100 * c.change:+.1f}", str(c.images))
+        for name, c in changes[:_MOST_CLASSES]
+    )
+    yield table(("Recall", "The other", "This model", "Change", "Images"), rows)
+    lines = [
+        f"{c.path}: {c.other_label or 'none'} → {c.label or 'none'} (labelled {c.true or 'none'})"
+        for c in against.changed
+    ]
+    yield from _some("Changed predictions", lines)
+
+
+def of_tally(tally: Tally, out: str) -> Iterator[RenderableType]:
+    if not Path(out).expanduser().exists():
+        yield plain(f"No label was given or changed, so {out} was not written.")
+        return
+    yield plain(f"{out} has your labels for {tally.labelled:,} of {tally.images:,} images.", "bold")
+    yield table(("Class", "Images"), ((name, f"{n:,}") for name, n in tally.classes.items()))
+    yield plain(f"Next: regraft fit {quoted(out)}", "bold")
 
 
 def of_checkup(checkup: Checkup) -> Iterator[RenderableType]:
@@ -245,10 +278,10 @@ def _other_figures(metrics: Metrics) -> str:
     if metrics.multi_label:
         baseline, f1 = percent(metrics.baseline), percent(metrics.macro.f1)
         return f"Label frequencies alone give {baseline}. Macro F1 {f1}."
-    top5 = "" if metrics.top5_accuracy is None else f" Top-5 {percent(metrics.top5_accuracy)}."
+    of_five = "" if top5(metrics) is None else f" Top-5 {percent(top5(metrics))}."
     ends = " to ".join(map(percent, metrics.mean_recall_interval or ()))
     return (
-        f"Balanced accuracy {percent(metrics.balanced_accuracy)}{ends and f' ({ends})'}.{top5} "
+        f"Balanced accuracy {percent(metrics.balanced_accuracy)}{ends and f' ({ends})'}.{of_five} "
         f"Always answering the commonest class gives {percent(metrics.baseline)}."
     )
 

@@ -109,10 +109,8 @@ class Catalog:
         """
         if scan.fingerprint == self.fingerprint:
             now = scan.listing
-            listing = replace(
-                self.listing, paths=now.paths, groups=now.groups, thinning=now.thinning
-            )
-            return replace(self, listing=listing)
+            listing = replace(self.listing, paths=now.paths, groups=now.groups, partly=now.partly)
+            return replace(self, listing=replace(listing, thinning=now.thinning))
 
         old, new = set(self.digests.tolist()), set(scan.digests.tolist())
         change = f"{len(new - old)} new or changed images, {len(old - new)} gone"

@@ -54,6 +54,14 @@ class Classes:
 
 
 @dataclass(frozen=True)
+class PartlyLabelled:
+    """The user chose which images to label, and so may have chosen easy or hard ones."""
+
+    unlabelled: int
+    at_random: frozenset[str]  # the paths of labelled images that are a fair sample of all
+
+
+@dataclass(frozen=True)
 class Listing:
     """Columns with one entry an example. `paths` name the examples to the user."""
 
@@ -69,6 +77,7 @@ class Listing:
     columns: Mapping[str, Rows] = field(default_factory=dict)  # a table's others, as `codes_of`
     # By class key: how many times commoner the class was before `data.limit` left images out.
     thinning: Mapping[str, float] = field(default_factory=dict)
+    partly: PartlyLabelled | None = None
 
     def __len__(self) -> int:
         return len(self.paths)
@@ -111,18 +120,20 @@ class Listing:
         return self.take(np.flatnonzero(self.splits == split)), str(split)
 
     def for_model(self, classes: Classes, multi_label: bool) -> Listing:
-        """Labelled as a model with these classes predicts. Refuses labels that it cannot give."""
-        positions = self.classes.positions_in(classes)
-        for name, position, count in zip(self.classes.names, positions, self.counts(), strict=True):
-            if count and position is None:
-                hint = did_you_mean(name, (*classes.names, *classes.keys))
-                raise InputError(
-                    f'The data has a class that the model lacks: "{name}"{hint}. Rename it, leave '
-                    "it out, or train a model that has it."
-                )
+        """Labelled as a model with these classes predicts. Any that it lacks come after those."""
+        known = np.array([position is not None for position in self.classes.positions_in(classes)])
+        present = self.counts() > 0
+        lacking = self.classes.take(np.flatnonzero(present & ~known))
+        if lacking and not (present & known).any():
+            hint = did_you_mean(lacking.names[0], (*classes.names, *classes.keys))
+            raise InputError(
+                f'The model lacks every class of the data, such as "{lacking.names[0]}"{hint}. '
+                f'Its own have names such as "{classes.names[0]}".'
+            )
         if self.multi_label and not multi_label:
             raise InputError("The data has several labels an image, and the model gives only one.")
 
+        classes = Classes(classes.keys + lacking.keys, classes.names + lacking.names)
         listing = self.relabelled(classes)
         if multi_label:
             return replace(listing, labels=indicators(listing.labels, len(classes)))

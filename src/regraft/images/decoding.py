@@ -173,6 +173,13 @@ def decode(
         return found.decoded(levels)
 
 
+def reduced(picture: Picture | Boxed, side: int, levels: Levels) -> Image.Image:
+    """To look at: in its own shape, and at most `side` pixels each way."""
+    image = decode(picture, lambda size: side / max(size) / 2, levels).copy()
+    image.thumbnail((side, side))
+    return image
+
+
 @lru_cache(maxsize=4)
 def _decoded_for_boxes(content: bytes, levels: Levels) -> Image.Image:
     """The boxes of an image come one after another."""

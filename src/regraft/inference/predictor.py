@@ -3,21 +3,18 @@
 import glob
 import os
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import islice
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from regraft.data.sources.tree import has_image_name, may_be_dicom, walk
+from regraft.data.sources.tree import image_files
 from regraft.errors import InputError, UnreadableImage
 from regraft.images.decoding import Picture
-from regraft.images.dicom import is_dicom
 from regraft.inference.batches import Compute, batch_size, logits_and_novelty
 from regraft.inference.spec import ModelSpec
 from regraft.parallel import prefetch, thread_map
@@ -152,19 +149,11 @@ def expand(pictures: Any) -> Iterator[Picture]:
     """One picture or several, with each folder replaced by the images under it."""
     for picture in [pictures] if _is_one_picture(pictures) else pictures:
         if isinstance(picture, str | os.PathLike) and os.path.isdir(picture):
-            yield from filter(_is_image_file, walk(Path(picture)))
+            yield from image_files(picture)
         elif isinstance(picture, str) and not os.path.exists(picture):  # no shell has expanded it
             yield from sorted(glob.glob(picture)) or [picture]
         else:
             yield picture
-
-
-def _is_image_file(path: str) -> bool:
-    if has_image_name(path) or not may_be_dicom(path):
-        return has_image_name(path)
-    with suppress(OSError), open(path, "rb") as stream:
-        return is_dicom(stream)
-    return False
 
 
 def _is_one_picture(value: Any) -> bool:

@@ -9,11 +9,9 @@ from regraft.errors import InputError
 from regraft.flags import option
 from regraft.inference.predictor import Prediction
 from regraft.inference.spec import ModelSpec
-from regraft.storage import atomic_write
+from regraft.storage import atomic_write, spreadsheet_text
 
 LABEL_SEPARATOR = "; "
-
-_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
 def check_table_path(path: Path) -> None:
@@ -57,7 +55,6 @@ def _row(prediction: Prediction, extra: str, classes: Sequence[str]) -> list[str
 
 
 def _cell(value: str | float | None) -> str | float:
-    """A leading apostrophe keeps a spreadsheet from running text as a formula."""
     if isinstance(value, str):
-        return f"'{value}" if value.startswith(_FORMULA_STARTS) else value
+        return spreadsheet_text(value)
     return "" if value is None else round(value, 6)

@@ -4,10 +4,11 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from regraft.errors import did_you_mean
 from regraft.events import Epoch
 from regraft.flags import option
 from regraft.report.checkup import Checkup
-from regraft.report.wording import counted, drift, interval, listed, stated_need
+from regraft.report.wording import counted, drift, listed, percent, span, stated_need
 from regraft.scoring.drift import UnknownCount
 from regraft.scoring.metrics import Metrics
 from regraft.scoring.scores import Role, Scores
@@ -55,6 +56,35 @@ def about_sharing(metrics: Metrics) -> Iterator[Finding]:
         yield Finding("The images were not compared by their looks.", advice)
 
 
+def about_lacking(metrics: Metrics) -> Iterator[Finding]:
+    if not metrics.lacks:
+        return
+    others = {name: c for name, c in metrics.per_class.items() if name not in metrics.lacks}
+    images = sum(metrics.per_class[name].support for name in metrics.lacks)
+    hint = did_you_mean(metrics.lacks[0], (name for name, c in others.items() if not c.support))
+    problem = f"The model has no class {listed(metrics.lacks)}{hint}."
+    advice = f"Those images count as mistakes: {images:,}."
+    if not metrics.multi_label and images < metrics.images:
+        rest = metrics.accuracy * metrics.images / (metrics.images - images)
+        advice += f" On the others, the accuracy is {rest:.1%}."
+    yield Finding(problem, advice, serious=True, section="classes")
+
+
+def about_picking(metrics: Metrics) -> Iterator[Finding]:
+    if sample := metrics.random_sample:
+        problem = (
+            f"The score may be too high or too low for the {sample.unlabelled:,} unlabelled "
+            "images, as the labelled ones were picked for being easy or hard."
+        )
+        advice = "For a fair score, label more pages under “Check” in `regraft label`."
+        if sample.score is not None:
+            advice = (
+                f"On the {sample.images:,} that were drawn at random, it is "
+                f"{percent(sample.score)} ({span(sample.interval)})."
+            )
+        yield Finding(problem, advice, serious=True)
+
+
 def about_drift(count: UnknownCount) -> Iterator[Finding]:
     if count.has_drifted:
         advice = "Check the camera, light and crop. If they are as they should be, train on some."
@@ -78,7 +108,7 @@ def about_unknown_classes(metrics: Metrics) -> Iterator[Finding]:
 
 
 def about_accuracy(metrics: Metrics) -> Iterator[Finding]:
-    low, high = interval(metrics)
+    low, high = metrics.headline_interval
     reached = metrics.decisions.plain_accuracy if metrics.decisions else metrics.accuracy
     reached = metrics.mean_average_precision if metrics.multi_label else reached
     advice = (
@@ -100,11 +130,13 @@ def about_accuracy(metrics: Metrics) -> Iterator[Finding]:
 
 
 def about_model(metrics: Metrics, scores: Scores, history: Sequence[Epoch]) -> Iterator[Finding]:
-    low, high = interval(metrics)
+    low, high = metrics.headline_interval
     yield from about_drift(UnknownCount.of(metrics))
     yield from about_unknown_classes(metrics)
     yield from about_accuracy(metrics)
     yield from about_sharing(metrics)
+    yield from about_lacking(metrics)
+    yield from about_picking(metrics)
     if metrics.role == Role.UNCHECKED:
         advice = "Only a run folder lists what was seen. Score on new images to be sure."
         yield Finding("These images may have been trained on.", advice)
@@ -207,19 +239,21 @@ def about_groups(checkup: Checkup) -> Iterator[Finding]:
 def _weak_classes(metrics: Metrics, scores: Scores) -> Iterator[Finding]:
     names, figures = metrics.classes, list(metrics.per_class.values())
     recalls = {
-        i: c.recall for i, c in enumerate(figures) if c.recall is not None and c.support >= 5
+        i: c.recall
+        for i, c in enumerate(figures)
+        if c.recall is not None and c.support >= 5 and names[i] not in metrics.lacks
     }
     weak = sorted(
         (i for i in recalls if recalls[i] < metrics.macro.recall - _WEAK_BY),
         key=lambda i: recalls[i],
     )
     for index in weak[:2]:
-        advice = "Add more and more varied images of it."
+        advice, section = "Add more and more varied images of it.", f"missed-{index}"
         if not metrics.multi_label:
             answers = Counter(scores.decisions[(scores.labels == index) & ~scores.correct].tolist())
-            if (other := answers.most_common(1)[0][0]) >= 0:
+            other = answers.most_common(1)[0][0]
+            section = f"cell-{index}-{other if other >= 0 else len(names)}"
+            if other >= 0:
                 advice = f"It is most often taken for “{names[other]}”. Add images of both."
         problem = f"Only {recalls[index]:.0%} of “{names[index]}” images are found."
-        yield Finding(
-            problem, advice, recalls[index] < 0.5 and not metrics.multi_label, "confusion"
-        )
+        yield Finding(problem, advice, recalls[index] < 0.5 and not metrics.multi_label, section)

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import astuple, dataclass, field
 from functools import cache
@@ -12,23 +12,22 @@ import jinja2
 import numpy as np
 from markupsafe import escape
 
-from regraft.data.listing import Listing
-from regraft.errors import InputError
+from regraft.data.listing import Listing, Split
 from regraft.events import Epoch
 from regraft.inference.predictor import Explain
 from regraft.recipe.trial_record import TrialRecord
 from regraft.report import charts, findings, wording
 from regraft.report.checkup import Checkup
-from regraft.report.pictures import Gallery, Tile, data_url, named, with_heat
+from regraft.report.mistakes import Mistakes
+from regraft.report.pictures import Gallery, Tile, data_url
 from regraft.scoring.metrics import Metrics
 from regraft.scoring.scores import Scores
-from regraft.scoring.task import UNSURE, indicators
 from regraft.search.study import Trial, as_table, ranked
 
 # These bound the size of the page, whatever the number of images and classes.
 MOST_SUSPECTS, MOST_COPY_SETS = 24, 12
 _MOST_GROUPS, _MOST_IN_A_GROUP, _MOST_UNKNOWN = 6, 6, 12
-_MOST_MISTAKES, _MOST_PAIRS, _MOST_IN_A_CELL, _MOST_CELL_IMAGES = 8, 30, 12, 500
+_MOST_CHANGES, _MOST_ROWS = 18, 1000
 
 
 @dataclass(frozen=True)
@@ -102,9 +101,33 @@ class Report:
         """Examples from the largest to the smallest, each with its size."""
         ordered = sorted(self.checkup.groups if self.checkup else (), key=len, reverse=True)
         return [
-            (len(paths), [self.gallery.labelled(one) for one in _spread(paths, _MOST_IN_A_GROUP)])
+            (len(paths), [self.gallery.labelled(one, sharp=False) for one in some])
             for paths in _spread(ordered, _MOST_GROUPS)
+            for some in [_spread(paths, _MOST_IN_A_GROUP)]
         ]
+
+    def changes(self) -> Iterator[tuple[str, int, list[Tile]]]:
+        """Some of the images that another model predicts differently, and how many there are."""
+        changed = self.metrics.against.changed if self.metrics and self.metrics.against else ()
+        for title, found in (
+            ("Only the other is right", [c for c in changed if c.other_label == c.true]),
+            ("Only this model is right", [c for c in changed if c.label == c.true]),
+            ("Both are wrong", [c for c in changed if c.true not in (c.label, c.other_label)]),
+        ):
+            tiles = [
+                self.gallery.tile(
+                    self.gallery.row_of[c.path],
+                    f"{c.other_label or 'none'} → {c.label or 'none'}",
+                    f"labelled {c.true or 'none'}",
+                )
+                for c in _spread(found, _MOST_CHANGES)
+            ]
+            yield title, len(found), tiles
+
+    def training_images(self) -> tuple[int, int]:
+        """How many the curves were measured on: of training, and of validation."""
+        catalog = self.gallery.catalog
+        return len(catalog.rows(Split.TRAIN)), len(catalog.choice_rows)
 
     def html(self) -> str:
         parts: dict[str, Any] = {"report": self, "metrics": self.metrics, "checkup": self.checkup}
@@ -121,61 +144,24 @@ class Report:
         return page
 
     def _of_scores(self, scores: Scores, classes: Sequence[str]) -> dict[str, Any]:
+        mistakes = Mistakes(scores, classes, self.gallery)
         parts: dict[str, Any] = {
-            "mistakes": self._mistakes(scores, classes),
+            "mistakes": mistakes,
             "confidence": [charts.reliability_chart(scores)],
         }
+        linked = [finding.section.split("-") for finding in self.findings()]
         if scores.task.multi_label:
-            return parts
+            return parts | {"missed": [int(link[1]) for link in linked if link[0] == "missed"]}
         if len(classes) == 2:
             parts["confidence"] += charts.two_class_charts(scores, classes)
 
         confusion = charts.Confusion.of(scores, classes)
-        is_matrix = len(classes) <= charts.MOST_MATRIX_CLASSES
-        cells = (
-            np.argwhere(confusion.counts).tolist()
-            if is_matrix
-            else confusion.worst_pairs(_MOST_PAIRS)
-        )
-        each = min(max(_MOST_CELL_IMAGES // max(len(cells), 1), 1), _MOST_IN_A_CELL)
-        shown = {
-            (t, a): self._cell(scores, t, a if a < len(classes) else UNSURE, each) for t, a in cells
+        cells = [(int(link[1]), int(link[2])) for link in linked if link[0] == "cell"]
+        return parts | {
+            "confusion": confusion,
+            "is_matrix": len(classes) <= charts.MOST_MATRIX_CLASSES,
+            "cells": mistakes.cells(confusion, cells),
         }
-        return parts | {"confusion": confusion, "is_matrix": is_matrix, "cells": shown}
-
-    def _cell(self, scores: Scores, true: int, answered: int, most: int) -> list[Tile]:
-        inside = np.flatnonzero((scores.labels == true) & (scores.decisions == answered))
-        confidence = (
-            scores.probabilities[inside].max(axis=1)
-            if answered == UNSURE
-            else scores.probabilities[inside, answered]
-        )
-        order = np.argsort(-confidence, kind="stable")[:most]
-        return [self.gallery.tile(scores.rows[inside[i]], f"{confidence[i]:.0%}") for i in order]
-
-    def _mistakes(self, scores: Scores, classes: Sequence[str]) -> list[tuple[Tile, Tile | None]]:
-        """The wrong answers given with the most confidence, each with its heat map."""
-        given, true = (indicators(rows, len(classes)) for rows in (scores.decisions, scores.labels))
-        wrongly_given = given & ~true
-        confidence = scores.probabilities * wrongly_given
-        count = min(_MOST_MISTAKES, wrongly_given.any(axis=1).sum())
-        worst = np.argsort(-confidence.max(axis=1), kind="stable")[:count]
-        answers = confidence[worst].argmax(axis=1)
-        tiles = [
-            self.gallery.tile(
-                scores.rows[i],
-                f"answered {classes[a]} ({confidence[i, a]:.0%})",
-                f"labelled {named(scores.labels[i], classes)}",
-            )
-            for i, a in zip(worst, answers, strict=True)
-        ]
-        if tiles and self.explain:
-            with suppress(InputError):  # a network without maps still gets its report
-                heat = self.explain(self.gallery.pixels[scores.rows[worst]], answers)
-                return [
-                    (t, Tile(with_heat(t.image, h), ())) for t, h in zip(tiles, heat, strict=True)
-                ]
-        return [(tile, None) for tile in tiles]
 
 
 def _private_folders(listing: Listing) -> list[str]:
@@ -207,6 +193,7 @@ def _environment() -> jinja2.Environment:
         lstrip_blocks=True,
     )
     environment.globals["words"] = wording
+    environment.globals["most_rows"] = _MOST_ROWS
     environment.filters["astuple"] = astuple
     environment.filters["data_url"] = data_url
     environment.filters["percent"] = wording.percent

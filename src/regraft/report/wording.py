@@ -6,10 +6,10 @@ from regraft.data.related.finding import LOOKS
 from regraft.flags import option
 from regraft.report.checkup import Checkup
 from regraft.scoring.drift import UnknownCount
-from regraft.scoring.metrics import Interval, Metrics, Need, Relations
+from regraft.scoring.metrics import Against, Interval, Metrics, Need, Relations
 from regraft.scoring.scores import Role
 
-_NOTABLE, _NOTABLE_WEIGHT = 0.02, 2
+_NOTABLE, _NOTABLE_WEIGHT, _MANY_CLASSES = 0.02, 2, 20
 
 ROLE_MEANINGS = {
     Role.HELD_OUT: "held out: they had no part in training or in any choice",
@@ -34,7 +34,7 @@ def percent(fraction: float | None) -> str:
 
 
 def headline(metrics: Metrics) -> str:
-    low, high = interval(metrics)
+    low, high = metrics.headline_interval
     return f"{headline_name(metrics)} {metrics.headline:.1%} (95% interval {low:.1%} to {high:.1%})"
 
 
@@ -42,8 +42,32 @@ def headline_name(metrics: Metrics) -> str:
     return "Mean average precision" if metrics.multi_label else "Accuracy"
 
 
-def interval(metrics: Metrics) -> tuple[float, float]:
-    return metrics.mean_average_precision_interval or metrics.accuracy_interval
+def comparison_lines(against: Against) -> Iterator[str]:
+    """The verdict first."""
+    low, high = against.difference_interval
+    verdict = "Better than" if low > 0 else "Worse than" if high < 0 else "No clear difference from"
+    yield (
+        f"{verdict} {against.model}: {100 * against.difference:+.1f} points of accuracy "
+        f"(95% interval {100 * low:+.1f} to {100 * high:+.1f})."
+    )
+    yield (
+        f"The other model has {against.accuracy:.1%} on the same images. This one is right on "
+        f"{against.fixed:,} that the other has wrong, and wrong on {against.broken:,} that it has "
+        "right."
+    )
+    if against.lacks:
+        yield f"The other has no class {listed(against.lacks)}. Those images count as its mistakes."
+
+
+def top5(metrics: Metrics) -> float | None:
+    """Only among so many classes that five of them are few."""
+    return metrics.top5_accuracy if len(metrics.classes) > _MANY_CLASSES else None
+
+
+def weakest_class(metrics: Metrics) -> tuple[str, float] | None:
+    """Its name and recall, unless every image is found."""
+    recalls = [(name, c.recall) for name, c in metrics.per_class.items() if c.recall is not None]
+    return min((pair for pair in recalls if pair[1] < 1), key=lambda pair: pair[1], default=None)
 
 
 def abstention(metrics: Metrics) -> str:

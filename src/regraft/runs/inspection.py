@@ -45,7 +45,7 @@ def run_inspection(request: Request) -> Checkup:
         with run_folder.new_folder(request.out, f"{name}-inspect") as folder:
             checkup = checkup.model_copy(update={"folder": str(folder)})
             batch, facts = batch_tiles(context), facts_of(context) | stopwatch.facts()
-            gallery = Gallery(context.pixels)
+            gallery = Gallery(context.pixels, scan)
             write_report(folder, Report(name, gallery, checkup=checkup, batch=batch, facts=facts))
             write_json(folder / run_folder.CHECKUP, checkup.model_dump())
     return checkup

@@ -85,7 +85,7 @@ def report_run(
     checkup = check_up(scan, related, catalog, filter(None, [outcome.unseen]), outcome.novelty)
     report = Report(
         folder.resolve().name,
-        Gallery(context.pixels),
+        Gallery(context.pixels, scan),
         metrics,
         scores,
         partial(explain, classifier, context.device),

@@ -108,6 +108,54 @@ class Relations:
     random_split: float | None = None  # what a probe gets on folds that ignore the groups
 
 
+@dataclass(frozen=True)
+class RandomSample:
+    """For data of which the user labelled only a part: the headline metric on a fair sample."""
+
+    unlabelled: int
+    images: int  # scored ones that are in that sample
+    score: float | None = None  # None if they are too few
+    interval: Interval | None = None
+
+
+@dataclass(frozen=True)
+class Change:
+    """An image for which two models predict differently. None is "unsure", or no label."""
+
+    path: str
+    true: str | None
+    label: str | None
+    other_label: str | None
+
+
+@dataclass(frozen=True)
+class ClassChange:
+    """Of a class's images, the share that each model finds."""
+
+    recall: float
+    other_recall: float
+    images: int
+
+    @property
+    def change(self) -> float:
+        return self.recall - self.other_recall
+
+
+@dataclass(frozen=True)
+class Against:
+    """Another model on the same images. `difference` is this one's accuracy less the other's."""
+
+    model: str
+    accuracy: float
+    difference: float
+    difference_interval: Interval
+    fixed: int  # images that only this model has right
+    broken: int  # and that only the other has
+    per_class: dict[str, ClassChange]
+    lacks: tuple[str, ...]  # classes of the scored images that the other model does not have
+    changed: tuple[Change, ...]
+
+
 class Metrics(BaseModel):
     """The content of `metrics.json`. Fractions run from 0 to 1."""
 
@@ -136,6 +184,9 @@ class Metrics(BaseModel):
     balancing: Balancing | None = None
     needs: tuple[Need, ...] = ()
     related: Relations | None = None
+    lacks: tuple[str, ...] = ()  # classes of the scored images that the model does not have
+    random_sample: RandomSample | None = None
+    against: Against | None = None
     skipped: tuple[Skipped, ...] = ()
 
     @property
@@ -157,6 +208,10 @@ class Metrics(BaseModel):
     def headline(self) -> float:
         """Accuracy, or for a multi-label model mean average precision."""
         return self.mean_average_precision if self.multi_label else self.accuracy
+
+    @property
+    def headline_interval(self) -> Interval:
+        return self.mean_average_precision_interval or self.accuracy_interval
 
     def merit(self, name: MetricName) -> float:
         """The named figure, signed so that more is better."""

@@ -1,6 +1,6 @@
 """Task: from logits to probabilities to decisions."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import numpy as np
@@ -13,6 +13,7 @@ Mask = NDArray[np.bool_]
 Labels = NDArray[Any]
 
 UNSURE, UNSURE_NAME, UNKNOWN_NAME = -1, "(unsure)", "(unknown)"
+_NEVER = -16.0  # a logit for about one chance in ten million
 UNKNOWN_ABOVE = 1.0  # the novelty from which an image is unknown
 
 
@@ -41,6 +42,17 @@ class Task:
     @property
     def multi_label(self) -> bool:
         return self.kind == "multi-label"
+
+    def with_classes_it_lacks(self, count: int, logits: Floats) -> tuple[Task, Floats]:
+        """The same predictions, with so many more classes at the end that are never predicted."""
+        logits = logits if self.multi_label else self.log_probabilities(logits)
+        task = replace(
+            self,
+            thresholds=self.thresholds and self.thresholds + (None,) * count,
+            class_weights=self.class_weights and self.class_weights + (1.0,) * count,
+            min_recall=self.min_recall and self.min_recall + (None,) * count,
+        )
+        return task, np.hstack([logits, np.full((len(logits), count), _NEVER)])
 
     def log_probabilities(self, logits: Floats) -> Floats:
         """One column a class, also for a one-logit head, whose logit is the second class's."""

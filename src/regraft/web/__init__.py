@@ -1,1 +1,1 @@
-"""The HTTP API and its page."""
+"""The prediction server and the labelling app."""

@@ -7,11 +7,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from regraft.data.catalog import Catalog
-from regraft.scoring.metrics import Metrics, Relations, Skipped, compute_metrics
+from regraft.scoring.metrics import Metrics, RandomSample, Relations, Skipped, compute_metrics
 from regraft.scoring.scores import Role, Scores
 from regraft.scoring.task import Floats, indicators
 
 MOST_SHARED = 0.8  # of a split or a class: with more, too few others are left to judge it by
+FEWEST_AT_RANDOM = 20  # images, to give a score for
 _MOST_INFLATION, _ONE_SIDED_95 = 0.01, 1.645
 
 
@@ -51,7 +52,20 @@ def fair_metrics(
             scores, relations = scores.take(~left_out), replace(relations, shared_left_out=True)
 
     groups = catalog.groups[scores.rows]
-    return scores, compute_metrics(scores, names, split, skipped, groups, relations)
+    metrics = compute_metrics(scores, names, split, skipped, groups, relations)
+    return scores, metrics.model_copy(update={"random_sample": _random_sample(scores, catalog)})
+
+
+def _random_sample(scores: Scores, catalog: Catalog) -> RandomSample | None:
+    if not (partly := catalog.listing.partly):
+        return None
+    drawn = scores.take(
+        np.array([catalog.listing.paths[r] in partly.at_random for r in scores.rows])
+    )
+    if len(drawn.rows) < FEWEST_AT_RANDOM or (drawn.task.multi_label and not drawn.labels.any()):
+        return RandomSample(partly.unlabelled, len(drawn.rows))
+    found = compute_metrics(drawn, catalog.classes.names, "all", (), catalog.groups[drawn.rows])
+    return RandomSample(partly.unlabelled, found.images, found.headline, found.headline_interval)
 
 
 def _inflated_classes(scores: Scores, shared: NDArray[np.bool_], count: int) -> NDArray[np.bool_]:

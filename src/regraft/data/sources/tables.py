@@ -13,9 +13,10 @@ from pathlib import Path
 import numpy as np
 
 from regraft.data.items import Crop, File, Item, LazyItems
-from regraft.data.listing import Listing, Split, codes_of, index_any
+from regraft.data.listing import Listing, PartlyLabelled, Split, codes_of, index_any
 from regraft.data.sources.cells import LabelSet, label_sets, one_spelling, plain_spelling
 from regraft.data.sources.columns import Found, Table, splits_of
+from regraft.data.sources.label_table import Confirmed
 from regraft.data.sources.locating import Locator
 from regraft.data.sources.oddities import lone_cells, slips, stray_lists
 from regraft.data.sources.sheets import Sheet, labelled_sheets
@@ -44,6 +45,13 @@ class _Row:
 
 
 def read_tables(name: str, found: Sequence[Found], settings: Data) -> Listing:
+    confirmed = [Confirmed.of(table) for table, *_ in found]
+    guessed = [
+        os.path.join(root, cell)
+        for part, (_, root, _) in zip(confirmed, found, strict=True)
+        for cell in part.guessed
+    ]
+    found = [(part.table, *entry[1:]) for part, entry in zip(confirmed, found, strict=True)]
     sheets = labelled_sheets(found, settings)
     lead, others = sheets[0], sheets[0].other_headings()
     locators = {s.root: Locator(Path(settings.images or s.root).expanduser()) for s in sheets}
@@ -63,8 +71,12 @@ def read_tables(name: str, found: Sequence[Found], settings: Data) -> Listing:
             f"No row of {lead.table.name} gives a labelled image.{first}"
             f"{elsewhere * (not lead.table.items)}"
         )
+    if guessed:
+        reason = f"{len(guessed):,} rows that the user has not labelled or confirmed"
+        skipped.append(Skipped(lead.table.name, reason))
+        emit(Note(f"Not using {reason}."))
     if not lead.table.items:
-        paths = [row.path.partition(BOX_MARK)[0] for row in rows]
+        paths = [row.path.partition(BOX_MARK)[0] for row in rows] + guessed
         skipped += list(_unlisted(paths, skipped, [each.root for each in locators.values()]))
 
     spelled = one_spelling([row.labels for row in rows])
@@ -82,6 +94,8 @@ def read_tables(name: str, found: Sequence[Found], settings: Data) -> Listing:
         )
 
     groups = [row.group.casefold() for row in rows]
+    drawn = {where for part in confirmed for where in part.at_random}
+    at_random = frozenset(row.path for row in rows if row.where in drawn)
     return Listing(
         name,
         classes,
@@ -95,6 +109,7 @@ def read_tables(name: str, found: Sequence[Found], settings: Data) -> Listing:
             name: codes_of(row.others[index].casefold() for row in rows)
             for index, name in enumerate(others)
         },
+        partly=PartlyLabelled(len(guessed), at_random) if guessed else None,
     )
 
 

@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Callable, Hashable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cached_property
@@ -16,7 +16,7 @@ from regraft.data.sources.mounts import mount_of
 from regraft.errors import InputError
 from regraft.images import dicom
 from regraft.images.decoding import EXTENSIONS
-from regraft.storage import OUTPUT_MARKER
+from regraft.storage import OUTPUT_MARKER, PathLike
 
 _LITTER = frozenset(
     {"__macosx", "__pycache__", "thumbs.db", "desktop.ini", "@eadir", "$recycle.bin", "lost+found"}
@@ -104,6 +104,21 @@ def walk(folder: Path, above: frozenset[str] = frozenset()) -> Iterator[str]:
         yield from inside.files
         for child in inside.folders:
             yield from walk(child, above | {real})
+
+
+def image_files(*paths: PathLike) -> Iterator[str]:
+    """Those of these files, and of the files under these folders, that are images."""
+    for path in filter(os.path.exists, paths):
+        inside = walk(Path(path)) if os.path.isdir(path) else [os.fspath(path)]
+        yield from filter(_is_image_file, inside)
+
+
+def _is_image_file(path: str) -> bool:
+    if has_image_name(path) or not may_be_dicom(path):
+        return has_image_name(path)
+    with suppress(OSError), open(path, "rb") as stream:
+        return dicom.is_dicom(stream)
+    return False
 
 
 def files_near(path: Path, endings: str | tuple[str, ...], depth: int) -> list[Path]:

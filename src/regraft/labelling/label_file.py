@@ -1,0 +1,240 @@
+"""LabelFile: the table on disk, which the user may also edit by hand while it is in use."""
+
+import csv
+import io
+import os
+import shutil
+import time
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+import filelock
+
+from regraft.data.sources.cells import LabelSet, one_spelling
+from regraft.data.sources.columns import Table, find_table
+from regraft.data.sources.grids import readings
+from regraft.data.sources.label_table import (
+    HEADER,
+    LABEL,
+    MODEL,
+    PATH,
+    SOURCE,
+    SUGGESTED,
+    USER,
+    cell_of,
+    is_users,
+    labels_in,
+)
+from regraft.errors import InputError
+from regraft.flags import option
+from regraft.recipe.schema import Data
+from regraft.storage import PathLike, atomic_write, file_identity, spreadsheet_text, sweep
+
+_SETTLING_SECONDS = 0.3  # without a change, after which an editor has finished saving
+
+
+class UnreadableTable(InputError):
+    """The file is in a state that only the user can put right."""
+
+
+class EditedMeanwhile(OSError):
+    """The file changed while its next version was being written, so that one was dropped."""
+
+
+@dataclass(frozen=True, slots=True)
+class Decision:
+    """The user's labels for an image, or None to leave it out; and what was suggested then."""
+
+    labels: LabelSet
+    suggested: str = ""
+
+
+Changes = Mapping[str, Decision | None]  # by image; None takes a decision back
+
+
+class LabelFile:
+    """Images are known by their `key`. Rows and columns that Regraft does not use are kept."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.decisions: dict[str, Decision] = {}
+        self.rows: dict[str, dict[str, str]] = {}  # in the file's order, with the other cells
+        self.headings: list[str] = []  # of those
+        self._replaced = defaultdict[str, set[Decision | None]](set)
+        self._identity: object = None
+        self.read_edits()
+
+    def key(self, image: str) -> str:
+        """An image's path from the table's folder, as its cell has it."""
+        path = os.path.join(self.path.parent, image)
+        with suppress(ValueError):  # on another drive
+            path = os.path.relpath(path, self.path.parent)
+        return path.replace(os.sep, "/")
+
+    def image(self, key: str) -> str:
+        return os.path.normpath(os.path.join(self.path.parent, key))
+
+    def add(self, key: str, decision: Decision | None, cells: Mapping[str, str]) -> None:
+        """An image that the table lacks. It is written with the next change."""
+        self.rows[key] = {heading: spreadsheet_text(cell) for heading, cell in cells.items()}
+        self.headings += [heading for heading in cells if heading not in self.headings]
+        if decision:
+            self.decisions[key] = decision
+
+    def forget_if_unused(self, key: str) -> None:
+        if key not in self.decisions:
+            self.rows.pop(key, None)
+
+    @property
+    def was_edited(self) -> bool:
+        return self._identity != self._identity_now()
+
+    def read_edits(self) -> bool:
+        """Take over what was changed by hand. Says whether the file lacks any decision.
+
+        An editor saves the table as it was when it was opened. So a row that is as it was before
+        some later action is out of date, and not an edit.
+        """
+        identity = self._settled_identity()
+        if identity is None or not self.path.stat().st_size:
+            self._identity = identity
+            return bool(self.decisions)
+
+        try:
+            found, rows, self.headings = self._parsed()
+        except InputError as error:
+            raise UnreadableTable(str(error)) from None
+        is_cut_short = len(rows) < len(self.rows) / 2
+        for key in found.keys() | self.decisions.keys():
+            decision = found.get(key)
+            is_outdated = decision in self._replaced.get(key, ()) if key in rows else is_cut_short
+            if decision != self.decisions.get(key) and not is_outdated:
+                _change(self.decisions, {key: decision})
+                self._replaced.pop(key, None)
+        self.rows = rows | {key: cells for key, cells in self.rows.items() if key not in rows}
+        self._identity = identity
+        return found != self.decisions
+
+    def with_changes(self, changes: Changes) -> dict[str, Decision]:
+        return _change(dict(self.decisions), changes)
+
+    def save(self, changes: Changes, guesses: Mapping[str, str]) -> None:
+        """With the model's label cell for each other image. If this fails, nothing has changed."""
+        decisions = self.with_changes(changes)
+        text = self._text(decisions, guesses)
+        with atomic_write(self.path) as scratch:
+            # Excel reads UTF-8 only after a byte-order mark, which trips plain readers.
+            scratch.write_text(text, "utf-8" if text.isascii() else "utf-8-sig", newline="")
+            with suppress(OSError):  # there is no file yet, or its disk has no permissions
+                shutil.copymode(self.path, scratch)
+            if self.was_edited:
+                raise EditedMeanwhile(f"{self.path} was saved by another program just now")
+
+        for key in changes:
+            self._replaced[key].add(self.decisions.get(key))
+        self.decisions, self._identity = decisions, self._identity_now()
+
+    def _text(self, decisions: Mapping[str, Decision], guesses: Mapping[str, str]) -> str:
+        text, cell = io.StringIO(), cache(cell_of)
+        writer = csv.writer(text)
+        writer.writerow([*HEADER, *self.headings])
+        for key, others in self.rows.items():
+            if decision := decisions.get(key):
+                own = cell(decision.labels), USER, decision.suggested
+            else:
+                own = guesses.get(key, ""), MODEL, guesses.get(key, "")
+            path = key if key[0].isalnum() or key[0] in "./" else f"./{key}"  # never a formula
+            writer.writerow((path, *own, *[others.get(name, "") for name in self.headings]))
+        return text.getvalue()
+
+    def _parsed(self) -> tuple[dict[str, Decision], dict[str, dict[str, str]], list[str]]:
+        table, labels_of = self._table(), cache(labels_in)
+        keys = [heading.casefold() for heading in table.header]
+        own = {key: keys.index(key) for key in HEADER if key in keys}
+        others: dict[str, int] = {}
+        for index, heading in enumerate(table.header):
+            if index not in own.values() and (heading or any(table.column(index))):
+                is_taken = not heading or heading in others or heading.casefold() in HEADER
+                others[f"column {index + 1}" if is_taken else heading] = index
+
+        decisions, rows = {}, dict[str, dict[str, str]]()
+        for number, row in enumerate(table.rows):
+            cell, label, source = row[own[PATH]], row[own[LABEL]], row[own[SOURCE]]
+            if not cell:
+                raise InputError(f"{table.where(number)} has no path. Add one, or delete the row.")
+            key = cell if cell in self.rows else self.key(cell.replace("\\", "/"))
+            suggested = row[own[SUGGESTED]] if SUGGESTED in own else None
+            if is_users(label, source, label if suggested is None else suggested):
+                decisions[key] = Decision(labels_of(label), suggested or "")
+            rows.setdefault(key, {}).update({name: row[i] for name, i in others.items() if row[i]})
+
+        return self._in_usual_spelling(decisions), rows, list(others)
+
+    def _in_usual_spelling(self, found: dict[str, Decision]) -> dict[str, Decision]:
+        sets = [decision.labels for decision in (*self.decisions.values(), *found.values())]
+        spelled = one_spelling(sets)[len(self.decisions) :]
+        return {
+            key: Decision(labels and tuple(sorted(labels)), decision.suggested)
+            for (key, decision), labels in zip(found.items(), spelled, strict=True)
+        }
+
+    def _table(self) -> Table:
+        for _, grid in readings(self.path):
+            table = find_table(str(self.path), grid, Data(image_column=PATH))
+            if table and {PATH, LABEL, SOURCE} <= {name.casefold() for name in table.header}:
+                return table
+        raise InputError(
+            f'{self.path} has no columns "path", "label" and "source", so it is left as it is. '
+            "Put them back, or write the labels to another file."
+        )
+
+    def _settled_identity(self) -> object:
+        identity = self._identity_now()
+        while self._identity is not None and identity != self._identity:
+            time.sleep(_SETTLING_SECONDS)
+            before, identity = identity, self._identity_now()
+            if identity == before:
+                break
+        return identity
+
+    def _identity_now(self) -> object:
+        try:
+            return file_identity(self.path)
+        except FileNotFoundError:
+            return None
+
+
+@contextmanager
+def opened_table(out: PathLike) -> Iterator[LabelFile]:
+    """For this process alone."""
+    path = Path(out).expanduser().resolve()
+    if path.suffix.lower() != ".csv" or path.is_dir():
+        raise InputError(f'{option("out")} takes the name of a .csv file, not "{out}".')
+    lock = filelock.FileLock(path.with_name(f".{path.name}.lock"), blocking=False)
+    try:
+        lock.acquire()
+    except filelock.Timeout:
+        raise InputError(f"{out} is being labelled already. Open that page, or stop it.") from None
+    except OSError as error:
+        raise InputError(f"Cannot write to {path.parent}: {error.strerror}.") from None
+
+    try:
+        sweep(path)
+        yield LabelFile(path)
+    finally:
+        with suppress(OSError):
+            os.unlink(lock.lock_file)
+        lock.release()
+
+
+def _change(decisions: dict[str, Decision], changes: Changes) -> dict[str, Decision]:
+    for key, decision in changes.items():
+        if decision:
+            decisions[key] = decision
+        else:
+            decisions.pop(key, None)
+    return decisions

@@ -1,0 +1,79 @@
+const all = (selector, within = document) => [...within.querySelectorAll(selector)];
+const make = (tag, properties) => Object.assign(document.createElement(tag), properties);
+
+// The images of one cell of the confusion matrix.
+function choose(id) {
+  for (const button of all("[data-cell]")) button.ariaPressed = button.dataset.cell === id;
+  for (const cell of all(".cell")) cell.hidden = cell.id !== id;
+}
+for (const button of all("[data-cell]")) {
+  (button.closest(".list tr") ?? button).onclick = () => {
+    choose(button.dataset.cell);
+    document.getElementById(button.dataset.cell).scrollIntoView({ block: "nearest" });
+  };
+}
+for (const link of all('a[href^="#cell-"]')) link.onclick = () => choose(link.hash.slice(1));
+choose(document.querySelector("#confusion")?.dataset.first);
+
+// The large view.
+const large = document.querySelector("#large");
+let current = null;
+function enlarge(image) {
+  if (!image) return;
+  current = image;
+  large.querySelector("div").replaceChildren(make("img", { src: image.src, alt: "" }));
+  large.querySelector("b").textContent = image.alt;
+  large.querySelector("code").textContent = image.title;
+  large.open || large.showModal();
+}
+for (const image of all("main img")) {
+  Object.assign(image, { tabIndex: 0, role: "button", onclick: () => enlarge(image) });
+  image.onkeydown = (event) => event.key === "Enter" && (event.preventDefault(), enlarge(image));
+}
+large.onkeydown = ({ key }) => {
+  const images = all("img", current.closest(".gallery"));
+  enlarge(images[images.indexOf(current) + { ArrowLeft: -1, ArrowRight: 1 }[key]]);
+};
+
+// Sorting a table by a column.
+const cellText = (cell) => cell.textContent.trim().replace(/\s+/g, " ");
+const numberIn = (text) => (/^[-+]?[\d,.]+(e[-+]\d+)?(%|\s|$)/.test(text) ? parseFloat(text.replaceAll(",", "")) : NaN);
+const compare = (a, b) => numberIn(a) - numberIn(b) || a.localeCompare(b, undefined, { numeric: true });
+for (const heading of all("table.list thead th")) {
+  const body = heading.closest("table").tBodies[0];
+  const sort = () => {
+    const sign = heading.ariaSort === "ascending" ? -1 : 1;
+    for (const other of heading.parentElement.cells) other.ariaSort = null;
+    heading.ariaSort = sign > 0 ? "ascending" : "descending";
+    const text = (row) => cellText(row.cells[heading.cellIndex]);
+    body.append(...[...body.rows].sort((a, b) => sign * compare(text(a), text(b))));
+  };
+  heading.replaceChildren(make("button", { textContent: heading.textContent, onclick: sort }));
+}
+
+// Copying a list, and saving it. An apostrophe keeps a spreadsheet from running text as a formula.
+function rowsOf(list) {
+  if (list.rows) return [...list.rows].map((row) => [...row.cells].map(cellText));
+  return [["path", "about"], ...new Map(all("img", list).map((image) => [image.title, image.alt]))];
+}
+function asText(list, separator) {
+  const guarded = (text) => (/^[-+=@]/.test(text) && !/^[-+][\d.]+$/.test(text) ? `'${text}` : text);
+  const quoted = (text) => (/["\t\r\n,;]/.test(text) ? `"${text.replaceAll('"', '""')}"` : text);
+  return rowsOf(list).map((row) => row.map(guarded).map(quoted).join(separator) + "\r\n").join("");
+}
+for (const list of all("table.list:has(thead), table.matrix, .gallery:has(img):not(.batch, .plain)")) {
+  const copy = make("button", { textContent: "Copy" });
+  copy.onclick = async () => {
+    await navigator.clipboard.writeText(asText(list, "\t"));
+    copy.textContent = "Copied";
+    setTimeout(() => (copy.textContent = "Copy"), 1500);
+  };
+  const save = make("button", { textContent: "Save as CSV" });
+  save.onclick = () => {
+    const href = URL.createObjectURL(new Blob(["\ufeff", asText(list, ",")], { type: "text/csv" }));
+    make("a", { href, download: `${list.closest("[id]").id}.csv` }).click();
+  };
+  const tools = make("div", { className: "tools" });
+  tools.append(copy, save);
+  (list.closest(".scroll") ?? list).after(tools);
+}

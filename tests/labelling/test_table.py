@@ -1,0 +1,152 @@
+"""The table: what is saved, what `fit` reads of it, and edits made by hand."""
+
+import csv
+import errno
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import regraft
+from heaps import colour_of, give, saved, session_on, table_rows, write_heap
+from pictures import picture, write_splits
+from regraft.cli.summary import of_metrics
+from regraft.data.listing import Split, class_key
+from regraft.data.sources import read_source
+from regraft.data.sources.label_table import cell_of, labels_in
+from regraft.labelling import label_file
+from regraft.labelling.label_file import Decision, opened_table
+from regraft.labelling.session import Edit
+
+FIRST = {"heap/red_0.png": "red", "heap/blue_0.png": "blue"}
+
+
+@pytest.fixture
+def session(monkeypatch):
+    monkeypatch.setattr(label_file, "_SETTLING_SECONDS", 0)
+    session = session_on(write_heap())
+    give(session, FIRST)
+    return session
+
+
+def save_by_hand(rows, **options):
+    with open("labels.csv", "w", encoding="utf-8-sig", newline="") as file:
+        writer = csv.DictWriter(file, list({key: 0 for row in rows for key in row}), **options)
+        writer.writeheader()
+        writer.writerows(rows)
+
+
+@given(
+    st.sets(st.text(st.characters(categories="LNPSZ") | st.sampled_from("=;'[\",-"), max_size=5))
+)
+def test_any_names_come_back_from_their_cell_and_never_start_a_formula(names):
+    labels = tuple(sorted({class_key(name) for name in names} - {""}))
+    assert labels_in(cell_of(labels)) == labels
+    assert not cell_of(labels).startswith(("=", "+", "-", "@"))
+
+
+def test_fit_reads_only_the_users_labels_exactly_as_they_were_given(session):
+    names = {"heap/red_1.png": "=1, or 2", "heap/red_2.png": "a|b", "heap/red_3.png": "x; y"}
+    give(session, names | {"heap/green_0.png": None})
+    listing = read_source("labels.csv")
+
+    assert {row["source"] for row in table_rows() if row["path"] not in saved()} == {"model"}
+    labels = (listing.classes.names[label] for label in listing.labels)
+    assert dict(zip(listing.paths, labels, strict=True)) == FIRST | names
+    assert (listing.partly.unlabelled, len(listing.skipped), listing.columns) == (30, 2, {})
+
+
+def test_a_score_on_picked_images_is_announced_beside_the_fair_one(fit):
+    session = session_on(write_heap(20))
+    give(session, {key: colour_of(key) for key in session.keys[:25] + session.keys[40:]})
+    metrics = fit("labels.csv").metrics
+
+    assert (metrics.images, metrics.random_sample.images) == (45, 25)
+    assert session.known.estimate.images == 25
+    assert any("25 that were drawn at random" in str(line) for line in of_metrics(metrics))
+
+
+def test_labelled_data_keeps_its_splits_and_its_loose_images_join_it():
+    data = write_splits(Path("data"), train=4, test=2)
+    picture("red", 99).save(data / "red99.png")
+    session = session_on(data)
+    give(session, {"data/train/red/red0.png": "blue"})
+    listing = read_source("labels.csv")
+
+    assert session.tally().images == 19
+    assert listing.counts().tolist() == [7, 6, 5]
+    assert (listing.splits == Split.TEST).sum() == 6
+    assert session_on(data).tally().classes["blue"] == 7  # the table wins over the folders
+
+
+def test_folders_that_are_no_classes_can_be_ignored():
+    assert session_on(write_splits(Path("d"), train=2), ignore_labels=True).tally().labelled == 0
+
+
+def test_an_editors_older_copy_loses_neither_its_edits_nor_later_labels(session):
+    opened = {row["path"]: row for row in table_rows()}
+    give(session, {"heap/green_0.png": "green", "heap/blue_0.png": "navy"})
+    opened["heap/red_0.png"] |= {"label": "crimson", "note": "=A1"}
+    opened["heap/green_1.png"]["label"] = "Green "  # with its source left as "model"
+    opened["elsewhere.png"] = {"path": "elsewhere.png", "label": "cat"}
+    for number in range(2):
+        save_by_hand(list(opened.values())[::-1], delimiter=";")
+        give(session, {f"heap/green_{5 + number}.png": "green"})
+
+    assert saved() == {f"heap/green_{n}.png": "green" for n in (0, 1, 5, 6)} | {
+        "heap/red_0.png": "crimson",
+        "heap/blue_0.png": "navy",
+        "elsewhere.png": "cat",
+    }
+    assert [row["path"] for row in table_rows()] == list(opened)[::-1]
+    assert [row["note"] for row in table_rows() if row["note"]] == ["=A1"]
+
+
+def test_a_label_typed_over_the_models_counts_without_the_app(session):
+    rows = [row | {"label": "teal"} if "green_1." in row["path"] else row for row in table_rows()]
+    save_by_hand(rows)
+    assert read_source("labels.csv").classes.names == ("blue", "red", "teal")
+
+
+def test_a_deleted_row_loses_its_label_but_an_emptied_file_is_written_again(session):
+    save_by_hand([row for row in table_rows() if row["path"] != "heap/red_0.png"])
+    session.sync()
+    for damage in (lambda: Path("labels.csv").write_text(""), lambda: os.remove("labels.csv")):
+        damage()
+        session.sync()
+        assert saved() == {"heap/blue_0.png": "blue"}
+
+
+def test_a_table_that_cannot_be_read_is_not_overwritten(session):
+    Path("labels.csv").write_text("image,animal\na.png,cat\n")
+    for attempt in (lambda: give(session, FIRST), lambda: session_on("heap")):
+        with pytest.raises(regraft.InputError, match="left as it is"):
+            attempt()
+    assert Path("labels.csv").read_text() == "image,animal\na.png,cat\n"
+
+
+def test_a_full_disk_changes_nothing(session, monkeypatch):
+    def refuse(_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    with monkeypatch.context() as patch, pytest.raises(regraft.RegraftError, match="Make room"):
+        patch.setattr(os, "fsync", refuse) or give(session, {"heap/green_0.png": "green"})
+    assert (saved(), session.tally().labelled) == (FIRST, 2)
+    assert sorted(os.listdir()) == ["heap", "labels.csv"]
+
+
+def test_a_second_tab_does_not_overwrite_what_it_has_not_seen(session):
+    ids = [session.ids[session.keys.index(f"heap/red_{n}.png")] for n in (0, 1)]
+    made = session.edit([Edit(id, None, Decision(("pink",))) for id in ids])
+
+    assert [edit.id for edit in made] == ids[1:]
+    assert session.edit(made) == made  # as when an answer was lost
+    assert saved() == FIRST | {"heap/red_1.png": "pink"}
+
+
+def test_a_table_is_used_by_one_app_at_a_time():
+    with opened_table("a.csv"), pytest.raises(regraft.InputError, match="being labelled already"):
+        opened_table("a.csv").__enter__()
+    assert os.listdir() == []
