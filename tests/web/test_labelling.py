@@ -22,7 +22,7 @@ from regraft.images.levels import AS_SHOWN
 from regraft.web.labelling import create_app
 from regraft.web.listening import listen, local_names, running, url_of
 
-IDLE = "main[aria-busy=false]"
+IDLE, TALL = "main[aria-busy=false]", {"viewport": {"width": 1280, "height": 1400}}
 
 
 @contextmanager
@@ -68,7 +68,7 @@ def edit_of(tile):
 
 
 def test_the_whole_job_by_mouse(url, visit):
-    page = visit(url)
+    page = visit(url, **TALL)
     page.wait_for_selector(".tile")
     page.click(".tile [role=checkbox] >> nth=1")  # as if it did not belong
     page.fill("#name", first := f"<b>{colours_on(page)[0]}")
@@ -97,7 +97,7 @@ def test_the_whole_job_by_mouse(url, visit):
 
 
 def test_the_whole_job_by_keyboard(url, visit):
-    page, names = visit(url), []
+    page, names = visit(url, **TALL), []
     press = page.keyboard.press
     for _ in range(3):
         names.append(colours_on(page)[0])
@@ -132,6 +132,7 @@ def test_suspects_are_relabelled_kept_or_given_several_labels_on_a_phone(visit):
         page.tap("#several")
         page.tap(".tile [role=checkbox] >> nth=1")
         page.tap(".give:has-text('red')")
+        page.locator(".tile").last.scroll_into_view_if_needed()
         page.tap("#confirm:has-text('Keep 1')")
 
         moved = [label for path, label in when_saved(page).items() if "blue/red" in path]
@@ -140,11 +141,22 @@ def test_suspects_are_relabelled_kept_or_given_several_labels_on_a_phone(visit):
         page.close()
 
 
+def test_nothing_is_confirmed_before_it_has_been_on_the_screen(url, visit):
+    page = visit(url, viewport={"width": 900, "height": 500})
+    count = len(colours_on(page))
+    page.fill("#name", "seen"), page.keyboard.press("Enter")
+    assert 0 < len(when_saved(page)) < count / 2
+
+    before = saved()
+    page.click("#confirm:has-text('more')")
+    assert (saved(), len(colours_on(page))) == (before, count)
+
+
 def test_a_cut_connection_a_reload_and_a_full_disk_lose_nothing(url, visit, monkeypatch):
     def refuse(_):
         raise OSError(errno.ENOSPC, "No space left on device")
 
-    page = visit(url, failing_requests=True)
+    page = visit(url, failing_requests=True, **TALL)
     page.on("dialog", lambda dialog: dialog.accept())
     count = len(colours_on(page))
     page.route("**/api/**", lambda route: route.abort())
@@ -161,7 +173,7 @@ def test_a_cut_connection_a_reload_and_a_full_disk_lose_nothing(url, visit, monk
 
 
 def test_a_second_tab_is_told_that_the_first_was_quicker(url, visit):
-    tabs = visit(url), visit(url)
+    tabs = visit(url, **TALL), visit(url, **TALL)
     counts = [len(colours_on(tab)) for tab in tabs]
     for tab, name in zip(tabs, ("first", "second"), strict=True):
         tab.fill("#name", name), tab.keyboard.press("Enter")

@@ -113,8 +113,9 @@ export function drawTiles(state) {
     element.querySelector(".accept")?.toggleAttribute("disabled", !!tile.touched);
   });
 
-  const rest = unconfirmed(page).length;
-  find("#confirm").replaceChildren(rest ? `${isReview(page) ? "Keep" : "Confirm"} ${rest} ` : "Next page ", key("↵"));
+  const [rest, unseen] = [unconfirmed(page).length, page.tiles.length - state.seen];
+  const finish = rest ? `${isReview(page) ? "Keep" : "Confirm"} ${rest} ` : "Next page ";
+  find("#confirm").replaceChildren(unseen ? `See ${unseen} more ` : finish, key("↵"));
   find("#confirm").disabled = find("#skip").disabled = find("#all").disabled = !page.tiles.length;
   find("#confirm").classList.toggle("primary", !isBulk(page) || !selected.size);
   find("#all").replaceChildren(selected.size ? `Unselect ${selected.size} ` : "Select all ", key("A"));

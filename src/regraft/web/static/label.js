@@ -7,7 +7,7 @@ import { Outbox, recall, remember } from "./outbox.js";
 const MOST_UNDONE = 100;
 const state = {
   wish: { kind: "next" }, turn: 0, skipped: [], classes: [], ...recall("place", {}),
-  history: recall("history", []), page: { tiles: [] }, selected: new Set(), current: 0, status: null,
+  history: recall("history", []), page: { tiles: [] }, selected: new Set(), current: 0, seen: 0, status: null,
 };
 let latestLoad = 0;
 
@@ -50,9 +50,25 @@ function takeStatus(status) {
 }
 
 function showPage(page) {
-  const open = isBulk(page) ? page.tiles.filter((tile) => !tile.decision) : [];
-  Object.assign(state, { page, current: 0, selected: new Set(open.map((tile) => tile.id)) });
+  Object.assign(state, { page, current: 0, seen: 0, selected: new Set() });
   drawPage(state, act);
+  find("main").scrollTop = 0;
+  look();
+}
+
+/** No image is confirmed, or named with its group, before it has been on the screen. */
+function look() {
+  const bottom = find("main").getBoundingClientRect().bottom;
+  const boxes = [...find("#tiles").children].map((tile) => tile.getBoundingClientRect());
+  const seen = boxes.filter((box) => box.top + 0.7 * box.height < bottom).length;
+  for (const tile of state.page.tiles.slice(state.seen, seen)) if (isBulk(state.page) && !tile.decision) state.selected.add(tile.id);
+  state.seen = Math.max(state.seen, seen);
+  drawTiles(state);
+}
+
+function scrollOn() {
+  find("#tiles").children[state.seen].scrollIntoView();
+  look();
 }
 
 async function load() {
@@ -68,7 +84,7 @@ async function load() {
   }
   takeStatus(page.status);
   showPage({ kind: page.kind, tiles: page.tiles });
-  Object.assign(find("main"), { ariaBusy: false, scrollTop: 0 });
+  find("main").ariaBusy = false;
 }
 
 function advance() {
@@ -110,7 +126,8 @@ function change(tiles, labelsOf, stays = false) {
   decide(tiles, labelsOf);
   if (!stays) for (const tile of tiles) state.selected.delete(tile.id);
   drawTiles(state);
-  if (!stays && state.page.tiles.every((tile) => tile.touched) && state.page.kind !== "class") advance();
+  if (stays || state.page.kind === "class" || !state.page.tiles.slice(0, state.seen).every((tile) => tile.touched)) return;
+  state.page.tiles.every((tile) => tile.touched) ? advance() : scrollOn();
 }
 
 function move(index) {
@@ -147,6 +164,7 @@ const act = {
   leaveOut: () => change(targets(), () => null),
   confirm() {
     if (isBusy() || !state.page.tiles.length) return;
+    if (state.seen < state.page.tiles.length) return scrollOn();
     const tiles = unconfirmed(state.page);
     if (tiles.length) decide(tiles, (tile) => shown(state.page, tile));
     act.skip();
@@ -239,6 +257,8 @@ const BUTTONS = {
   before: KEYS.arrowleft, after: KEYS.arrowright, confirm: (event) => event.detail < 2 && act.confirm(),
 };
 for (const [id, action] of Object.entries(BUTTONS)) find(`#${id}`).onclick = action;
+
+find("main").onscroll = window.onresize = look;
 
 async function poll() {
   if (!outbox.waiting) {
