@@ -8,12 +8,15 @@ SYSTEM_FILES = $(shell grep -rlE --include='*.py' \
 MYPY_FOR_SYSTEM = $(BIN)/mypy --cache-dir .mypy_cache/$$system --follow-imports skip \
     --allow-subclassing-any --allow-untyped-decorators --no-warn-unused-ignores $(SYSTEM_FILES)
 
-.PHONY: demo test lint
+.PHONY: demo test test-all lint
 
 demo: $(VENV)/.installed
 	$(BIN)/regraft demo
 
 test: $(VENV)/.installed-dev
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist worksteal -m "not slow"
+
+test-all: $(VENV)/.installed-dev
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist worksteal
 
 lint: $(VENV)/.installed-dev

@@ -13,6 +13,8 @@ from pictures import write_splits
 settings.register_profile("quick", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.load_profile("quick")
 
+WITHOUT_PLOT_FILES = "exporting", "networks", "planning", "probing", "scoring", "training"
+
 
 @pytest.fixture(scope="session", autouse=True)
 def _session_cache(tmp_path_factory):
@@ -23,6 +25,13 @@ def _session_cache(tmp_path_factory):
 def _own_cache_and_folder(tmp_path_factory, monkeypatch):
     monkeypatch.setenv("REGRAFT_CACHE", str(tmp_path_factory.mktemp("cache")))
     monkeypatch.chdir(tmp_path_factory.mktemp("work"))
+
+
+@pytest.fixture(autouse=True)
+def _no_plot_files(request, monkeypatch):
+    """Drawing them takes a tenth of a small run. The tests of other packages still do it."""
+    if request.path.parent.name in WITHOUT_PLOT_FILES:
+        monkeypatch.setattr("regraft.report.figures.Figure.save", lambda *_: None)
 
 
 def _saved_timm_model(name, folder):

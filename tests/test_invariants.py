@@ -179,6 +179,7 @@ def test_the_default_framing_keeps_the_edge_of_a_wide_picture(finished_run):
 
 
 def test_decisions_are_written_before_they_are_used_and_never_made_again(fit, photos, monkeypatch):
+    monkeypatch.setattr(candidates, "_SIDES", (56, 70))  # the size is open, but small
     options = {
         "recipe": TRAINING,
         "size": None,

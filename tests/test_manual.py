@@ -23,7 +23,12 @@ app = build_app()
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCKS = [
-    pytest.param(language, block, id=f"{page.stem}-{number}")
+    pytest.param(
+        language,
+        block,
+        id=f"{page.stem}-{number}",
+        marks=[pytest.mark.slow] * ("regraft.tune(" in block),
+    )
     for page in PAGES
     for number, (language, block) in enumerate(
         re.findall(

@@ -119,7 +119,9 @@ def test_listings():
 
 
 def test_the_demo_learns_with_the_real_default_model(default_weights, monkeypatch):
-    monkeypatch.setattr("regraft.api.demo.fit", partial(fit, settings={"data.limit": 400}))
+    monkeypatch.setattr(
+        "regraft.api.demo.fit", partial(fit, settings={"data.limit": 400, "input.size": 56})
+    )
     metrics = json.loads(regraft("demo", "--json").stdout)
 
     assert metrics["classes"][0] == "T-shirt/top"

@@ -74,7 +74,14 @@ def test_one_portable_file_without_local_paths(exported, finished_run):
 
 
 @pytest.mark.parametrize(
-    "case", ["transformer", "one logit", "grey vgg", "multi-label", "own module"]
+    "case",
+    [
+        "transformer",
+        "one logit",
+        pytest.param("grey vgg", marks=pytest.mark.slow),
+        "multi-label",
+        "own module",
+    ],
 )
 def test_every_network_head_and_task_is_exported(case, fit, tiny_vit, tmp_path):
     data, nn = write_splits(tmp_path, ("red", "blue"), train=8, test=2), torch.nn

@@ -51,7 +51,10 @@ def test_it_learns_and_its_file_and_exports_agree(runs, kind, data):
 
 @pytest.mark.parametrize(
     ("settings", "data"),  # among 120 images, one changed answer is more than int8 may lose
-    [(POSITION, PLACES), (PATCHES, SPECKS | {"train": specked(400, 0)[:2]})],
+    [
+        (POSITION, PLACES),
+        pytest.param(PATCHES, SPECKS | {"train": specked(400, 0)[:2]}, marks=pytest.mark.slow),
+    ],
 )
 def test_int8_is_for_the_backbone_and_keeps_the_predictions(default_weights, fit, settings, data):
     random = np.random.default_rng(0)  # rounding would stand out in images without any grain
@@ -129,7 +132,8 @@ def test_a_streamed_position_head_learns(fit, monkeypatch):
 
 
 @pytest.mark.parametrize("settings", [POSITION, PATCHES], ids=["position", "patches"])
-def test_several_labels_and_one_logit(fit, settings):
+def test_several_labels_and_one_logit(fit, settings, monkeypatch):
+    monkeypatch.setattr(patches, "_FEWEST_STEPS", 80)
     images, labels, _ = specked(120, 0, 64)
     is_bright = images.mean((1, 2, 3)) > np.median(images.mean((1, 2, 3)))
     if settings is POSITION:
@@ -144,6 +148,7 @@ def test_several_labels_and_one_logit(fit, settings):
 
 def test_a_transformer_takes_a_large_image_in_tiles(fit, monkeypatch):
     monkeypatch.setattr("regraft.networks.build.TILE_SIDE", 64)
+    monkeypatch.setattr(patches, "_FEWEST_STEPS", 80)
     settings = PATCHES | {"model.pretrained": False, "model.depth": 1}
     run = fit(
         SPECKS, model="vit_tiny_patch16_224", size="128x150", recipe="probe", settings=settings

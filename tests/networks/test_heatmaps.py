@@ -65,7 +65,8 @@ def test_every_family_has_a_map(fit, name):
         model=name,
         size=64,
         recipe="probe",
-        settings={"model.pretrained": False, "probe.folds": 2},
+        unknown_rate=0,
+        settings={"model.pretrained": False, "probe.folds": 2, "probe.depth_weights": 0},
     )
     maps = heat_maps(run.model, torch.from_numpy(images[:2]).permute(0, 3, 1, 2), torch.arange(2))
 

@@ -112,7 +112,8 @@ def facing(count, seed):
     return images, labels
 
 
-def test_small_defects_get_a_patch_head_and_the_run_replays(fit, events):
+def test_small_defects_get_a_patch_head_and_the_run_replays(fit, events, monkeypatch):
+    monkeypatch.setattr("regraft.probing.patches._FEWEST_STEPS", 60)
     data = {"train": specked(160, 0, 256)[:2], "test": specked(40, 1, 256)[:2]}
     run = fit(data)
     replay = regraft.fit(data, recipe=run, device="cpu", progress=False)
@@ -239,20 +240,21 @@ def test_a_need_that_few_images_must_meet_rules_out_fine_tuning(planned):
 
 @pytest.mark.parametrize(("wrong", "trains"), [(0.05, True), (0.6, False)])
 def test_the_small_network_is_fine_tuned_untried_only_if_it_has_learned_much(
-    default_weights, fit, wrong, trains
+    default_weights, planned, wrong, trains
 ):
     images, labels = placed(200, 0, 56)
     labels = np.where(
         np.arange(200) < 200 * wrong, np.random.default_rng(7).permutation(labels), labels
     )
-    run = fit(
+    plan, record = planned(
         {"train": (images, labels), "test": placed(20, 1, 56)}, model=None, size=56, budget=60
     )
 
-    assert not any(candidate["fine_tuned"] for candidate in tried(run))
-    assert (run.recipe.trains and run.recipe.head.kind == "position") == trains
+    assert not any(candidate.fine_tuned for candidate in record.candidates)
+    assert (plan.trains and plan.head.kind == "position") == trains
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("budget", "is_tried"), [(620, False), (900, True)])
 def test_further_trials_leave_the_favourite_the_time_for_its_epochs(
     default_weights, planned, monkeypatch, budget, is_tried
@@ -311,6 +313,7 @@ def test_time_for_more_images_counts_only_for_a_head_that_has_learned(
     assert planned(data)[0].head.kind == head
 
 
+@pytest.mark.slow
 def test_fine_tuning_without_a_trial_must_keep_most_of_the_images(default_weights, planned):
     data = {"train": placed(3000, 0, 56), "test": placed(20, 1, 56)}
     data["train"][1][:150] = np.random.default_rng(7).permutation(data["train"][1][:150])

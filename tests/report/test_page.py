@@ -181,6 +181,7 @@ def test_predict_draws_pictures_and_never_over_a_photo(noisy_run):
             regraft.predict(noisy_run, "drawn.png", plot=precious)
 
 
+@pytest.mark.slow
 def test_the_example_notebook_runs(default_weights):
     import nbformat
     from nbclient import NotebookClient

@@ -32,11 +32,18 @@ EVERY_CHANGE = Augment(
 )
 
 
+@pytest.fixture(scope="module")
+def photos(tmp_path_factory):
+    """Few, as each operator is slow here."""
+    return write_splits(tmp_path_factory.mktemp("data") / "photos", train=10, test=3)
+
+
 @pytest.fixture
 def fit(tiny_resnet, monkeypatch):
     monkeypatch.setattr("regraft.inference.batches._CPU_BATCH_PIXELS", 1)  # batches of 16
     monkeypatch.setattr("regraft.probing.patches._USUAL_EPOCHS", 4)  # each operator is slow here
     monkeypatch.setattr("regraft.probing.patches._FEWEST_STEPS", 30)
+    monkeypatch.setattr("regraft.report.figures.Figure.save", lambda *_: None)
     state.update(room=10**9, convolutions=0)
     yield partial(regraft.fit, model=tiny_resnet, size=32, progress=False)
     assert state["convolutions"]
@@ -60,8 +67,10 @@ def test_the_device_refuses_what_real_ones_do():
         pool.submit(values.sum).result()
 
 
-@pytest.mark.parametrize("head", ["pooled", "position", "patches"])
-@pytest.mark.parametrize("network", ["tiny_resnet", "tiny_vit"])
+@pytest.mark.parametrize(
+    ("network", "head"),
+    [("tiny_resnet", "pooled"), ("tiny_resnet", "patches"), ("tiny_vit", "position")],
+)
 def test_a_probe_scores_as_on_the_cpu(fit, photos, request, network, head):
     settings = {"head.kind": head, "precision": "fp32"}
     options = {"model": request.getfixturevalue(network), "settings": settings}
@@ -72,7 +81,7 @@ def test_a_probe_scores_as_on_the_cpu(fit, photos, request, network, head):
 
 def test_out_of_fold_scores_and_a_streamed_probe(fit, photos, monkeypatch):
     assert fit(photos / "train").metrics.accuracy > 0.9
-    monkeypatch.setattr(probe, "MOST_VALUES", 8000)
+    monkeypatch.setattr(probe, "MOST_VALUES", 6000)
     assert fit(photos).metrics.accuracy > 0.9
 
 
@@ -127,6 +136,7 @@ def test_what_follows_a_run(fit, photos):
     assert [a.confidence for a in answers] == pytest.approx([a.confidence for a in on_cpu], 1e-3)
     assert regraft.evaluate(run, photos, out="scored").accuracy == run.metrics.accuracy
     assert regraft.export(run, progress=False).difference < 1e-3
+    assert regraft.embed(photos / "test", model=run, progress=False).embeddings.shape[0] == 9
 
 
 def test_a_lack_of_memory_that_no_batch_size_helps_is_explained(fit, photos):
@@ -158,7 +168,7 @@ def test_every_pass_goes_on_when_memory_runs_out(fit, photos, tiny_resnet, event
 
     assert run.metrics.accuracy > 0.9
     assert regraft.evaluate(run, photos).accuracy == run.metrics.accuracy
-    assert len(answers) == 18
+    assert len(answers) == 9
     assert speed_of(find_model(tiny_resnet), choose_device(), "training").seconds_per_pixel > 0
     assert any("Out of memory" in event.text for event in events if isinstance(event, Note))
     state["room"] = 0

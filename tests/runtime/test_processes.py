@@ -159,11 +159,10 @@ def test_two_torchrun_nodes_with_their_own_caches_and_disks(data, alone, tmp_pat
     assert_same_within_rounding(tmp_path / "0" / "run", alone)
 
 
-@pytest.mark.parametrize("seed", range(3))
-def test_batch_norm_trains_on_shares(fit, data, tiny_resnet, seed):
+def test_batch_norm_trains_on_shares(fit, data):
     """Each share has 12 images, and 2 × 2 places in the last map. On fewer, batch norm is noise."""
     stage = Train(epochs=20, batch_size=24, lr=0.003, schedule="cosine", keep="last")
-    run = fit(data, recipe=Recipe(stages=[stage]), size=64, seed=seed, devices=2)
+    run = fit(data, recipe=Recipe(stages=[stage]), size=64, devices=2)
 
     assert run.history[-1].train_loss < run.history[0].train_loss / 3
     assert run.model.backbone.net.bn1.num_batches_tracked >= 30

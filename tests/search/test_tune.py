@@ -72,6 +72,7 @@ def test_a_local_search_stays_on_loopback_survives_a_failure_and_ends_as_a_run(t
     assert page.locator("#trials tr").count() == 5
 
 
+@pytest.mark.slow
 def test_a_search_on_a_cluster_is_killed_and_resumes_without_repeating(photos, tiny_resnet):
     Path("space.toml").write_text(
         "train.lr = {log-uniform = [0.001, 0.1]}\ntrain.epochs = {integer = [2, 4]}"
@@ -118,10 +119,14 @@ def ended(folder):
     return [trial for trial in trials if trial["status"] != "running"]
 
 
-def test_the_winner_keeps_the_needs_and_the_target_and_no_limit_on_its_images(tune):
+def test_a_budget_ends_the_search_and_the_winner_keeps_its_needs_target_and_images(tune, events):
     options = {"min_recall": {"red": 0.5}, "target": "state-dict", "size": None}
-    run = tune(space={"train.lr": [0.1]}, budget="10m", **options).run
+    found = tune(trials=500, budget=1, **options)
+    run = found.run
 
+    assert len(found.trials) < 20
+    assert any("budget is spent" in event.text for event in events if isinstance(event, Note))
+    assert run.metrics.images == 18
     assert list(run.metrics.decisions.thresholds) == ["red"]
     assert (run.recipe.target, run.recipe.data.limit) == ("state-dict", None)
 
@@ -140,13 +145,6 @@ def test_a_gpu_that_only_ray_counts_is_not_asked_for(tune, monkeypatch):
     with pytest.raises(LookupError) as asked:
         tune(device=None)
     assert asked.value.args == ("cpu", 0)
-
-
-def test_a_budget_ends_the_search_once_there_is_a_model(tune, events):
-    found = tune(trials=500, budget=1)
-    assert len(found.trials) < 20
-    assert any("budget is spent" in event.text for event in events if isinstance(event, Note))
-    assert found.run.metrics.images == 18
 
 
 @pytest.mark.parametrize(

@@ -37,7 +37,7 @@ def leaky_vgg16(backbone):
 
 
 def adam(rate, decay=0.0):
-    return lambda parameters: torch.optim.Adam(parameters, rate, weight_decay=decay)
+    return lambda parameters: torch.optim.Adam(parameters, rate, weight_decay=decay, fused=True)
 
 
 SCRIPTS = {
@@ -52,9 +52,13 @@ SCRIPTS = {
     "vgg-imagenet": (leaky_vgg16, [512, 2], ([0.5], [0.5]), adam(0.00001)),
     "frozen-binary": (frozen_resnet50, [2048, 128, 1], IMAGENET, adam(0.001)),
 }
+SLOW = "vgg-imagenet", "fashion-mnist"
 
 
-@pytest.mark.parametrize("preset", SCRIPTS)
+@pytest.mark.parametrize(
+    "preset",
+    [pytest.param(name, marks=[pytest.mark.slow] * (name in SLOW)) for name in SCRIPTS],
+)
 def test_the_first_20_losses_equal_a_plain_loops(preset, tmp_path, fit, events, monkeypatch):
     """Batches of 8 at 32 pixels keep it quick."""
     starts, inputs, labels = [], [], []

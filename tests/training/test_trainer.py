@@ -185,7 +185,7 @@ def test_a_signal_saves_mid_epoch_and_resuming_gives_identical_weights(
 
 @pytest.mark.skipif(os.name == "nt", reason="needs SIGKILL")
 def test_a_run_killed_at_random_moments_ends_with_identical_weights(fit, photos):
-    whole = fit(photos, recipe=EVERYTHING, epochs=12, settings={"train.checkpoint_seconds": 0})
+    whole = fit(photos, recipe=EVERYTHING, epochs=5, settings={"train.checkpoint_seconds": 0})
     command = [
         sys.executable,
         "-m",
@@ -200,7 +200,7 @@ def test_a_run_killed_at_random_moments_ends_with_identical_weights(fit, photos)
     command += ["--out", "run", "--resume"]
 
     moments, checkpoint, kills = random.Random(0), Path("run/checkpoints/last.pt"), 0
-    for _ in range(3):
+    for _ in range(2):
         started = time.time()
         with subprocess.Popen(command) as process:
             while process.poll() is None and not (

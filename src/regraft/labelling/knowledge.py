@@ -44,7 +44,7 @@ class Knowledge:
 
     @cached_property
     def sets(self) -> list[LabelSet]:
-        return [decision and decision.labels for decision in self.decisions]
+        return [decision.labels if decision else None for decision in self.decisions]
 
     @cached_property
     def counts(self) -> Counter[str]:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from PIL.Image import Image
 
 from regraft.errors import InputError
 from regraft.inference.predictor import Explain
@@ -61,7 +62,8 @@ class Mistakes:
         if not (tiles and explain):
             return [(tile, None) for tile in tiles]
 
-        pixels, maps = self.gallery.pixels[rows], [None] * len(tiles)
+        pixels = self.gallery.pixels[rows]
+        maps: list[Image | None] = [None] * len(tiles)
         with suppress(InputError):  # a network without maps still gets its report
             maps = list(map(with_heat, map(as_image, pixels), explain(pixels, about), strict=True))
         return [

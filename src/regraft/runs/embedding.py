@@ -77,7 +77,7 @@ def final_features(
     listing: Listing, model: PathLike | None, size: object, device: str | None
 ) -> tuple[Listing, Floats]:
     """The images that can be read, and their features. The size never depends on the time."""
-    if path := model and model_file(model):
+    if model and (path := model_file(model)):
         if path.suffix.lower() == ".onnx":
             raise InputError("An ONNX file gives no features. Use its run folder.")
         if size:
