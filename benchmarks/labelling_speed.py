@@ -21,7 +21,6 @@ import psutil
 from PIL import Image
 
 from label_client import actions_on, heap_of, next_page, started, users_labels, wait_until_read
-from regraft.data.sources.label_table import image_id
 from timing import print_heading, print_row
 
 PAGES, KILLS = 16, 20
@@ -88,11 +87,12 @@ def lost_by_kills(folder, truth, cache):
         with started(folder, REGRAFT_CACHE=cache) as (client, process), suppress(httpx.HTTPError):
             threading.Timer(draw.uniform(0.2, 3), process.kill).start()
             while page := client.post("/api/page", json={"kind": "check"}).json():
+                paths = {tile["id"]: tile["path"] for tile in page["tiles"]}
                 for edits in actions_on(page, truth):
                     client.post("/api/edits", json=edits).raise_for_status()
-                    acknowledged |= {edit["id"]: edit["after"]["labels"][0] for edit in edits}
+                    acknowledged |= {paths[e["id"]]: e["after"]["labels"][0] for e in edits}
         saved = users_labels(folder) if acknowledged else {}
-        lost |= acknowledged.items() - {(image_id(path), label) for path, label in saved.items()}
+        lost |= acknowledged.items() - saved.items()
     return f"{len(lost)} of {len(acknowledged):,}"
 
 

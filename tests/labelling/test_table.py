@@ -13,12 +13,14 @@ import regraft
 from heaps import colour_of, give, saved, session_on, table_rows, write_heap
 from pictures import picture, write_splits
 from regraft.cli.summary import of_metrics
-from regraft.data.listing import Split, class_key
+from regraft.data.listing import Listing, Split, class_key
 from regraft.data.sources import read_source
 from regraft.data.sources.label_table import cell_of, labels_in
 from regraft.labelling import label_file
-from regraft.labelling.label_file import Decision, opened_table
+from regraft.labelling.images import gather, with_groups
+from regraft.labelling.label_file import Decision, LabelFile, opened_table
 from regraft.labelling.session import Edit
+from regraft.recipe.schema import Data
 
 FIRST = {"heap/red_0.png": "red", "heap/blue_0.png": "blue"}
 
@@ -110,6 +112,63 @@ def test_a_label_typed_over_the_models_counts_without_the_app(session):
     assert read_source("labels.csv").classes.names == ("blue", "red", "teal")
 
 
+@pytest.mark.parametrize(
+    "edit",
+    [
+        lambda row: {"label": row["label"].replace("blue", "navy")},
+        lambda row: {"label": row["label"].upper()},
+        lambda row: {"suggested": ""},
+    ],
+    ids=["replaced", "upper case", "cleared"],
+)
+def test_edits_of_whole_columns_confirm_no_guess(session, edit):
+    save_by_hand([row | edit(row) for row in table_rows()])
+    assert len(read_source("labels.csv")) == session_on("heap").tally().labelled == 2
+
+
+def test_labels_typed_before_there_were_guesses_all_count():
+    give(session_on(write_heap()), {"heap/red_0.png": "red"})
+    save_by_hand([row | {"label": colour_of(row["path"])} for row in table_rows()])
+    assert len(read_source("labels.csv")) == 36
+
+
+def test_one_image_of_a_renamed_class_can_be_typed_back(session):
+    give(session, {"heap/red_1.png": "red", "heap/red_2.png": "red"})
+    session.rename("red", "pink")
+    save_by_hand(
+        [row | {"label": "red"} if "red_1." in row["path"] else row for row in table_rows()]
+    )
+    session.sync()
+    assert session.tally().classes == {"blue": 1, "pink": 2, "red": 1}
+
+
+def test_images_that_come_go_or_move(session):
+    older = table_rows()
+    picture("red", 50).save("heap/red_50.png")
+    os.remove(next(key for key in session.keys if key not in FIRST))
+    again = session_on("heap")
+    give(again, {key: colour_of(key) for key in again.keys})
+    save_by_hand(older)
+    again.sync()
+    assert (len(saved()), read_source("labels.csv").partly) == (36, None)
+
+    os.rename("heap", "moved")
+    with pytest.raises(regraft.InputError, match="If their folder has moved"):
+        session_on("moved")
+
+
+def test_another_table_starts_from_all_rows_of_the_first(session):
+    give(session, {"heap/green_0.png": None})
+    os.rename("labels.csv", "face_masks.csv")
+    assert session_on("face_masks.csv").tally() == session.tally()
+
+
+def test_a_pattern_groups_unlabelled_images():
+    table = LabelFile(Path("labels.csv").resolve())
+    keys = gather(write_heap(2), table, Data(group=r"_(\d)\.png"), False)
+    assert with_groups(Listing.unlabelled("", keys), table, keys).groups == ["0", "1"] * 3
+
+
 def test_a_deleted_row_loses_its_label_but_an_emptied_file_is_written_again(session):
     save_by_hand([row for row in table_rows() if row["path"] != "heap/red_0.png"])
     session.sync()
@@ -119,12 +178,21 @@ def test_a_deleted_row_loses_its_label_but_an_emptied_file_is_written_again(sess
         assert saved() == {"heap/blue_0.png": "blue"}
 
 
-def test_a_table_that_cannot_be_read_is_not_overwritten(session):
-    Path("labels.csv").write_text("image,animal\na.png,cat\n")
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("image,animal\na.png,cat\n", "left as it is"),
+        ("path,label,source\na.png,cat,flickr\n", "left as it is"),
+        ("path,label,suggested\na.png,cat,cat\n", "lost its column"),
+        ("path,label,source\na.png,cat,user\na.png,dog,user\n", "Keep one row"),
+    ],
+)
+def test_a_table_that_cannot_be_read_is_not_overwritten(session, text, message):
+    Path("labels.csv").write_text(text)
     for attempt in (lambda: give(session, FIRST), lambda: session_on("heap")):
-        with pytest.raises(regraft.InputError, match="left as it is"):
+        with pytest.raises(regraft.InputError, match=message):
             attempt()
-    assert Path("labels.csv").read_text() == "image,animal\na.png,cat\n"
+    assert Path("labels.csv").read_text() == text
 
 
 def test_a_full_disk_changes_nothing(session, monkeypatch):

@@ -75,6 +75,10 @@ def test_the_whole_job_by_mouse(url, visit):
     page.click("#naming button")
     assert len(when_saved(page)) == page.locator(".tile").count() - 1
     expect(page.locator("#classes .give .dot")).to_have_text(first)
+    page.click("#undo")
+    assert when_saved(page) == {}
+    page.fill("#name", first), page.click("#naming button")
+    assert len(when_saved(page)) == page.locator(".tile").count() - 1
 
     page.click(".rename")
     page.fill("#renaming input", first[3:])

@@ -10,12 +10,13 @@ from typing import Annotated
 import numpy as np
 
 from regraft import options
+from regraft.data.listing import Listing
 from regraft.display.progress import showing_progress
 from regraft.errors import InputError
 from regraft.flags import option
 from regraft.inference.predictor import expand
 from regraft.options import Option, documented
-from regraft.runs.embedding import final_features, unlabelled
+from regraft.runs.embedding import final_features
 from regraft.scoring.metrics import Skipped
 from regraft.scoring.task import Floats
 from regraft.storage import PathLike, atomic_write
@@ -66,7 +67,9 @@ def embed(
         raise InputError("embed takes image files, or folders that hold some.")
 
     with showing_progress(progress):
-        listing, vectors = final_features(unlabelled("these paths", names), model, size, device)
+        listing, vectors = final_features(
+            Listing.unlabelled("these paths", names), model, size, device
+        )
     if out is not None:
         with atomic_write(out) as scratch, scratch.open("wb") as file:
             np.savez(file, paths=np.array(listing.paths), embeddings=vectors)

@@ -83,9 +83,9 @@ def evaluate(
         with run_folder.new_folder(out, listing.name) as folder:
             title = f"{Path(model).name} on {listing.name}"
             gallery = Gallery(result.pixels, result.scan)
-            report = Report(
-                title, gallery, metrics, scores, predictor.explain, facts=stopwatch.facts()
-            )
+            # A missed label gets a heat map, which one that the model lacks cannot have.
+            explain = None if metrics.multi_label and metrics.lacks else predictor.explain
+            report = Report(title, gallery, metrics, scores, explain, facts=stopwatch.facts())
             write_report(folder, report)
             run_folder.write_results(folder, result.spec, gallery.catalog.listing, scores, metrics)
     return metrics

@@ -7,16 +7,16 @@ from typing import Annotated
 
 from regraft import options
 from regraft.data.lineage import Lineage
+from regraft.data.listing import Listing
 from regraft.display.progress import showing_progress
 from regraft.errors import InputError
 from regraft.events import Note, emit
 from regraft.images.levels import Levels
-from regraft.labelling.images import gather
+from regraft.labelling.images import gather, with_groups
 from regraft.labelling.label_file import opened_table
 from regraft.labelling.session import Session, Tally
 from regraft.options import Option, documented
 from regraft.runs import steps
-from regraft.runs.embedding import unlabelled
 from regraft.runs.labelling import read_images
 from regraft.runs.request import Request
 from regraft.storage import PathLike
@@ -58,7 +58,8 @@ def label(
     folder = Path(data).expanduser()
     with showing_progress(progress), opened_table(out) as table, listen(_HOST, port) as listener:
         session = Session(table, gather(folder, table, recipe.data, ignore_labels))
-        listing = unlabelled(folder.name, list(map(table.image, session.keys)))
+        listing = Listing.unlabelled(folder.name, list(map(table.image, session.keys)))
+        listing = with_groups(listing, table, session.keys)
         recipe = steps.choose_levels(recipe, listing, Lineage())
         levels = Levels(recipe.input.value_range, recipe.input.bands)
         app = create_app(session, levels, local_names(listener, _HOST))

@@ -8,7 +8,7 @@ from enum import IntEnum
 import numpy as np
 from numpy.typing import NDArray
 
-from regraft.data.items import Item, LazyItems
+from regraft.data.items import Item, LazyItems, files
 from regraft.errors import InputError, did_you_mean
 from regraft.scoring.metrics import Skipped
 from regraft.scoring.task import Labels, Rows, class_counts, indicators
@@ -78,6 +78,12 @@ class Listing:
     # By class key: how many times commoner the class was before `data.limit` left images out.
     thinning: Mapping[str, float] = field(default_factory=dict)
     partly: PartlyLabelled | None = None
+
+    @classmethod
+    def unlabelled(cls, name: str, paths: Sequence[str]) -> Listing:
+        """Files. Each has the first of two classes, as a network cannot be built with fewer."""
+        labels, splits = np.zeros(len(paths), np.intp), np.zeros(len(paths), np.int8)
+        return cls(name, Classes.of("01"), paths, files(paths), labels, splits)
 
     def __len__(self) -> int:
         return len(self.paths)

@@ -7,12 +7,13 @@ from collections.abc import Sequence
 from itertools import chain, count
 from pathlib import Path
 
+from regraft.data.sources.non_classes import UNDECIDED_FOLDERS
 from regraft.errors import InputError
 from regraft.flags import option
 from regraft.inference.predictor import Prediction
 from regraft.storage import file_digest
 
-UNSURE, UNKNOWN, NO_LABEL = "_unsure", "_unknown", "_no_label"
+UNSURE, UNKNOWN, NO_LABEL = UNDECIDED_FOLDERS
 
 # What some system refuses or hides: characters, a dot or space at either end, and device names.
 _UNSAFE = re.compile(

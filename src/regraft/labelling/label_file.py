@@ -10,6 +10,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache
+from itertools import islice
 from pathlib import Path
 
 import filelock
@@ -21,19 +22,22 @@ from regraft.data.sources.label_table import (
     HEADER,
     LABEL,
     MODEL,
+    NO_GUESS,
     PATH,
     SOURCE,
     SUGGESTED,
     USER,
     cell_of,
-    is_users,
     labels_in,
+    own_columns,
+    users_rows,
 )
 from regraft.errors import InputError
 from regraft.flags import option
 from regraft.recipe.schema import Data
 from regraft.storage import PathLike, atomic_write, file_identity, spreadsheet_text, sweep
 
+_COMPARED = 40
 _SETTLING_SECONDS = 0.3  # without a change, after which an editor has finished saving
 
 
@@ -64,7 +68,9 @@ class LabelFile:
         self.decisions: dict[str, Decision] = {}
         self.rows: dict[str, dict[str, str]] = {}  # in the file's order, with the other cells
         self.headings: list[str] = []  # of those
-        self._replaced = defaultdict[str, set[Decision | None]](set)
+        # By image: each earlier decision that an editor's copy may hold, and what replaced it.
+        self._replaced = defaultdict[str, dict[Decision | None, Changes]](dict)
+        self._added: set[str] = set()  # which such a copy may lack
         self._identity: object = None
         self.read_edits()
 
@@ -82,8 +88,12 @@ class LabelFile:
         """An image that the table lacks. It is written with the next change."""
         self.rows[key] = {heading: spreadsheet_text(cell) for heading, cell in cells.items()}
         self.headings += [heading for heading in cells if heading not in self.headings]
-        if decision:
-            self.decisions[key] = decision
+        if self._identity:
+            self._added.add(key)
+        _change(self.decisions, {key: decision})
+
+    def is_new(self, key: str) -> bool:
+        return key in self._added
 
     def forget_if_unused(self, key: str) -> None:
         if key not in self.decisions:
@@ -111,10 +121,13 @@ class LabelFile:
         is_cut_short = len(rows) < len(self.rows) / 2
         for key in found.keys() | self.decisions.keys():
             decision = found.get(key)
-            is_outdated = decision in self._replaced.get(key, ()) if key in rows else is_cut_short
-            if decision != self.decisions.get(key) and not is_outdated:
+            if decision == self.decisions.get(key):
+                continue
+            is_lost = is_cut_short or key in self._added
+            if not (self._is_outdated(key, found) if key in rows else is_lost):
                 _change(self.decisions, {key: decision})
                 self._replaced.pop(key, None)
+        self._added -= rows.keys()
         self.rows = rows | {key: cells for key, cells in self.rows.items() if key not in rows}
         self._identity = identity
         return found != self.decisions
@@ -128,15 +141,26 @@ class LabelFile:
         text = self._text(decisions, guesses)
         with atomic_write(self.path) as scratch:
             # Excel reads UTF-8 only after a byte-order mark, which trips plain readers.
-            scratch.write_text(text, "utf-8" if text.isascii() else "utf-8-sig", newline="")
+            with scratch.open("wb") as file:
+                file.write(text.encode("utf-8" if text.isascii() else "utf-8-sig"))
+                file.flush()
+                os.fsync(file.fileno())  # now, to leave no time between the check and the renaming
             with suppress(OSError):  # there is no file yet, or its disk has no permissions
                 shutil.copymode(self.path, scratch)
             if self.was_edited:
                 raise EditedMeanwhile(f"{self.path} was saved by another program just now")
 
         for key in changes:
-            self._replaced[key].add(self.decisions.get(key))
+            self._replaced[key][self.decisions.get(key)] = changes
         self.decisions, self._identity = decisions, self._identity_now()
+
+    def _is_outdated(self, key: str, found: Mapping[str, Decision]) -> bool:
+        """Not if the file has most of the action that changed this row. Then it was typed back."""
+        decision = found.get(key)
+        if not (action := self._replaced.get(key, {}).get(decision)):
+            return False
+        others = list(islice(action.items(), _COMPARED))
+        return not decision or sum(found.get(k) == one for k, one in others) <= len(others) / 2
 
     def _text(self, decisions: Mapping[str, Decision], guesses: Mapping[str, str]) -> str:
         text, cell = io.StringIO(), cache(cell_of)
@@ -146,32 +170,28 @@ class LabelFile:
             if decision := decisions.get(key):
                 own = cell(decision.labels), USER, decision.suggested
             else:
-                own = guesses.get(key, ""), MODEL, guesses.get(key, "")
+                own = guesses.get(key, ""), MODEL, guesses.get(key) or NO_GUESS
             path = key if key[0].isalnum() or key[0] in "./" else f"./{key}"  # never a formula
             writer.writerow((path, *own, *[others.get(name, "") for name in self.headings]))
         return text.getvalue()
 
     def _parsed(self) -> tuple[dict[str, Decision], dict[str, dict[str, str]], list[str]]:
-        table, labels_of = self._table(), cache(labels_in)
-        keys = [heading.casefold() for heading in table.header]
-        own = {key: keys.index(key) for key in HEADER if key in keys}
-        others: dict[str, int] = {}
-        for index, heading in enumerate(table.header):
-            if index not in own.values() and (heading or any(table.column(index))):
-                is_taken = not heading or heading in others or heading.casefold() in HEADER
-                others[f"column {index + 1}" if is_taken else heading] = index
-
-        decisions, rows = {}, dict[str, dict[str, str]]()
-        for number, row in enumerate(table.rows):
-            cell, label, source = row[own[PATH]], row[own[LABEL]], row[own[SOURCE]]
-            if not cell:
-                raise InputError(f"{table.where(number)} has no path. Add one, or delete the row.")
+        (table, cells), labels_of = self._table(), cache(labels_in)
+        others = _other_columns(table)
+        decisions, rows = dict[str, Decision](), dict[str, dict[str, str]]()
+        for row, is_decided in enumerate(users_rows(cells)):
+            if not (cell := cells[PATH][row]):
+                raise InputError(f"{table.where(row)} has no path. Add one, or delete the row.")
             key = cell if cell in self.rows else self.key(cell.replace("\\", "/"))
-            suggested = row[own[SUGGESTED]] if SUGGESTED in own else None
-            if is_users(label, source, label if suggested is None else suggested):
-                decisions[key] = Decision(labels_of(label), suggested or "")
-            rows.setdefault(key, {}).update({name: row[i] for name, i in others.items() if row[i]})
-
+            if is_decided:
+                decision = Decision(labels_of(cells[LABEL][row]), cells[SUGGESTED][row])
+                if decisions.setdefault(key, decision).labels != decision.labels:
+                    raise InputError(
+                        f"{table.where(row)}: an earlier row gives {cell} another label. Keep one "
+                        'row for it, with ";" between several labels.'
+                    )
+            filled = {name: text for name, i in others.items() if (text := table.rows[row][i])}
+            rows.setdefault(key, {}).update(filled)
         return self._in_usual_spelling(decisions), rows, list(others)
 
     def _in_usual_spelling(self, found: dict[str, Decision]) -> dict[str, Decision]:
@@ -182,14 +202,14 @@ class LabelFile:
             for (key, decision), labels in zip(found.items(), spelled, strict=True)
         }
 
-    def _table(self) -> Table:
+    def _table(self) -> tuple[Table, dict[str, list[str]]]:
         for _, grid in readings(self.path):
             table = find_table(str(self.path), grid, Data(image_column=PATH))
-            if table and {PATH, LABEL, SOURCE} <= {name.casefold() for name in table.header}:
-                return table
+            if table and (cells := own_columns(table)):
+                return table, cells
         raise InputError(
-            f'{self.path} has no columns "path", "label" and "source", so it is left as it is. '
-            "Put them back, or write the labels to another file."
+            f'{self.path} lacks the columns "{PATH}", "{LABEL}" and "{SOURCE}" (user or model), '
+            f"so it is left as it is. Put them back, or give another {option('out')}."
         )
 
     def _settled_identity(self) -> object:
@@ -229,6 +249,16 @@ def opened_table(out: PathLike) -> Iterator[LabelFile]:
         with suppress(OSError):
             os.unlink(lock.lock_file)
         lock.release()
+
+
+def _other_columns(table: Table) -> dict[str, int]:
+    """By heading. One that is blank or repeated gets a new one."""
+    keys, others = [heading.casefold() for heading in table.header], dict[str, int]()
+    for index, (heading, key) in enumerate(zip(table.header, keys, strict=True)):
+        is_first = bool(key) and keys.index(key) == index
+        if not (is_first and key in HEADER) and (heading or any(table.column(index))):
+            others[heading if is_first else f"column {index + 1}"] = index
+    return others
 
 
 def _change(decisions: dict[str, Decision], changes: Changes) -> dict[str, Decision]:

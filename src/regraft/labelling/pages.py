@@ -97,6 +97,7 @@ class Pages:
         """But not those that the user has kept against the same suggestion."""
         known = self.known
         doubted = np.flatnonzero((known.doubts >= least) & ~self.skipped)
+        doubted = doubted[~np.isin(doubted, [row for rows in self._disputed for row in rows])]
         rows = [
             row
             for row in doubted[np.argsort(-known.doubts[doubted])].tolist()
@@ -107,10 +108,9 @@ class Pages:
     def conflicts(self) -> Page:
         """Copies with different labels, side by side. Each is suggested the label of another."""
         known, page = self.known, Page("conflicts", [], [])
-        for copies in known.copies:
-            rows = [row for row in copies if known.sets[row] is not None]
+        for rows in self._disputed:
             labels = list(dict.fromkeys(known.sets[row] for row in rows))
-            if len(labels) > 1 and len(page.rows) < _UNSURE_PAGE and not self.skipped[rows].any():
+            if len(page.rows) < _UNSURE_PAGE and not self.skipped[rows].any():
                 rivals = [labels[labels[0] == known.sets[row]] for row in rows]
                 kept = [one and one.suggested for one in map(known.decisions.__getitem__, rows)]
                 if kept != list(map(cell_of, rivals)):
@@ -140,6 +140,13 @@ class Pages:
     @property
     def _open(self) -> Rows:
         return np.flatnonzero(self.known.undecided & self.known.points.ready & ~self.skipped)
+
+    @property
+    def _disputed(self) -> list[list[int]]:
+        """The copies that have a page of their own."""
+        sets = self.known.sets
+        labelled = ([row for row in rows if sets[row] is not None] for rows in self.known.copies)
+        return [rows for rows in labelled if len({sets[row] for row in rows}) > 1]
 
     @property
     def _came_labelled(self) -> bool:

@@ -9,12 +9,13 @@ from typing import Any
 import numpy as np
 
 from regraft.data.listing import class_key
-from regraft.data.sources.label_table import image_id
+from regraft.data.sources.label_table import cell_of, image_id
 from regraft.errors import InputError
 from regraft.labelling.knowledge import Knowledge
 from regraft.labelling.label_file import Changes, Decision, EditedMeanwhile, LabelFile
 from regraft.labelling.points import Points
 from regraft.scoring.task import Mask
+from regraft.storage import key_of
 
 MOST_CLASSES, MOST_LETTERS = 1000, 255
 _ATTEMPTS = 3
@@ -46,7 +47,8 @@ class Session:
     def __init__(self, table: LabelFile, keys: Iterable[str]) -> None:
         self.table, self._lock = table, threading.RLock()
         self.keys = sorted(keys, key=image_id)
-        self.ids = list(map(image_id, self.keys))
+        tag = key_of(table.path)[:6]  # a tab that is left open must not write to another table
+        self.ids = [image_id(key) + tag for key in self.keys]
         self.row_of = {id: row for row, id in enumerate(self.ids)}
         self._is_behind = False  # whether the file lacks some decision
         count = len(self.keys)
@@ -82,15 +84,16 @@ class Session:
     def rename(self, old: str, new: str) -> list[Edit]:
         """With the name of another class, the two become one."""
 
-        def renamed(labels: Iterable[str]) -> tuple[str, ...]:
-            return tuple(new if name == old else name for name in labels)
+        cells = {cell_of((old,)): cell_of((class_key(new),))}
+
+        def renamed(one: Decision) -> Decision | None:
+            labels = one.labels and tuple(new if name == old else name for name in one.labels)
+            return _cleaned(Decision(labels, cells.get(one.suggested, one.suggested)))
 
         def current() -> list[Edit]:
-            return [
-                Edit(id, one, _cleaned(Decision(renamed(one.labels), one.suggested)))
-                for id, one in zip(self.ids, self.known.decisions, strict=True)
-                if one and one.labels and old in one.labels
-            ]
+            pairs = zip(self.ids, self.known.decisions, strict=True)
+            edits = (Edit(id, one, renamed(one)) for id, one in pairs if one)
+            return [edit for edit in edits if edit.before != edit.after]
 
         return self._saving(current)
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -67,7 +67,7 @@ class Mistakes:
         with suppress(InputError):  # a network without maps still gets its report
             maps = list(map(with_heat, map(as_image, pixels), explain(pixels, about), strict=True))
         return [
-            (tile, image and Tile(self.gallery.unstretched(row, image), tile.lines, tile.path))
+            (tile, replace(tile, image=self.gallery.unstretched(row, image)) if image else None)
             for tile, row, image in zip(tiles, rows.tolist(), maps, strict=True)
         ]
 

@@ -1,7 +1,7 @@
 """A backbone's features for images that need have no labels, for `embed` and `label`."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
@@ -11,9 +11,8 @@ import numpy as np
 from regraft import clock
 from regraft.data.catalog import Catalog
 from regraft.data.exposure import note_lost_detail
-from regraft.data.items import files
 from regraft.data.lineage import Lineage
-from regraft.data.listing import Classes, Listing
+from regraft.data.listing import Listing
 from regraft.data.pixels import Pixels
 from regraft.data.scan import Scan, scan
 from regraft.errors import InputError
@@ -36,12 +35,6 @@ if TYPE_CHECKING:
     from regraft.runtime.devices import Device
 
 _SIDE = 224
-
-
-def unlabelled(name: str, paths: Sequence[str]) -> Listing:
-    """Every image has the first of two classes, as a network cannot be built with fewer."""
-    labels, splits = np.zeros(len(paths), np.intp), np.zeros(len(paths), np.int8)
-    return Listing(name, Classes.of("01"), paths, files(paths), labels, splits)
 
 
 def catalog_of(scan: Scan) -> Catalog:

@@ -27,6 +27,7 @@ _SIDES = {"small": 320, "large": 2000}
 @dataclass(frozen=True)
 class Status:
     table: str
+    is_written: bool
     tally: Tally
     unread: int
     multi_label: bool
@@ -108,8 +109,10 @@ def create_app(session: Session, levels: Levels, hosts: list[str] | None) -> Fas
 def _status(session: Session) -> Status:
     known = session.known
     unread = int((~known.points.ready & ~known.unreadable).sum())
-    name = session.table.path.name
-    return Status(name, session.tally(), unread, known.task.multi_label, known.estimate)
+    path = session.table.path
+    return Status(
+        path.name, path.exists(), session.tally(), unread, known.task.multi_label, known.estimate
+    )
 
 
 def _shown(session: Session, wish: Wish) -> Shown:

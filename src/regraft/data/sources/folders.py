@@ -25,6 +25,7 @@ from regraft.events import Note, emit
 from regraft.flags import usage
 from regraft.scoring.metrics import Skipped
 
+A_MASK = "a segmentation mask"
 _STORE = re.compile(r"(jpeg)?images|imgs?|obj_\w+_data", re.IGNORECASE)
 _LEAST_IN_A_STORE = 0.4  # of all images; there may be a preview of each
 _BY_FOLDER, _BY_OUTER_FOLDER = "([^/]+)/[^/]+$", "([^/]+)/[^/]+/[^/]+$"
@@ -61,7 +62,7 @@ class ClassFolders:
                 notes.append(f"{folder} has no images, so it is not a class.")
 
         if masks := masks_among(paths, str(root)):
-            skipped += [Skipped(path, "a segmentation mask") for path in sorted(masks)]
+            skipped += [Skipped(path, A_MASK) for path in sorted(masks)]
             notes.append(f"{len(masks):,} segmentation masks are left out, such as {min(masks)}.")
         for name in sorted(strays := illustration_folders(labels)):
             reason = "its folder is too small for a class, and not named like one"

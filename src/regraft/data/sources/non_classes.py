@@ -15,6 +15,7 @@ from regraft.data.sources.mounts import mount_of
 from regraft.errors import UnreadableImage
 from regraft.images.decoding import decode
 
+UNDECIDED_FOLDERS = "_unsure", "_unknown", "_no_label"  # that `predict` sorts images into
 _UNLABELLED = re.compile(
     r"(un(label+ed|sorted|classified|annotated|categori[sz]ed|tagged)|no(t)?label(s|l?ed)?"
     r"|to(label|sort)|todo)(images?|imgs|data|photos)?"
@@ -32,7 +33,7 @@ _SAMPLES, _MOST_COLOURS, _COVERED_IF_LOSSY = 7, 16, 0.9
 
 
 def is_unlabelled(name: str) -> bool:
-    return bool(_UNLABELLED.fullmatch(simplified(name)))
+    return name in UNDECIDED_FOLDERS or bool(_UNLABELLED.fullmatch(simplified(name)))
 
 
 def illustration_folders(labels: Sequence[str]) -> set[str]:

@@ -30,6 +30,7 @@ from regraft.scoring.metrics import Skipped
 _LIST_SHARE = 0.1  # of images: with more of them under several labels, each row adds a label
 
 _NO_LABEL = re.compile("unlabell?ed|no_label", re.IGNORECASE)
+EMPTY_LABEL = "the label is empty"
 BOX_MARK = "#box="  # between an image's path and the edges of a box in it
 
 
@@ -45,12 +46,8 @@ class _Row:
 
 
 def read_tables(name: str, found: Sequence[Found], settings: Data) -> Listing:
-    confirmed = [Confirmed.of(table) for table, *_ in found]
-    guessed = [
-        os.path.join(root, cell)
-        for part, (_, root, _) in zip(confirmed, found, strict=True)
-        for cell in part.guessed
-    ]
+    confirmed = [Confirmed.of(table, root) for table, root, _ in found]
+    guessed = [path for part in confirmed for path in part.guessed]
     found = [(part.table, *entry[1:]) for part, entry in zip(confirmed, found, strict=True)]
     sheets = labelled_sheets(found, settings)
     lead, others = sheets[0], sheets[0].other_headings()
@@ -138,7 +135,7 @@ def _rows(
             continue
 
         if labels is None or (labels and all(map(_NO_LABEL.fullmatch, labels))):
-            skipped.append(Skipped(path, f"{where}: the label is empty"))
+            skipped.append(Skipped(path, f"{where}: {EMPTY_LABEL}"))
         elif boxes and not (box := boxes.box(cells)):
             skipped.append(Skipped(path, f"{where}: its box is not four numbers"))
         else:

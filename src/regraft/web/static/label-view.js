@@ -97,6 +97,7 @@ function whyEmpty({ status, wish, skipped }) {
   if (status.unread) return ["Reading the images…", "The first page comes in a few seconds."];
   if (wish.kind !== "next") return ["Nothing to show here", "Go on under “Most useful”."];
   if (labelled + leftOut < images && skipped.length) return ["Only skipped images are left", "Click “Most useful” to see them again."];
+  if (!status.is_written) return ["No label looks wrong", "Click a class’s count to look through its images. The table is written with your first change."];
   return ["All done", `Your labels are saved. To train on them, run “regraft fit” on ${status.table}.`];
 }
 

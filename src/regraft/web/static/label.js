@@ -25,7 +25,10 @@ const outbox = new Outbox({
     if (edits.length < sent.length) notify(`Changed elsewhere meanwhile, and left as they are: ${sent.length - edits.length}.`);
     const made = new Set(edits.map((edit) => edit.id));
     const overtaken = new Set(sent.map((edit) => edit.id)).difference(made);
-    if (overtaken.size && !isBusy()) showPage({ ...state.page, tiles: state.page.tiles.filter((tile) => !overtaken.has(tile.id)) });
+    if (overtaken.size && !isBusy()) {
+      const tiles = state.page.tiles.filter((tile) => !overtaken.has(tile.id));
+      showPage({ ...state.page, tiles }, state.seen - (state.page.tiles.length - tiles.length), state.selected);
+    }
   },
   delayed(error) {
     warn(`Not saved yet. ${error.message} This page keeps your changes and keeps trying.`);
@@ -49,8 +52,8 @@ function takeStatus(status) {
   remember("place", { wish: state.wish, turn: state.turn, skipped: state.skipped, classes: state.classes });
 }
 
-function showPage(page) {
-  Object.assign(state, { page, current: 0, seen: 0, selected: new Set() });
+function showPage(page, seen = 0, selected = []) {
+  Object.assign(state, { page, current: 0, seen: Math.min(seen, page.tiles.length), selected: new Set(selected) });
   drawPage(state, act);
   find("main").scrollTop = 0;
   look();
@@ -94,7 +97,8 @@ function advance() {
 }
 
 function record(edits) {
-  state.history = [...state.history, { edits, page: structuredClone(state.page), wish: state.wish, turn: state.turn }].slice(-MOST_UNDONE);
+  const { page, wish, turn, seen, selected } = state;
+  state.history = [...state.history, { edits, page: structuredClone(page), wish, turn, seen, selected: [...selected] }].slice(-MOST_UNDONE);
   remember("history", state.history);
 }
 
@@ -149,7 +153,7 @@ const act = {
     move(index);
   },
   selectAll() {
-    state.selected = new Set(state.selected.size ? [] : state.page.tiles.map((tile) => tile.id));
+    state.selected = new Set(state.selected.size ? [] : state.page.tiles.slice(0, state.seen).map((tile) => tile.id));
     drawTiles(state);
   },
   give(name) {
@@ -184,7 +188,7 @@ const act = {
     find("main").ariaBusy = false;
     Object.assign(state, { wish: last.wish, turn: last.turn });
     send(last.edits.map(({ id, before, after }) => ({ id, before: after, after: before })));
-    showPage(last.page);
+    showPage(last.page, last.seen, last.selected);
   },
   enlarge(index = state.current) {
     if (!state.page.tiles.length) return;
