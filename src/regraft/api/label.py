@@ -1,5 +1,6 @@
 """`label`: labelling images in a browser, with a model's help."""
 
+import os
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -38,7 +39,15 @@ def label(
     ignore_labels: Annotated[
         bool, Option("", "Start without the labels that folders or a table give.")
     ] = False,
-    model: options.Backbone = None,
+    model: Annotated[
+        PathLike | None,
+        Option(
+            "NAME",
+            "The backbone: a timm name, or a folder that timm saved.",
+            key="model.name",
+            to_setting=os.fspath,
+        ),
+    ] = None,
     size: options.Size = None,
     labels: options.Labels = None,
     group: options.Group = None,

@@ -1,8 +1,6 @@
 """A backbone's features for images that need have no labels, for `embed` and `label`."""
 
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -51,25 +49,23 @@ class Pretrained:
     plan: Plan
     device: Device
 
-
-@contextmanager
-def pretrained(listing: Listing, recipe: Recipe, device: str | None) -> Iterator[Pretrained]:
-    """The published backbone that `fit` would begin with on these images."""
-    began = clock.now()
-    spin_briefly()
-    with steps.torch_loaded(listing, recipe):
+    @classmethod
+    def of(cls, listing: Listing, recipe: Recipe, device: str | None) -> Pretrained:
+        """The published backbone that `fit` would begin with on these images."""
         from regraft.networks.build import starting_model
 
         opened = steps.open_device(device, recipe)
-        draft, backbone = steps.draft(recipe, listing, opened, None, began)
-        model = starting_model(draft.plan, backbone, listing.classes, Task(), None)
-        yield Pretrained(model, draft.plan, opened)
+        draft, backbone = steps.draft(recipe, listing, opened, None, clock.now())
+        return cls(
+            starting_model(draft.plan, backbone, listing.classes, Task(), None), draft.plan, opened
+        )
 
 
 def final_features(
     listing: Listing, model: PathLike | None, size: object, device: str | None
 ) -> tuple[Listing, Floats]:
     """The images that can be read, and their features. The size never depends on the time."""
+    spin_briefly()
     if model and (path := model_file(model)):
         if path.suffix.lower() == ".onnx":
             raise InputError("An ONNX file gives no features. Use its run folder.")
@@ -84,8 +80,8 @@ def final_features(
     entry = find_model(os.fspath(model or DEFAULT_MODEL))
     size = size or (_SIDE if entry.takes_any_size else entry.size)
     recipe = default_recipe({"model.name": entry.name, "input.size": size, "precision": "fp32"})
-    with pretrained(listing, steps.choose_levels(recipe, listing, Lineage()), device) as found:
-        return _final_features(listing, found.model, found.device)
+    found = Pretrained.of(listing, steps.choose_levels(recipe, listing, Lineage()), device)
+    return _final_features(listing, found.model, found.device)
 
 
 def _final_features(listing: Listing, model: Classifier, device: Device) -> tuple[Listing, Floats]:

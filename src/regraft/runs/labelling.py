@@ -12,38 +12,75 @@ from regraft.errors import explaining_lack_of_memory
 from regraft.events import Note, emit, job, only_notes
 from regraft.labelling.points import PointMaker
 from regraft.labelling.session import Session
+from regraft.recipe.plan import Plan
 from regraft.recipe.schema import Recipe
-from regraft.runs.embedding import Pretrained, catalog_of, features_of, pretrained
+from regraft.runs import steps
+from regraft.runs.embedding import Pretrained, catalog_of, features_of
 from regraft.runtime.features import Extractor
+from regraft.runtime.openmp import spin_briefly
+from regraft.scoring.metrics import Skipped
 
-_FIRST_PART, _LARGEST_PART = 120, 1500
-_BEFORE_RELATING = 400  # images; finding related ones needs all to be scanned, which can take long
+_FIRST_PART, _LARGEST_PART = 150, 1000
+_GLANCE_SIDE = 70
+_BEFORE_RELATING = 500  # images; finding related ones needs all to be scanned, which can take long
 
 
 @explaining_lack_of_memory()
 def read_images(session: Session, listing: Listing, recipe: Recipe, device: str | None) -> None:
     """`listing` has the session's images, in its order."""
-    with pretrained(listing, recipe, device) as backbone, job("Reading", len(listing)) as advance:
-        framing, extractor, maker = backbone.plan.framing, None, None
-        unreadable, are_related = session.known.unreadable.copy(), False
-        for part in _parts(len(listing)):
+    spin_briefly()
+    parts = list(_parts(len(listing)))
+    with steps.torch_loaded(listing, recipe), job("Reading", len(listing)) as advance:
+        if not (recipe.model.name or recipe.input.size) and parts[1:]:
             with only_notes():
-                if not are_related and (part.start > _BEFORE_RELATING or part.stop == len(listing)):
-                    _relate(session, listing, backbone)
-                    are_related = True
-                records, skipped = scan_rows(listing, part, framing)
-                rows = np.array(part)[records["digest"] != b""]
-                unreadable[np.setdiff1d(part, rows)] = True
-                if len(rows):
-                    scan = Scan(listing.take(rows), records[rows - part.start], framing.levels)
-                    extractor = extractor or _extractor(backbone, scan)
-                    maker = maker or PointMaker(len(listing), extractor.widths)
-                    features = features_of(scan, extractor, framing).of(np.arange(len(rows)), "")
-                    session.learn(points=maker.add(rows, features))
-                session.learn(unreadable=unreadable.copy())
-            for entry in skipped:
-                emit(Note(f"{entry.path} is left out: {entry.reason}."))
+                _Reader(session, listing, _at_a_glance(recipe), device).read(parts[0])
+
+        reader = _Reader(session, listing, recipe, device)
+        relate_at = next((part for part in parts if part.start > _BEFORE_RELATING), parts[-1])
+        for part in parts:
+            with only_notes():
+                if part == relate_at:
+                    _relate(session, listing, reader.backbone.plan)
+                for entry in reader.read(part):
+                    emit(Note(f"{entry.path} is left out: {entry.reason}."))
             advance(len(part))
+
+
+def _at_a_glance(recipe: Recipe) -> Recipe:
+    """For the first groups, which then need not wait until speeds have been measured."""
+    from regraft.planning.candidates import DEFAULT_MODEL
+
+    return recipe.changed(
+        model=recipe.model.changed(name=DEFAULT_MODEL),
+        input=recipe.input.changed(size=_GLANCE_SIDE),
+        int8_features=False,
+    )
+
+
+class _Reader:
+    """The session's points are those of the reader that last read."""
+
+    def __init__(
+        self, session: Session, listing: Listing, recipe: Recipe, device: str | None
+    ) -> None:
+        self._session, self._listing = session, listing
+        self.backbone = Pretrained.of(listing, recipe, device)
+        self._extractor: Extractor | None = None
+
+    def read(self, part: range) -> list[Skipped]:
+        framing, listing = self.backbone.plan.framing, self._listing
+        records, skipped = scan_rows(listing, part, framing)
+        unreadable = self._session.known.unreadable.copy()
+        unreadable[part] = records["digest"] == b""
+        if len(rows := np.array(part)[~unreadable[part]]):
+            scan = Scan(listing.take(rows), records[rows - part.start], framing.levels)
+            if self._extractor is None:
+                self._extractor = _extractor(self.backbone, scan)
+                self._maker = PointMaker(len(listing), self._extractor.widths)
+            features = features_of(scan, self._extractor, framing).of(np.arange(len(rows)), "")
+            self._session.learn(points=self._maker.add(rows, features))
+        self._session.learn(unreadable=unreadable)
+        return skipped
 
 
 def _parts(images: int) -> Iterator[range]:
@@ -62,14 +99,12 @@ def _extractor(backbone: Pretrained, scan: Scan) -> Extractor:
     return with_safe_rounding(backbone.model, context).extractor(backbone.model)
 
 
-def _relate(session: Session, listing: Listing, backbone: Pretrained) -> None:
+def _relate(session: Session, listing: Listing, plan: Plan) -> None:
     """In the order of the paths, in which neighbours may be frames of one scene."""
-    framing, order = backbone.plan.framing, np.argsort(listing.paths)
+    order = np.argsort(listing.paths)
     in_order = listing.take(order)
-    records, skipped = scan_rows(in_order, range(len(order)), framing)
-    related = find_related(
-        Scan.of(in_order, [(records, skipped)], framing.levels), backbone.plan.data
-    )
+    records, skipped = scan_rows(in_order, range(len(order)), plan.framing)
+    related = find_related(Scan.of(in_order, [(records, skipped)], plan.framing.levels), plan.data)
 
     rows, groups = order[records["digest"] != b""], np.zeros(len(order), np.intp)
     groups[rows] = np.random.default_rng(0).permutation(len(rows))[related.groups]
