@@ -3,8 +3,8 @@
     python benchmarks/labelling.py DATA...
 
 Each DATA has `train` and `test` class folders. The training images are labelled from nothing,
-by a simulated user in the app and one by one in random order. Every model is a default `fit` on
-those labels, with the backbone and size that it chose for all of them, and is scored on `test`.
+by a simulated user in the app and one by one in random order. Every model is a `fit` on those
+labels, with the plan that it chose by default for all of them, and is scored on all of `test`.
 """
 
 import argparse
@@ -28,15 +28,13 @@ def accuracy(labels, data, folder, like):
     rows += [(path, Path(path).parent.name, "test") for path in images_in(data / "test")]
     with (folder / "scored.csv").open("w", newline="") as file:
         csv.writer(file).writerows([("path", "label", "split"), *rows])
-    options = {"model": like.model.name, "size": like.input.size} if like else {}
-    settings = {"int8_features": bool(like.int8_features), "plan_stages": False} if like else {}
-    settings |= {"decisions.unknown_rate": 0}
-    out = tempfile.mkdtemp(dir=folder)
+    settings = {"data.guess_groups": False, "decisions.unknown_rate": 0}  # so all are scored
+    options = {"out": tempfile.mkdtemp(dir=folder), "recipe": like, "settings": settings}
     try:
-        run = regraft.fit(
-            folder / "scored.csv", out=out, settings=settings, progress=False, **options
-        )
-    except regraft.InputError:  # a class has no label yet
+        run = regraft.fit(folder / "scored.csv", progress=False, **options)
+    except regraft.InputError as error:
+        if "that train lacks" not in str(error):
+            raise
         return None, like
     with (run.folder / "predictions.csv").open() as file:
         return statistics.mean(

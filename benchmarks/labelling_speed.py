@@ -3,7 +3,7 @@
     python benchmarks/labelling_speed.py CLASS_FOLDERS [--images 20000]
 
 The cache starts empty. More images than the folders have are made by turning, mirroring and
-cropping them. A page's time is from sending an action to having the next page and its thumbnails.
+cropping them. A page's time is from sending an action to having the next page.
 """
 
 import argparse
@@ -46,9 +46,10 @@ def page_seconds(client, truth):
         start = time.perf_counter()
         client.post("/api/edits", json=edits).raise_for_status()
         page = next_page(client, turn)
+        without_images = time.perf_counter() - start
         for tile in page["tiles"]:
             client.get(f"/images/{tile['id']}").raise_for_status()
-        yield time.perf_counter() - start
+        yield without_images, time.perf_counter() - start
 
 
 def watch_memory(process, peak):
@@ -68,8 +69,11 @@ def timings(folder, truth, cache):
         yield "The first group", f"{time.perf_counter() - start:.1f} s"
 
         def pages():
-            seconds = list(page_seconds(client, truth))
-            return f"{statistics.median(seconds):.2f} s, at most {max(seconds):.2f} s"
+            both = zip(*page_seconds(client, truth), strict=True)
+            return "; with thumbnails ".join(
+                f"{statistics.median(seconds):.2f} s (at most {max(seconds):.2f})"
+                for seconds in both
+            )
 
         while client.get("/api/status").json()["unread"] > 0.75 * len(truth):
             time.sleep(0.5)
