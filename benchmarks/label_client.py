@@ -5,7 +5,6 @@ import os
 import random
 import re
 import shutil
-import signal
 import subprocess
 import sys
 import time
@@ -40,7 +39,7 @@ def started(folder, data="heap", **environment):
             with httpx.Client(base_url=url, trust_env=False, timeout=60) as client:
                 yield client, process
         finally:
-            process.send_signal(signal.SIGINT)
+            process.terminate()
             process.communicate()
 
 

@@ -9,7 +9,8 @@ import signal
 import subprocess
 import sys
 import threading
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from pathlib import Path
 
 import httpx
@@ -42,13 +43,13 @@ def url():
 @contextmanager
 def command(*arguments):
     words = [sys.executable, "-m", "regraft", "label", "heap", "--port", "0", "--json", *arguments]
-    with subprocess.Popen(
-        words, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True
-    ) as process:
+    heed = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)  # a background job ignores it
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    with subprocess.Popen(words, preexec_fn=heed, **pipes) as process, ExitStack() as stack:
+        stack.callback(process.kill)
         url = re.search(r"http://\S+", process.stderr.readline())[0]
         with httpx.Client(base_url=url, trust_env=False, timeout=60) as client:
             yield client, process
-        process.kill()
 
 
 def colours_on(page):
