@@ -7,6 +7,7 @@ import numpy as np
 
 from pictures import COLOURS, picture
 from regraft.labelling.images import gather
+from regraft.labelling.knowledge import Groupings
 from regraft.labelling.label_file import Decision, LabelFile
 from regraft.labelling.points import PointMaker
 from regraft.labelling.session import Edit, Session
@@ -32,7 +33,8 @@ def session_on(data, noise=0.1, ignore_labels=False):
     features = np.array([[colour_of(key) == c for c in COLOURS] * 4 for key in session.keys])
     features = features + np.random.default_rng(0).normal(0, noise, features.shape)
     rows = np.arange(len(features))
-    session.learn(points=PointMaker(len(rows), [16]).add(rows, np.float32(features)), groups=rows)
+    points = PointMaker(len(rows), [16]).add(rows, np.float32(features))
+    session.learn(points=points, groupings=Groupings(rows, rows))
     return session
 
 

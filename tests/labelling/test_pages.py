@@ -9,6 +9,7 @@ from sklearn.linear_model import Ridge
 from heaps import colour_of, give, session_on, write_heap
 from pictures import write_classes
 from regraft.labelling import head
+from regraft.labelling.knowledge import Groupings
 from regraft.labelling.label_file import Decision
 from regraft.labelling.pages import Pages
 from regraft.labelling.session import Edit
@@ -90,6 +91,17 @@ def test_labelled_data_opens_on_conflicts_and_suspects_and_kept_ones_stay_away()
     assert {session.keys[row] for row in page.rows} == {"data/blue/red1.png", "data/blue/red2.png"}
     finish(session, page, lambda key: Path(key).parent.name)
     assert pages_of(session_on(data)).next(0).rows == []
+
+
+def test_neither_a_class_in_the_names_nor_a_new_class_makes_suspects():
+    session = session_on(write_heap(30, ("blue", "green", "red", "grey")))
+    by_name = np.unique(list(map(colour_of, session.keys)), return_inverse=True)[1]
+    session.learn(groupings=Groupings(by_name, np.arange(120)))
+    give(session, {k: colour_of(k) for k in session.keys if "grey" not in k or "_0." in k})
+
+    assert pages_of(session).suspects().rows == []
+    give(session, {key: colour_of(key) for key in session.keys})
+    assert session.known.estimate.accuracy == 1
 
 
 def test_several_labels_are_suggested_once_they_are_usual():

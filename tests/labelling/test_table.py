@@ -57,7 +57,7 @@ def test_fit_reads_only_the_users_labels_exactly_as_they_were_given(session):
     assert {row["source"] for row in table_rows() if row["path"] not in saved()} == {"model"}
     labels = (listing.classes.names[label] for label in listing.labels)
     assert dict(zip(listing.paths, labels, strict=True)) == FIRST | names
-    assert (listing.partly.unlabelled, len(listing.skipped), listing.columns) == (30, 2, {})
+    assert (listing.partly.unlabelled, len(listing.skipped), listing.columns) == (30, 1, {})
 
 
 def test_a_score_on_picked_images_is_announced_beside_the_fair_one(fit):

@@ -104,7 +104,7 @@ def test_a_finding_opens_its_own_class_and_missed_labels_are_shown(visit):
     page = page_for(Task(), labels)
     page.click(".findings li:has-text('“4” images') a")
     assert page.inner_text(".cell:visible h3").startswith("“4” predicted as “0”")
-    assert "1 → 2" in page.inner_text("#verdict")
+    assert "1 taken for 2" in page.inner_text("#verdict")
     assert "Top-5" not in page.inner_text("#verdict")
     page = page_for(Task("multi-label"), np.eye(6, dtype=bool)[labels])
     assert "missed 1 (2%)\npredicted 2\nlabelled 1" in page.inner_text("#missed-1")

@@ -37,6 +37,12 @@ def test_sorting_copies_each_image_once_and_overwrites_nothing(finished_run):
     assert sorted(after.values()) == sorted([before["a/1.png"], before["b/1.png"], *there.values()])
 
 
+def test_copies_inside_the_input_are_not_predicted_again(finished_run):
+    data = write_classes(Path("new"), {"red": 2})
+    for _ in range(2):
+        assert len(regraft.predict(finished_run, data, sort="new/sorted", progress=False)) == 2
+
+
 def test_unsure_images_and_those_with_several_labels_or_none():
     picture("red", 0).save("a.png")
     sorter = Sorter(Path("out"), ["x", "../y"])

@@ -41,7 +41,7 @@ def embed(
     ],
     *,
     out: Annotated[
-        PathLike | None, Option("FILE", "A .npz file for the arrays `paths` and `embeddings`.")
+        PathLike | None, Option("FILE", "The .npz file to write, with `paths` and `embeddings`.")
     ] = None,
     model: Annotated[
         PathLike | None,

@@ -45,7 +45,8 @@ def predict(
     ] = None,
     explain: Annotated[bool, Option("", "Add heat maps to the plot.")] = False,
     sort: Annotated[
-        PathLike | None, Option("DIR", "Copy each image into a folder for its class in DIR.")
+        PathLike | None,
+        Option("DIR", "Copy each image into DIR/CLASS, or into _unsure or _unknown there."),
     ] = None,
     device: options.Device = None,
     progress: bool = True,
@@ -80,6 +81,11 @@ def predictions(
         raise InputError("There are no images to predict on.")
     if sort is not None and not all(isinstance(one, str | os.PathLike) for one in inputs):
         raise InputError(f"{option('sort')} copies files, so it needs their paths.")
+    if sort is not None:  # DIR may be inside an input, with the copies of an earlier call
+        copies = os.path.join(os.path.abspath(os.path.expanduser(sort)), "")
+        inputs = [
+            one for one in inputs if not os.path.abspath(str(one)).startswith(copies)
+        ] or inputs
     if not explain:
         predictor = quickest_predictor(model, device, len(inputs))
     elif not (predictor := open_predictor(model, device)).explain:
@@ -111,7 +117,7 @@ def predictions(
     for finding in about_drift(count):
         emit(Note(str(finding)))
     if sorter:
-        emit(Note(f"New copies in {sorter.root}: {sorter.copies:,}."))
+        emit(Note(sorter.describe()))
     if plot is not None and drawn:
         plot_predictions(Path(plot), predictor, drawn, explain)
         emit(Note(f"Drew {len(drawn)} of {len(inputs):,} in {plot}."))

@@ -16,6 +16,7 @@ from regraft.display.progress import showing_notes, showing_progress
 from regraft.display.text import plain, table
 from regraft.errors import InputError
 from regraft.recipe.reference import settings_page
+from regraft.report.wording import counted
 from regraft.runtime.launch import torchrun_place
 
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON document on stdout.")]
@@ -57,7 +58,9 @@ def compare(json: Json = False, **options: Any) -> None:
 
 def evaluate(json: Json = False, **options: Any) -> None:
     metrics = regraft.evaluate(**options)
-    print_json(metrics.model_dump()) if json else show(summary.of_metrics(metrics))
+    print_json(metrics.model_dump()) if json else show(
+        summary.of_evaluation(metrics, options["out"])
+    )
 
 
 def predict(json: Json = False, **options: Any) -> None:
@@ -81,7 +84,9 @@ def embed(json: Json = False, **options: Any) -> None:
         skipped = list(map(asdict, found.skipped))
         print_json({"path": out, "images": images, "width": width, "skipped": skipped})
     else:
-        wrote = plain(f"Wrote {out}: {width:,} numbers for each of {images:,} images", "bold")
+        wrote = plain(
+            f"Wrote {out}: {counted(images, 'image')}, with {width:,} numbers each", "bold"
+        )
         show([*summary.skipped_lines(found.skipped), wrote])
     raise typer.Exit(bool(found.skipped))
 

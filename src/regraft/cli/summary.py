@@ -28,6 +28,7 @@ from regraft.report.findings import (
 from regraft.report.wording import (
     ROLE_MEANINGS,
     abstention,
+    change_lines,
     checks,
     comparison_lines,
     counted,
@@ -97,23 +98,28 @@ def of_metrics(metrics: Metrics) -> Iterator[RenderableType]:
             f"Not scored, as no scored image has this class: {listed(unscored, 5)}.", "yellow"
         )
     yield from skipped_lines(metrics.skipped)
+
+
+def of_evaluation(metrics: Metrics, out: str | None) -> Iterator[RenderableType]:
+    """A comparison's verdict comes last, where a terminal shows it."""
+    yield from of_metrics(metrics)
     if metrics.against:
-        yield from _of_against(metrics.against)
+        yield Text()
+        yield from _changes(metrics.against)
+        verdict, *details = comparison_lines(metrics)
+        yield from (Text(), plain(verdict, "bold"), *map(plain, details))
+    if out:
+        yield plain(f"The report is {Path(out, 'report.html')}")
 
 
-def _of_against(against: Against) -> Iterator[RenderableType]:
-    verdict, *details = comparison_lines(against)
-    yield from (Text(), plain(verdict, "bold"), *map(plain, details))
+def _changes(against: Against) -> Iterator[RenderableType]:
     changes = sorted(against.per_class.items(), key=lambda pair: -abs(pair[1].change))
     rows = (
         (name, percent(c.other_recall), percent(c.recall), f"{100 * c.change:+.1f}", str(c.images))
         for name, c in changes[:_MOST_CLASSES]
     )
     yield table(("Recall", "The other", "This model", "Change", "Images"), rows)
-    lines = [
-        f"{c.path}: {c.other_label or 'none'} → {c.label or 'none'} (labelled {c.true or 'none'})"
-        for c in against.changed
-    ]
+    lines = [f"{c.path}: {'; '.join(change_lines(c))}" for c in against.changed]
     yield from _some("Changed predictions", lines)
 
 

@@ -3,6 +3,7 @@
 import filecmp
 import re
 import shutil
+from collections import Counter
 from collections.abc import Sequence
 from itertools import chain, count
 from pathlib import Path
@@ -30,13 +31,19 @@ class Sorter:
     def __init__(self, root: Path, classes: Sequence[str]) -> None:
         if root.exists() and not root.is_dir():
             raise InputError(f"{option('sort')} takes a folder, and {root} is a file.")
-        self.root, self.copies = root, 0
+        self._root, self._copies = root, Counter[str]()
         self._folders = folder_names(classes)
 
     def add(self, prediction: Prediction) -> None:
         if prediction.error is None and prediction.path:
             for folder in self._folders_of(prediction):
-                self.copies += _copy_into(self.root / folder, Path(prediction.path))
+                self._copies[folder] += _copy_into(self._root / folder, Path(prediction.path))
+
+    def describe(self) -> str:
+        counts = ", ".join(
+            f"{count:,} in {name}" for name, count in (+self._copies).most_common(10)
+        )
+        return f"New copies in {self._root}: {self._copies.total():,}{counts and f' ({counts})'}."
 
     def _folders_of(self, prediction: Prediction) -> list[str]:
         if prediction.unknown:

@@ -20,6 +20,7 @@ from regraft.scoring.task import Floats, Mask, Rows, Task
 
 Names = tuple[str, ...]
 
+_LEARNABLE_FROM = 10  # images; the head doubts a rarer label only because it cannot learn it
 _MOST_SCORED = 5000  # more would hardly narrow the interval
 
 
@@ -33,13 +34,21 @@ class Estimate:
 
 
 @dataclass(frozen=True)
+class Groupings:
+    """Images that seem to show one thing. Without labels, a class in the names looks like one."""
+
+    by_all: Rows
+    without_names: Rows
+
+
+@dataclass(frozen=True)
 class Knowledge:
     """The rows are in the random order of `image_id`. Each property is worked out on first use."""
 
     decisions: Sequence[Decision | None]
     points: Points
     unreadable: Mask
-    groups: Rows | None  # of images that show one thing, once those are known
+    groupings: Groupings | None  # once they are known
     copies: Sequence[Sequence[int]]
 
     @cached_property
@@ -85,12 +94,25 @@ class Knowledge:
         return np.flatnonzero(self.labelled & self.points.ready & fits_task)
 
     @cached_property
+    def groups(self) -> Rows:
+        """A group that holds most images of a class may be that class, and is taken apart."""
+        if self.groupings is None:
+            return np.arange(len(self.decisions))
+        groups, images, count = self.groupings.by_all, len(self.decisions), len(self.classes)
+        rows, labels = np.nonzero(self.truth)
+        for finer in (self.groupings.without_names + images, np.arange(images) + 2 * images):
+            pairs, sizes = np.unique(groups[rows] * count + labels, return_counts=True)
+            too_large = pairs[sizes > self.truth.sum(axis=0)[pairs % count] / 2] // count
+            groups = np.where(np.isin(groups, too_large), finer, groups)
+        return groups
+
+    @cached_property
     def logits(self) -> Floats | None:
         """None until there are two classes to tell apart. None is from a head that saw its row."""
         rows = self.learned
         if np.count_nonzero(self.truth[rows].any(axis=0)) < 2:
             return None
-        folds = (rows if self.groups is None else self.groups[rows]) % FOLDS
+        folds = self.groups[rows] % FOLDS
         return fit_logits(self.points.vectors, rows, self.truth[rows], folds, self.task)
 
     @cached_property
@@ -133,10 +155,13 @@ class Knowledge:
         doubts, rows = np.zeros(len(self.decisions)), self.learned
         if self.logits is not None:
             logits, truth = self.logits[rows], self.truth[rows]
+            folds = self.groups[rows] % FOLDS
+            outside = np.array([truth[folds != fold].sum(axis=0) for fold in range(FOLDS)])
+            is_learnable = (outside >= _LEARNABLE_FROM)[folds]
             if self.task.multi_label:
-                against = np.where(truth, -logits, logits).max(axis=1)
+                against = (np.where(truth, -logits, logits) * is_learnable).max(axis=1)
             else:
-                against = logits.max(axis=1) - logits[truth]
+                against = (logits.max(axis=1) - logits[truth]) * is_learnable[truth]
             doubts[rows] = against / max(float(np.median(self.margins[rows])), 1e-6)
         return doubts
 
@@ -148,7 +173,7 @@ class Knowledge:
     @cached_property
     def estimate(self) -> Estimate | None:
         rows = self.learned[self.learned < self.at_random][:_MOST_SCORED]
-        if self.logits is None or self.groups is None or len(rows) < FEWEST_AT_RANDOM:
+        if self.logits is None or self.groupings is None or len(rows) < FEWEST_AT_RANDOM:
             return None
         if not self.truth[rows].any():
             return None

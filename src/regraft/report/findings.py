@@ -108,6 +108,8 @@ def about_unknown_classes(metrics: Metrics) -> Iterator[Finding]:
 
 
 def about_accuracy(metrics: Metrics) -> Iterator[Finding]:
+    if metrics.lacks:  # which lowers it, and has a finding of its own
+        return
     low, high = metrics.headline_interval
     reached = metrics.decisions.plain_accuracy if metrics.decisions else metrics.accuracy
     reached = metrics.mean_average_precision if metrics.multi_label else reached

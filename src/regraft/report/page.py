@@ -115,11 +115,7 @@ class Report:
             ("Both are wrong", [c for c in changed if c.true not in (c.label, c.other_label)]),
         ):
             tiles = [
-                self.gallery.tile(
-                    self.gallery.row_of[c.path],
-                    f"{c.other_label or 'none'} → {c.label or 'none'}",
-                    f"labelled {c.true or 'none'}",
-                )
+                self.gallery.tile(self.gallery.row_of[c.path], *wording.change_lines(c))
                 for c in _spread(found, _MOST_CHANGES)
             ]
             yield title, len(found), tiles

@@ -6,7 +6,7 @@ from regraft.data.related.finding import LOOKS
 from regraft.flags import option
 from regraft.report.checkup import Checkup
 from regraft.scoring.drift import UnknownCount
-from regraft.scoring.metrics import Against, Interval, Metrics, Need, Relations
+from regraft.scoring.metrics import Change, Interval, Metrics, Need, Relations
 from regraft.scoring.scores import Role
 
 _NOTABLE, _NOTABLE_WEIGHT, _MANY_CLASSES = 0.02, 2, 20
@@ -42,8 +42,17 @@ def headline_name(metrics: Metrics) -> str:
     return "Mean average precision" if metrics.multi_label else "Accuracy"
 
 
-def comparison_lines(against: Against) -> Iterator[str]:
-    """The verdict first."""
+def change_lines(change: Change) -> tuple[str, str, str]:
+    true, ours, theirs = (
+        name or "none" for name in (change.true, change.label, change.other_label)
+    )
+    return f"labelled {true}", f"this model: {ours}", f"the other: {theirs}"
+
+
+def comparison_lines(metrics: Metrics) -> Iterator[str]:
+    """The verdict first; nothing if there is no other model."""
+    if not (against := metrics.against):
+        return
     low, high = against.difference_interval
     verdict = "Better than" if low > 0 else "Worse than" if high < 0 else "No clear difference from"
     yield (
@@ -57,6 +66,12 @@ def comparison_lines(against: Against) -> Iterator[str]:
     )
     if against.lacks:
         yield f"The other has no class {listed(against.lacks)}. Those images count as its mistakes."
+    shared = [
+        c for name, c in against.per_class.items() if name not in against.lacks + metrics.lacks
+    ]
+    if 0 < len(shared) < len(against.per_class) and not metrics.multi_label:
+        change = sum(c.change * c.images for c in shared) / sum(c.images for c in shared)
+        yield f"On the classes that both have, the difference is {100 * change:+.1f} points."
 
 
 def top5(metrics: Metrics) -> float | None:

@@ -1,15 +1,17 @@
 """Reading the images of a labelling session, a part at a time, while it is in use."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
 from regraft.data.duplicates import row_sets
-from regraft.data.listing import Listing
+from regraft.data.listing import Classes, Listing
 from regraft.data.related.relating import find_related
 from regraft.data.scan import Scan, scan_rows
-from regraft.errors import explaining_lack_of_memory
+from regraft.errors import InputError, explaining_lack_of_memory
 from regraft.events import Note, emit, job, only_notes
+from regraft.labelling.knowledge import Groupings
 from regraft.labelling.points import PointMaker
 from regraft.labelling.session import Session
 from regraft.recipe.plan import Plan
@@ -21,7 +23,7 @@ from regraft.runtime.openmp import spin_briefly
 from regraft.scoring.metrics import Skipped
 
 _FIRST_PART, _LARGEST_PART = 150, 1000
-_GLANCE_SIDE = 70
+_GLANCE_SIDE, _NEARLY_ALL = 70, 0.9
 _BEFORE_RELATING = 500  # images; finding related ones needs all to be scanned, which can take long
 
 
@@ -100,12 +102,24 @@ def _extractor(backbone: Pretrained, scan: Scan) -> Extractor:
 
 
 def _relate(session: Session, listing: Listing, plan: Plan) -> None:
-    """In the order of the paths, in which neighbours may be frames of one scene."""
-    order = np.argsort(listing.paths)
-    in_order = listing.take(order)
-    records, skipped = scan_rows(in_order, range(len(order)), plan.framing)
-    related = find_related(Scan.of(in_order, [(records, skipped)], plan.framing.levels), plan.data)
+    """With the labels, if nearly all are known: images of one class also look alike."""
+    known = session.known
+    if known.labelled.mean() > _NEARLY_ALL and not known.task.multi_label:
+        listing = replace(
+            listing, classes=Classes.of(known.classes), labels=known.truth.argmax(axis=1)
+        )
+    records, _ = scan_rows(listing, range(len(listing)), plan.framing)
+    rows = np.flatnonzero(records["digest"] != b"")
+    if not len(rows):
+        raise InputError(f"None of the images in {listing.name} can be read.")
+    by_path = rows[np.argsort([listing.paths[row] for row in rows])]  # frames are neighbours then
+    nameless = replace(listing, paths=[""] * len(listing))
 
-    rows, groups = order[records["digest"] != b""], np.zeros(len(order), np.intp)
-    groups[rows] = np.random.default_rng(0).permutation(len(rows))[related.groups]
-    session.learn(groups=groups, copies=[rows[same].tolist() for same in row_sets(related.copies)])
+    groups = np.zeros((2, len(listing)), np.intp)
+    numbers = np.random.default_rng(0).permutation(len(rows))  # folds are taken from these
+    for found, source, order in zip(groups, (listing, nameless), (by_path, rows), strict=True):
+        scan = Scan(source.take(order), records[order], plan.framing.levels)
+        related = find_related(scan, plan.data)
+        found[order] = numbers[related.groups]
+    copies = [rows[same].tolist() for same in row_sets(related.copies)]
+    session.learn(groupings=Groupings(*groups), copies=copies)

@@ -69,9 +69,7 @@ def read_tables(name: str, found: Sequence[Found], settings: Data) -> Listing:
             f"{elsewhere * (not lead.table.items)}"
         )
     if guessed:
-        reason = f"{len(guessed):,} rows that the user has not labelled or confirmed"
-        skipped.append(Skipped(lead.table.name, reason))
-        emit(Note(f"Not using {reason}."))
+        emit(Note(f"Not using {len(guessed):,} rows that you have not labelled or confirmed."))
     if not lead.table.items:
         paths = [row.path.partition(BOX_MARK)[0] for row in rows] + guessed
         skipped += list(_unlisted(paths, skipped, [each.root for each in locators.values()]))

@@ -16,13 +16,14 @@ for (const link of all('a[href^="#cell-"]')) link.onclick = () => choose(link.ha
 choose(document.querySelector("#confusion")?.dataset.first);
 
 // The large view.
+const about = (image) => [image.closest(".cell")?.querySelector("h3").textContent.split(/:\s*\n/)[0], image.alt].filter(Boolean).join(", ");
 const large = document.querySelector("#large");
 let current = null;
 function enlarge(image) {
   if (!image) return;
   current = image;
   large.querySelector("div").replaceChildren(make("img", { src: image.src, alt: "" }));
-  large.querySelector("b").textContent = image.alt;
+  large.querySelector("b").textContent = about(image);
   large.querySelector("code").textContent = image.title;
   large.open || large.showModal();
 }
@@ -30,10 +31,12 @@ for (const image of all("main img")) {
   Object.assign(image, { tabIndex: 0, role: "button", onclick: () => enlarge(image) });
   image.onkeydown = (event) => event.key === "Enter" && (event.preventDefault(), enlarge(image));
 }
-large.onkeydown = ({ key }) => {
+function step(by) {
   const images = all("img", current.closest(".gallery"));
-  enlarge(images[images.indexOf(current) + { ArrowLeft: -1, ArrowRight: 1 }[key]]);
-};
+  enlarge(images[images.indexOf(current) + by]);
+}
+large.onkeydown = ({ key }) => step({ ArrowLeft: -1, ArrowRight: 1 }[key]);
+for (const button of all("[value]", large)) button.onclick = () => step(Number(button.value));
 
 // Sorting a table by a column.
 const cellText = (cell) => cell.textContent.trim().replace(/\s+/g, " ");
@@ -53,15 +56,22 @@ for (const heading of all("table.list thead th")) {
 
 // Copying a list, and saving it. An apostrophe keeps a spreadsheet from running text as a formula.
 function rowsOf(list) {
-  if (list.rows) return [...list.rows].map((row) => [...row.cells].map(cellText));
-  return [["path", "about"], ...new Map(all("img", list).map((image) => [image.title, image.alt]))];
+  if (list.rows) {
+    const hasRange = [...list.tBodies[0].rows[0].cells].map((cell) => cell.querySelector("small"));
+    const split = (cell) => {
+      if (!hasRange[cell.cellIndex]) return cellText(cell);
+      return cell.tagName === "TH" ? [cellText(cell), "95% interval"] : [cellText(cell.firstChild), cell.querySelector("small")?.textContent ?? ""];
+    };
+    return [...list.rows].map((row) => [...row.cells].flatMap(split));
+  }
+  return [["path", "about"], ...new Map(all("img", list).map((image) => [image.title, about(image)]))];
 }
 function asText(list, separator) {
   const guarded = (text) => (/^[-+=@]/.test(text) && !/^[-+][\d.]+$/.test(text) ? `'${text}` : text);
   const quoted = (text) => (/["\t\r\n,;]/.test(text) ? `"${text.replaceAll('"', '""')}"` : text);
   return rowsOf(list).map((row) => row.map(guarded).map(quoted).join(separator) + "\r\n").join("");
 }
-for (const list of all("table.list:has(thead), table.matrix, .gallery:has(img):not(.batch, .plain)")) {
+for (const [number, list] of all("table.list:has(thead):has(tbody tr), table.matrix, .gallery:has(img):not(.batch, .plain)").entries()) {
   const copy = make("button", { textContent: "Copy" });
   copy.onclick = async () => {
     await navigator.clipboard.writeText(asText(list, "\t"));
@@ -71,7 +81,7 @@ for (const list of all("table.list:has(thead), table.matrix, .gallery:has(img):n
   const save = make("button", { textContent: "Save as CSV" });
   save.onclick = () => {
     const href = URL.createObjectURL(new Blob(["\ufeff", asText(list, ",")], { type: "text/csv" }));
-    make("a", { href, download: `${list.closest("[id]").id}.csv` }).click();
+    make("a", { href, download: `${list.closest("section").id}-${number + 1}.csv` }).click();
   };
   const tools = make("div", { className: "tools" });
   tools.append(copy, save);

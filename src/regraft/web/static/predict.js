@@ -64,7 +64,7 @@ async function classify(file, card) {
     card.prepend(await preview(file).catch(() => ""));
   } catch (error) {
     card.className = "failed";
-    show(make("p", { role: "alert" }, `No prediction. ${error.message}`), make("button", { onclick: () => classify(file, card) }, "Try again"));
+    show(make("p", { role: "alert" }, `No prediction. ${error.message}`), !(error.status < 500) && make("button", { onclick: () => classify(file, card) }, "Try again"));
   }
 }
 
