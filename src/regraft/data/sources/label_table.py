@@ -65,13 +65,14 @@ def users_rows(cells: Mapping[str, Sequence[str]]) -> list[bool]:
     But where every guess of one class became the same other, that class was only renamed.
     """
     rows = list(zip(cells[LABEL], map(str.casefold, cells[SOURCE]), cells[SUGGESTED], strict=True))
-    now = defaultdict[str, Counter[str]](Counter)
+    now, in_use = defaultdict[str, Counter[str]](Counter), set(cells[LABEL])
     for label, _, guess in (row for row in rows if row[1] == MODEL):
         now[guess][label] += 1
 
     @cache
     def is_typed(label: str, guess: str) -> bool:
-        is_renamed = now[guess][label] == now[guess].total() >= _FEWEST_RENAMED
+        is_telling = now[guess].total() >= _FEWEST_RENAMED or guess not in in_use
+        is_renamed = is_telling and len(now[guess]) == 1
         is_same = labels_in(label.casefold()) == labels_in(guess.casefold())
         return bool(label and guess) and (guess == NO_GUESS or not (is_renamed or is_same))
 
