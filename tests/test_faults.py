@@ -179,6 +179,7 @@ regraft.fit(sys.argv[1], recipe=sys.argv[2], out=sys.argv[3], device="cpu", prog
 """
 
 
+@pytest.mark.slow
 def test_unguarded_scripts_under_spawn_share_a_cache_and_never_a_folder(photos, undisturbed):
     Path("script.py").write_text(SPAWNING)
     commands = ([sys.executable, "script.py", photos, undisturbed, out] for out in "aab")

@@ -86,6 +86,8 @@ def run(line, tiny_resnet):
 def test_an_example_works(language, block, finished_run, exported_file, tiny_resnet, monkeypatch):
     if not re.match(r"[^\n]*fit photos/(?!.*--from)|import regraft", block):
         shutil.copytree(finished_run, "runs/photos-1")
+    if "regraft tune" in block:  # which is only parsed
+        shutil.copytree(finished_run, "runs/search")
     if "--out model.onnx" not in block:
         shutil.copy(exported_file, "model.onnx")
 

@@ -174,6 +174,7 @@ def test_held_out_labels_change_no_trial_and_groups_reach_the_folds(fit, samples
     assert set(np.unique(samples[0].groups, return_counts=True)[1]) == {2}
 
 
+@pytest.mark.slow
 def test_fine_tuning_that_wins_its_trial_is_the_plan(default_weights, planned):
     def striped(count, seed):
         """Faint stripes that run one way or the other, which frozen features hardly show."""

@@ -38,6 +38,7 @@ def test_a_misspelt_name_is_refused_before_any_is_trained(photos, tiny_resnet):
     assert not Path("runs").exists()
 
 
+@pytest.mark.slow
 def test_every_backbone_remembers_the_groups(tiny_resnet, tiny_vit, tmp_path):
     data = write_classes(tmp_path / "old", {"red": 10, "blue": 10})
     options = {"size": 32, "group": r"(\D+\d)\d*\.", "progress": False}

@@ -226,6 +226,7 @@ def test_an_imagenet_model_gives_timms_own_answers(tiny_resnet, tmp_path):
     assert metrics.top5_accuracy == float(278 in expected.topk(5).indices)
 
 
+@pytest.mark.slow
 def test_vgg_trains_from_scratch_on_wnid_folders(tmp_path):
     data = write_classes(
         tmp_path, {"red": 10, "blue": 10}, names={"red": "n02012849", "blue": "n01440764"}

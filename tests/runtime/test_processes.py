@@ -114,6 +114,7 @@ def note_of(event):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="names the loopback interface")
+@pytest.mark.slow
 def test_two_torchrun_nodes_with_their_own_caches_and_disks(data, alone, tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]

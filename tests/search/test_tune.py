@@ -119,6 +119,7 @@ def ended(folder):
     return [trial for trial in trials if trial["status"] != "running"]
 
 
+@pytest.mark.slow
 def test_a_budget_ends_the_search_and_the_winner_keeps_its_needs_target_and_images(tune, events):
     options = {"min_recall": {"red": 0.5}, "target": "state-dict", "size": None}
     found = tune(trials=500, budget=1, **options)

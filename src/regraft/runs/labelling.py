@@ -112,7 +112,7 @@ def _relate(session: Session, listing: Listing, plan: Plan) -> None:
     rows = np.flatnonzero(records["digest"] != b"")
     if not len(rows):
         raise InputError(f"None of the images in {listing.name} can be read.")
-    by_path = rows[np.argsort([listing.paths[row] for row in rows])]  # frames are neighbours then
+    by_path = np.array(sorted(rows.tolist(), key=listing.paths.__getitem__))  # frames are adjacent
     nameless = replace(listing, paths=[""] * len(listing))
 
     groups = np.zeros((2, len(listing)), np.intp)
