@@ -130,6 +130,12 @@ class Listing:
         known = np.array([position is not None for position in self.classes.positions_in(classes)])
         present = self.counts() > 0
         lacking = self.classes.take(np.flatnonzero(present & ~known))
+        spelled = {_stem(name): name for name in (*classes.keys, *classes.names)}
+        for name in lacking.names:
+            if (meant := spelled.get(_stem(name))) and meant not in self.classes.names:
+                raise InputError(
+                    f'The model lacks the class "{name}" (did you mean "{meant}"?). Rename it.'
+                )
         if lacking and not (present & known).any():
             hint = did_you_mean(lacking.names[0], (*classes.names, *classes.keys))
             raise InputError(
@@ -144,6 +150,10 @@ class Listing:
         if multi_label:
             return replace(listing, labels=indicators(listing.labels, len(classes)))
         return listing
+
+
+def _stem(name: str) -> str:
+    return name.casefold().replace("_", " ").removesuffix("s")
 
 
 def index_labels(labels: Sequence[str]) -> tuple[Classes, Labels]:
