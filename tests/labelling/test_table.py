@@ -210,7 +210,8 @@ def test_a_second_tab_does_not_overwrite_what_it_has_not_seen(session):
     made = session.edit([Edit(id, None, Decision(("pink",))) for id in ids])
 
     assert [edit.id for edit in made] == ids[1:]
-    assert session.edit(made) == made  # as when an answer was lost
+    assert session.edit(made) == []
+    assert session.edit(made, again=True) == made  # as when an answer was lost
     assert saved() == FIRST | {"heap/red_1.png": "pink"}
 
 

@@ -177,13 +177,16 @@ def test_a_cut_connection_a_reload_and_a_full_disk_lose_nothing(url, visit, monk
     expect(page.locator("#alert")).to_be_hidden()
 
 
-def test_a_second_tab_is_told_that_the_first_was_quicker(url, visit):
+@pytest.mark.parametrize("second", ["second", "first"])
+def test_a_second_tab_is_told_that_the_first_was_quicker(url, visit, second):
     tabs = visit(url, **TALL), visit(url, **TALL)
     counts = [len(colours_on(tab)) for tab in tabs]
-    for tab, name in zip(tabs, ("first", "second"), strict=True):
+    for tab, name in zip(tabs, ("first", second), strict=True):
         tab.fill("#name", name), tab.keyboard.press("Enter")
         assert list(when_saved(tab).values()) == ["first"] * counts[0]
     expect(tabs[1].locator("#notice")).to_contain_text("Changed elsewhere")
+    tabs[1].keyboard.press("u")
+    assert len(when_saved(tabs[1])) == counts[0]
 
 
 def test_it_serves_only_its_own_images_to_its_own_page():

@@ -65,8 +65,11 @@ class Session:
         mask[[self.row_of[id] for id in ids if id in self.row_of]] = True
         return mask
 
-    def edit(self, edits: Sequence[Edit]) -> list[Edit]:
-        """Save those that another tab or a hand edit has not overtaken, and give them as saved."""
+    def edit(self, edits: Sequence[Edit], again: bool = False) -> list[Edit]:
+        """Save those that another tab or a hand edit has not overtaken, and give them as saved.
+
+        Edits that are sent `again` may have been made already, with their answer lost.
+        """
         if stale := [edit.id for edit in edits if edit.id not in self.row_of]:
             raise InputError(f"There is no image {stale[0]!r}. Load the page again.")
 
@@ -75,7 +78,7 @@ class Session:
             for edit in edits:
                 now = self.table.decisions.get(self.keys[self.row_of[edit.id]])
                 before, after = _cleaned(edit.before), _cleaned(edit.after)
-                if _agree(now, before) or _agree(now, after):  # or it is sent again
+                if _agree(now, before) or (again and _agree(now, after)):
                     kept.append(Edit(edit.id, before, after))
             return kept
 

@@ -90,9 +90,9 @@ def create_app(session: Session, levels: Levels, hosts: list[str] | None) -> Fas
         return _shown(session, wish)
 
     @app.post("/api/edits")
-    def edit(edits: list[Edit]) -> Saved:
+    def edit(edits: list[Edit], again: bool = False) -> Saved:
         """It answers once the table on disk has them."""
-        return Saved(session.edit(edits), _status(session))
+        return Saved(session.edit(edits, again), _status(session))
 
     @app.post("/api/rename")
     def rename(old: Annotated[str, Body()], new: Annotated[str, Body()]) -> Saved:

@@ -25,6 +25,10 @@ const outbox = new Outbox({
     if (edits.length < sent.length) notify(`Changed elsewhere meanwhile, and left as they are: ${sent.length - edits.length}.`);
     const made = new Set(edits.map((edit) => edit.id));
     const overtaken = new Set(sent.map((edit) => edit.id)).difference(made);
+    if (overtaken.size) { // or undo would take back what was done elsewhere
+      for (const action of state.history) action.edits = action.edits.filter((edit) => !overtaken.has(edit.id));
+      remember("history", state.history);
+    }
     if (overtaken.size && !isBusy()) {
       const tiles = state.page.tiles.filter((tile) => !overtaken.has(tile.id));
       showPage({ ...state.page, tiles }, state.seen - (state.page.tiles.length - tiles.length), state.selected);

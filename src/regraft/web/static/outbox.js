@@ -17,6 +17,7 @@ export function remember(key, value) {
 export class Outbox {
   #batches = recall("outbox", []);
   #sending = null;
+  #again = this.#batches.length > 0; // whether the first may have arrived before
 
   /** `listener` has `saved(sent, answer)`, `refused(sent, error)` and `delayed(error)`. */
   constructor(listener) {
@@ -41,8 +42,9 @@ export class Outbox {
   async #send() {
     while (this.waiting) {
       const [sent] = this.#batches;
-      const answer = await post("api/edits", sent).catch((error) => error);
-      if (answer instanceof Error && !REFUSED.includes(answer.status)) {
+      const answer = await post(`api/edits?again=${this.#again}`, sent).catch((error) => error);
+      this.#again = answer instanceof Error && !REFUSED.includes(answer.status);
+      if (this.#again) {
         this.listener.delayed(answer);
         await new Promise((resume) => setTimeout(resume, 1000));
         continue;
