@@ -1,7 +1,6 @@
 """A real server process on loopback."""
 
 import asyncio
-import io
 import re
 import socket
 import subprocess
@@ -22,12 +21,6 @@ from regraft.web import limits
 from regraft.web.batching import Batcher
 
 
-def png(image):
-    content = io.BytesIO()
-    image.save(content, "PNG")
-    return content.getvalue()
-
-
 @pytest.fixture(scope="module")
 def url(finished_run):
     command = [sys.executable, "-m", "regraft", "serve", finished_run.folder, "--port", "0"]
@@ -44,7 +37,9 @@ def post(url, *contents, **options):
 def test_concurrent_requests_each_get_their_own_answer(url, finished_run):
     images = [picture(colour, seed) for seed in range(8) for colour in ("red", "grey", "blue")]
     with ThreadPoolExecutor(12) as pool:
-        answers = [response.json()[0] for response in pool.map(lambda i: post(url, png(i)), images)]
+        answers = [
+            response.json()[0] for response in pool.map(lambda i: post(url, encoded(i)), images)
+        ]
 
     for answer, expected in zip(answers, finished_run.predict(images), strict=True):
         assert answer["probabilities"] == pytest.approx(expected.probabilities, abs=1e-4)
@@ -54,8 +49,8 @@ def test_unknown_pictures_are_marked_and_counted(url):
     def stats():
         return httpx.get(f"{url}/stats", trust_env=False).json()
 
-    before, black = stats(), png(Image.new("RGB", (40, 40)))
-    answers = post(url, png(picture("red", 0)), *[black] * 20).json()
+    before, black = stats(), encoded(Image.new("RGB", (40, 40)))
+    answers = post(url, encoded(picture("red", 0)), *[black] * 20).json()
     after = stats()
 
     assert [(a["label"], a["unknown"]) for a in answers] == [("red", False), *[(None, True)] * 20]
@@ -64,7 +59,9 @@ def test_unknown_pictures_are_marked_and_counted(url):
 
 
 def test_several_files_and_the_other_routes(url):
-    answers = post(url, png(picture("red", 0)), png(picture("blue", 0)), params={"top": 1}).json()
+    answers = post(
+        url, encoded(picture("red", 0)), encoded(picture("blue", 0)), params={"top": 1}
+    ).json()
     with httpx.Client(base_url=url, trust_env=False) as client:
         assert client.get("/health").json() == {"status": "ok"}
         assert client.get("/model").json()["classes"] == ["blue", "green", "red"]
@@ -77,7 +74,7 @@ def test_several_files_and_the_other_routes(url):
 
 
 def test_bad_uploads_get_a_4xx_with_the_reason(url):
-    good, huge = png(picture("red", 0)), png(Image.new("1", (9000, 9000)))
+    good, huge = encoded(picture("red", 0)), encoded(Image.new("1", (9000, 9000)))
     chunks = iter(
         [
             b'--x\r\nContent-Disposition: form-data; name="file"; filename="a"\r\n\r\n',
@@ -105,7 +102,8 @@ def test_overload_gets_503_and_passes(url):
 
     def status_soon(wanted):
         statuses = (
-            time.sleep(0.05) or post(url, png(picture("red", 0))).status_code for _ in range(100)
+            time.sleep(0.05) or post(url, encoded(picture("red", 0))).status_code
+            for _ in range(100)
         )
         return wanted in statuses
 
@@ -132,7 +130,7 @@ def test_requests_that_wait_share_a_batch():
 
 def test_each_dropped_file_gets_its_name_preview_and_result_or_error(url, visit):
     page = visit(url, failing_requests=True)
-    files = {"a.png": png(picture("green", 5)), "b.tif": encoded(picture("red", 5), "TIFF")}
+    files = {"a.png": encoded(picture("green", 5)), "b.tif": encoded(picture("red", 5), "TIFF")}
     dropped = page.evaluate_handle(
         """files => {
             const transfer = new DataTransfer();

@@ -79,13 +79,8 @@ def predictions(
     inputs = list(expand(pictures))
     if not inputs:
         raise InputError("There are no images to predict on.")
-    if sort is not None and not all(isinstance(one, str | os.PathLike) for one in inputs):
-        raise InputError(f"{option('sort')} copies files, so it needs their paths.")
-    if sort is not None:  # DIR may be inside an input, with the copies of an earlier call
-        copies = os.path.join(os.path.abspath(os.path.expanduser(sort)), "")
-        inputs = [
-            one for one in inputs if not os.path.abspath(str(one)).startswith(copies)
-        ] or inputs
+    if sort is not None:
+        inputs = _to_sort(inputs, sort)
     if not explain:
         predictor = quickest_predictor(model, device, len(inputs))
     elif not (predictor := open_predictor(model, device)).explain:
@@ -121,6 +116,14 @@ def predictions(
     if plot is not None and drawn:
         plot_predictions(Path(plot), predictor, drawn, explain)
         emit(Note(f"Drew {len(drawn)} of {len(inputs):,} in {plot}."))
+
+
+def _to_sort(inputs: list[Picture], folder: PathLike) -> list[Picture]:
+    """The folder may be inside an input, with the copies of an earlier call."""
+    if not all(isinstance(one, str | os.PathLike) for one in inputs):
+        raise InputError(f"{option('sort')} copies files, so it needs their paths.")
+    copies = os.path.join(os.path.abspath(os.path.expanduser(folder)), "")
+    return [one for one in inputs if not os.path.abspath(str(one)).startswith(copies)] or inputs
 
 
 def _check_options(

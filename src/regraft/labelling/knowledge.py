@@ -14,13 +14,12 @@ from regraft.data.sources.oddities import stray_lists
 from regraft.labelling.head import FOLDS, fit_logits
 from regraft.labelling.label_file import Decision
 from regraft.labelling.points import Points
+from regraft.scoring.comparing import Names
+from regraft.scoring.label_issues import LEARNABLE_FROM
 from regraft.scoring.metrics import Interval, compute_metrics
 from regraft.scoring.scores import Role, Scores
-from regraft.scoring.task import Floats, Mask, Rows, Task
+from regraft.scoring.task import Floats, Mask, Rows, Task, indicators
 
-Names = tuple[str, ...]
-
-_LEARNABLE_FROM = 10  # images; the head doubts a rarer label only because it cannot learn it
 _MOST_SCORED = 5000  # more would hardly narrow the interval
 
 
@@ -107,13 +106,17 @@ class Knowledge:
         return groups
 
     @cached_property
+    def folds(self) -> Rows:
+        """Of the `learned` rows."""
+        return self.groups[self.learned] % FOLDS
+
+    @cached_property
     def logits(self) -> Floats | None:
         """None until there are two classes to tell apart. None is from a head that saw its row."""
         rows = self.learned
         if np.count_nonzero(self.truth[rows].any(axis=0)) < 2:
             return None
-        folds = self.groups[rows] % FOLDS
-        return fit_logits(self.points.vectors, rows, self.truth[rows], folds, self.task)
+        return fit_logits(self.points.vectors, rows, self.truth[rows], self.folds, self.task)
 
     @cached_property
     def predicted(self) -> Mask:
@@ -121,7 +124,7 @@ class Knowledge:
             return np.zeros_like(self.truth)
         if self.task.multi_label:
             return self.logits > 0
-        return self.logits.argmax(axis=1)[:, None] == np.arange(len(self.classes))
+        return indicators(self.logits.argmax(axis=1), len(self.classes))
 
     @cached_property
     def suggestions(self) -> list[LabelSet]:
@@ -154,10 +157,9 @@ class Knowledge:
         """How strongly the head disagrees with each label, where 1 is its usual margin."""
         doubts, rows = np.zeros(len(self.decisions)), self.learned
         if self.logits is not None:
-            logits, truth = self.logits[rows], self.truth[rows]
-            folds = self.groups[rows] % FOLDS
+            logits, truth, folds = self.logits[rows], self.truth[rows], self.folds
             outside = np.array([truth[folds != fold].sum(axis=0) for fold in range(FOLDS)])
-            is_learnable = (outside >= _LEARNABLE_FROM)[folds]
+            is_learnable = (outside >= LEARNABLE_FROM)[folds]
             if self.task.multi_label:
                 against = (np.where(truth, -logits, logits) * is_learnable).max(axis=1)
             else:

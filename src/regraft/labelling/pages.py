@@ -10,6 +10,7 @@ import numpy as np
 from regraft.data.sources.cells import LabelSet
 from regraft.data.sources.label_table import cell_of
 from regraft.labelling.knowledge import Knowledge
+from regraft.labelling.points import unit_length
 from regraft.scoring.task import Mask, Rows
 
 Kind = Literal["group", "unsure", "confident", "check", "suspects", "conflicts", "similar", "class"]
@@ -67,8 +68,8 @@ class Pages:
         if only_unexplored:
             worth *= (seen < _EXPLORED) & (sizes >= _FEWEST_IN_A_GROUP)
         if len(known.learned):
-            centres = (points.clusters[rows] == np.arange(count)[:, None]) @ points.vectors[rows]
-            centres /= np.linalg.norm(centres, axis=1, keepdims=True).clip(1e-9)
+            members = points.clusters[rows] == np.arange(count)[:, None]
+            centres = unit_length(members @ points.vectors[rows])
             worth *= (1.001 - (points.vectors[known.learned[:2000]] @ centres.T).max(axis=0)) ** 2
         rows = rows[(points.clusters[rows] == worth.argmax()) & worth.any()]
         return self._page("group", rows[np.argsort(-points.centrality[rows])][:PAGE])

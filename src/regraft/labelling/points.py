@@ -44,7 +44,7 @@ class PointMaker:
             features = self._features = np.concatenate([self._features, features])
             self._find_axes(features[:_BASIS_IMAGES])
             vectors = np.zeros((len(ready), self._axes.shape[1]), np.float32)
-        vectors[rows], ready[rows] = _unit((features - self._centre) @ self._axes), True
+        vectors[rows], ready[rows] = unit_length((features - self._centre) @ self._axes), True
 
         nearness = vectors @ _centres(vectors[ready]).T
         self._points = Points(vectors, ready, nearness.argmax(axis=1), nearness.max(axis=1))
@@ -69,9 +69,9 @@ def _centres(vectors: Floats) -> Floats:
     for _ in range(_STEPS):
         nearest = (sample @ centres.T).argmax(axis=1)
         members = np.unique(nearest)[:, None] == nearest
-        centres = _unit(members.astype(np.float32) @ sample)
+        centres = unit_length(members.astype(np.float32) @ sample)
     return centres
 
 
-def _unit(vectors: Floats) -> Floats:
+def unit_length(vectors: Floats) -> Floats:
     return vectors / np.linalg.norm(vectors, axis=1, keepdims=True).clip(1e-9)

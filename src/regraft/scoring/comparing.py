@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from regraft.scoring.metrics import Against, Change, ClassChange, Interval
+from regraft.scoring.metrics import Z_95, Against, Change, ClassChange, Interval
 from regraft.scoring.task import Mask
 
 Names = tuple[str, ...]  # an image's labels
@@ -59,5 +59,5 @@ def paired_interval(right: Mask, other_right: Mask, groups: NDArray[Any]) -> Int
     inflation = len(gains) / len(by_group)  # where nothing shows how alike they are
     if errors.any() and len(by_group) > 2:
         inflation = max(np.square(by_group).sum() / np.square(errors).sum(), 1)
-    centre, margin = float(gains.sum() / count), 1.959964 * math.sqrt(variance * inflation)
+    centre, margin = float(gains.sum() / count), Z_95 * math.sqrt(variance * inflation)
     return max(centre - margin, -1.0), min(centre + margin, 1.0)

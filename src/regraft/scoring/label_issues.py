@@ -11,7 +11,7 @@ from regraft.scoring.task import Floats, Task, log_prior
 _MULTI_LABEL_FROM = 0.9
 _NOISE, _SHARPNESS = np.geomspace(0.002, 0.5, 16), (1, 1.2, 1.5, 2, 3)
 _MOST_WRONG = 0.5  # a model that disagrees with more labels than this is itself the suspect
-_LEARNABLE_FROM = 10  # images; a model doubts a rarer label only because it cannot learn it
+LEARNABLE_FROM = 10  # images; a model doubts a rarer label only because it cannot learn it
 
 
 @dataclass(frozen=True)
@@ -68,7 +68,7 @@ def _multi_label_issues(scores: Scores) -> list[LabelIssue]:
     absent = (1 - scores.probabilities) * frequencies
     against = np.where(scores.labels, absent / (present + absent + 1e-12), scores.probabilities)
 
-    against[:, scores.labels.sum(axis=0) < _LEARNABLE_FROM] = 0
+    against[:, scores.labels.sum(axis=0) < LEARNABLE_FROM] = 0
 
     found = []
     for i in np.argsort(-against.max(axis=1), kind="stable"):

@@ -17,6 +17,7 @@ MetricName = Literal["accuracy", "balanced_accuracy", "macro_f1", "mean_average_
 Interval = tuple[float, float]  # with 95% confidence
 
 CALIBRATION_BINS = 15
+Z_95 = 1.959964  # standard errors on each side of a 95% interval
 
 
 @dataclass(frozen=True)
@@ -329,7 +330,7 @@ def _independent_images(correct: Mask, groups: NDArray[Any]) -> float:
 
 def wilson_interval(successes: float, trials: float) -> tuple[float, float]:
     """The 95% confidence interval of a proportion."""
-    z, successes = 1.959964, min(successes, trials)
+    z, successes = Z_95, min(successes, trials)
     centre = (successes + z**2 / 2) / (trials + z**2)
     margin = z * math.sqrt(successes * (trials - successes) / trials + z**2 / 4) / (trials + z**2)
     return max(centre - margin, 0.0), min(centre + margin, 1.0)
