@@ -142,6 +142,20 @@ def test_one_image_of_a_renamed_class_can_be_typed_back(session):
     assert session.tally().classes == {"blue": 1, "pink": 2, "red": 1}
 
 
+@pytest.mark.parametrize("typed", [{"label": "red"}, {"label": "", "source": "model"}])
+def test_an_action_on_one_image_can_be_reversed_by_hand(session, typed):
+    give(session, {"heap/red_1.png": "red"})
+    older = table_rows()
+    give(session, {"heap/red_1.png": "blue"})
+    save_by_hand(older)
+    session.sync()
+    assert saved()["heap/red_1.png"] == "blue"
+
+    save_by_hand([row | typed if "red_1." in row["path"] else row for row in table_rows()])
+    session.sync()
+    assert saved().get("heap/red_1.png", "") == typed["label"]
+
+
 def test_images_that_come_go_or_move(session):
     older = table_rows()
     picture("red", 50).save("heap/red_50.png")

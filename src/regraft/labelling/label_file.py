@@ -5,12 +5,11 @@ import io
 import os
 import shutil
 import time
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache
-from itertools import islice
 from pathlib import Path
 
 import filelock
@@ -26,6 +25,7 @@ from regraft.data.sources.label_table import (
     PATH,
     SOURCE,
     SUGGESTED,
+    TIMES_CHANGED,
     USER,
     cell_of,
     labels_in,
@@ -37,7 +37,6 @@ from regraft.flags import option
 from regraft.recipe.schema import Data
 from regraft.storage import PathLike, atomic_write, file_identity, spreadsheet_text, sweep
 
-_COMPARED = 40
 _SETTLING_SECONDS = 0.3  # without a change, after which an editor has finished saving
 
 
@@ -68,8 +67,9 @@ class LabelFile:
         self.decisions: dict[str, Decision] = {}
         self.rows: dict[str, dict[str, str]] = {}  # in the file's order, with the other cells
         self.headings: list[str] = []  # of those
-        # By image: each earlier decision that an editor's copy may hold, and what replaced it.
-        self._replaced = defaultdict[str, dict[Decision | None, Changes]](dict)
+        self._times_changed = Counter[str]()
+        # By image: each earlier decision that an editor's copy may hold.
+        self._replaced = defaultdict[str, set[Decision | None]](set)
         self._added: set[str] = set()  # which such a copy may lack
         self._identity: object = None
         self.read_edits()
@@ -107,7 +107,7 @@ class LabelFile:
         """Take over what was changed by hand. Says whether the file lacks any decision.
 
         An editor saves the table as it was when it was opened. So a row that is as it was before
-        some later action is out of date, and not an edit.
+        some later action, and has not counted that action, is out of date and not an edit.
         """
         identity = self._settled_identity()
         if identity is None or not self.path.stat().st_size:
@@ -115,7 +115,7 @@ class LabelFile:
             return bool(self.decisions)
 
         try:
-            found, rows, self.headings = self._parsed()
+            found, counts, rows, self.headings = self._parsed()
         except InputError as error:
             raise UnreadableTable(str(error)) from None
         is_cut_short = len(rows) < len(self.rows) / 2
@@ -124,9 +124,12 @@ class LabelFile:
             if decision == self.decisions.get(key):
                 continue
             is_lost = is_cut_short or key in self._added
-            if not (self._is_outdated(key, found) if key in rows else is_lost):
+            is_behind = counts[key] < self._times_changed[key]
+            is_outdated = is_behind and decision in self._replaced.get(key, ())
+            if not (is_outdated if key in rows else is_lost):
                 _change(self.decisions, {key: decision})
                 self._replaced.pop(key, None)
+        self._times_changed |= counts
         self._added -= rows.keys()
         self.rows = rows | {key: cells for key, cells in self.rows.items() if key not in rows}
         self._identity = identity
@@ -138,7 +141,8 @@ class LabelFile:
     def save(self, changes: Changes, guesses: Mapping[str, str]) -> None:
         """With the model's label cell for each other image. If this fails, nothing has changed."""
         decisions = self.with_changes(changes)
-        text = self._text(decisions, guesses)
+        counts = self._times_changed + Counter(changes.keys())
+        text = self._text(decisions, counts, guesses)
         with atomic_write(self.path) as scratch:
             # Excel reads UTF-8 only after a byte-order mark, which trips plain readers.
             with scratch.open("wb") as file:
@@ -151,18 +155,13 @@ class LabelFile:
                 raise EditedMeanwhile(f"{self.path} was saved by another program just now")
 
         for key in changes:
-            self._replaced[key][self.decisions.get(key)] = changes
-        self.decisions, self._identity = decisions, self._identity_now()
+            self._replaced[key].add(self.decisions.get(key))
+        self.decisions, self._times_changed = decisions, counts
+        self._identity = self._identity_now()
 
-    def _is_outdated(self, key: str, found: Mapping[str, Decision]) -> bool:
-        """Not if the file has most of the action that changed this row. Then it was typed back."""
-        decision = found.get(key)
-        if not (action := self._replaced.get(key, {}).get(decision)):
-            return False
-        others = list(islice(action.items(), _COMPARED))
-        return not decision or sum(found.get(k) == one for k, one in others) <= len(others) / 2
-
-    def _text(self, decisions: Mapping[str, Decision], guesses: Mapping[str, str]) -> str:
+    def _text(
+        self, decisions: Mapping[str, Decision], counts: Counter[str], guesses: Mapping[str, str]
+    ) -> str:
         text, cell = io.StringIO(), cache(cell_of)
         writer = csv.writer(text)
         writer.writerow([*HEADER, *self.headings])
@@ -172,12 +171,15 @@ class LabelFile:
             else:
                 own = guesses.get(key, ""), MODEL, guesses.get(key) or NO_GUESS
             path = key if key[0].isalnum() or key[0] in "./" else f"./{key}"  # never a formula
-            writer.writerow((path, *own, *[others.get(name, "") for name in self.headings]))
+            kept = [others.get(name, "") for name in self.headings]
+            writer.writerow((path, *own, counts[key], *kept))
         return text.getvalue()
 
-    def _parsed(self) -> tuple[dict[str, Decision], dict[str, dict[str, str]], list[str]]:
+    def _parsed(
+        self,
+    ) -> tuple[dict[str, Decision], Counter[str], dict[str, dict[str, str]], list[str]]:
         (table, cells), labels_of = self._table(), cache(labels_in)
-        others = _other_columns(table)
+        others, counts = _other_columns(table), Counter[str]()
         decisions, rows = dict[str, Decision](), dict[str, dict[str, str]]()
         for row, is_decided in enumerate(users_rows(cells)):
             if not (cell := cells[PATH][row]):
@@ -190,9 +192,11 @@ class LabelFile:
                         f"{table.where(row)}: an earlier row gives {cell} another label. Keep one "
                         'row for it, with ";" between several labels.'
                     )
+            with suppress(ValueError, OverflowError):  # pandas may write "1.0", and a user anything
+                counts[key] = int(float(cells[TIMES_CHANGED][row]))
             filled = {name: text for name, i in others.items() if (text := table.rows[row][i])}
             rows.setdefault(key, {}).update(filled)
-        return self._in_usual_spelling(decisions), rows, list(others)
+        return self._in_usual_spelling(decisions), counts, rows, list(others)
 
     def _in_usual_spelling(self, found: dict[str, Decision]) -> dict[str, Decision]:
         sets = [decision.labels for decision in (*self.decisions.values(), *found.values())]

@@ -16,7 +16,8 @@ from regraft.data.sources.columns import Table
 from regraft.errors import InputError
 from regraft.storage import digest, spreadsheet_text
 
-HEADER = PATH, LABEL, SOURCE, SUGGESTED = "path", "label", "source", "suggested"
+HEADER = "path", "label", "source", "suggested", "times_changed"
+PATH, LABEL, SOURCE, SUGGESTED, TIMES_CHANGED = HEADER
 USER, MODEL = "user", "model"
 NO_GUESS = "?"
 
@@ -56,7 +57,7 @@ def own_columns(table: Table) -> dict[str, list[str]] | None:
     cells = {key: table.column(keys.index(key)) for key in HEADER if key in keys}
     sources = set(map(str.casefold, cells[SOURCE]))
     is_ours = SUGGESTED in cells or sources <= {USER, MODEL, ""}
-    return {SUGGESTED: [""] * len(table.rows)} | cells if is_ours else None
+    return dict.fromkeys(HEADER, [""] * len(table.rows)) | cells if is_ours else None
 
 
 def users_rows(cells: Mapping[str, Sequence[str]]) -> list[bool]:
@@ -129,7 +130,7 @@ def _for_reading(table: Table) -> Table:
     keys = [heading.casefold() for heading in table.header]
     if SUGGESTED not in keys:  # another program wrote it
         return table
-    kept = [index for index, key in enumerate(keys) if key not in (SOURCE, SUGGESTED)]
+    kept = [index for index, key in enumerate(keys) if key in (PATH, LABEL) or key not in HEADER]
     label = keys.index(LABEL)
     exact = {cell: cell and json.dumps(labels_in(cell)) for cell in set(table.column(label))}
     return replace(
