@@ -11,6 +11,7 @@ from regraft.scoring.task import Floats, Rows
 MOST_FITTED, _MOST_AXES = 800, 64  # more of either hardly catches more
 _SPARE_AXES = 8  # make the leading ones of a randomised decomposition accurate
 _FINAL_SHARE = 1 / 3  # of the score. Final features tell the subject, and earlier ones its look.
+_MEAN_AND_SPREAD = 3, 1  # of an earlier depth. A spread varies more among images of one kind.
 _GRID_SHARE = 2 / 3  # where position tells the classes apart, it also tells what is usual
 _LEAST_DISTANCE = 1e-3  # at unit length; less is rounding
 
@@ -63,7 +64,7 @@ def part_weights(distances: Floats, has_grid: bool) -> Floats:
     if has_grid:
         pooled = (1 - _GRID_SHARE) * part_weights(distances[:, :-1], has_grid=False)
         return np.append(pooled, _GRID_SHARE / np.median(distances[:, -1]))
-    earlier = distances.shape[1] - 1
-    shares = np.full(earlier + 1, (1 - _FINAL_SHARE) / max(earlier, 1))
-    shares[0] = _FINAL_SHARE if earlier else 1
+    earlier = np.resize(_MEAN_AND_SPREAD, distances.shape[1] - 1)
+    final = _FINAL_SHARE if len(earlier) else 1
+    shares = np.append(final, (1 - final) * earlier / max(earlier.sum(), 1))
     return np.asarray(shares / np.median(distances, axis=0))
