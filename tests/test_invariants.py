@@ -252,6 +252,7 @@ def test_a_file_is_replaced_whole_or_not_at_all(tmp_path):
     assert [(path.name, path.read_text()) for path in tmp_path.iterdir()] == [("a", "old")]
 
 
+@pytest.mark.slow
 def test_images_are_only_read_and_the_network_is_not_used(fit, photos, monkeypatch):
     def tree():
         return {path: file_identity(path) for path in photos.rglob("*")}

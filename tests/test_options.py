@@ -79,6 +79,7 @@ def test_evaluate_takes_groups(finished_run, tmp_path):
     assert grouped.accuracy_interval[0] < alone.accuracy_interval[0] - 0.2
 
 
+@pytest.mark.slow
 def test_compare_takes_a_metric(photos, tiny_resnet):
     found = regraft.compare(photos, models=[tiny_resnet], size=32, metric="loss", progress=False)
     assert (regraft.Run(found.models[0].run).recipe.metric, found.ranked_by) == ("loss", "loss")

@@ -7,6 +7,7 @@ import tomllib
 from functools import partial
 from pathlib import Path
 
+import pytest
 from typer.testing import CliRunner
 
 from pictures import write_classes
@@ -101,6 +102,7 @@ def test_bad_input_gets_one_message_status_2_and_no_folder(photos, finished_run,
     assert not Path("runs").exists()
 
 
+@pytest.mark.slow
 def test_no_network_and_no_weights_says_what_to_do(photos, tmp_path):
     offline = {**os.environ, "HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": str(tmp_path)}
     command = [sys.executable, "-m", "regraft", "fit", photos]
@@ -118,6 +120,7 @@ def test_listings():
     assert json.loads(regraft("cache", "--json").stdout)["folder"] == os.environ["REGRAFT_CACHE"]
 
 
+@pytest.mark.slow
 def test_the_demo_learns_with_the_real_default_model(default_weights, monkeypatch):
     monkeypatch.setattr(
         "regraft.api.demo.fit", partial(fit, settings={"data.limit": 400, "input.size": 56})

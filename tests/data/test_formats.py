@@ -239,6 +239,7 @@ print(listing.name, len(listing), listing.source)
 """
 
 
+@pytest.mark.slow
 def test_kagglehub_downloads_once_off_stdout_and_shows_no_key(photos, serving, tmp_path):
     pytest.importorskip("kagglehub")
     archive, requests = Path(shutil.make_archive("a", "zip", photos)).read_bytes(), []

@@ -89,6 +89,7 @@ def test_fit_reads_each_image_once_and_keeps_no_credentials(s3, fit, photos, fin
     assert not any(text.encode() in written for text in (KEY, SECRET, "datasets/"))
 
 
+@pytest.mark.slow
 def test_a_long_listing_a_restart_and_a_missing_key(s3):
     content = encoded(picture("red", 0))
     for number in range(1010):

@@ -40,6 +40,7 @@ def exported(exported_file):
     return exported_file
 
 
+@pytest.mark.slow
 def test_a_later_opset_is_really_written_and_a_bare_convolution_gets_its_kernel(finished_run):
     model = onnx.load(export(finished_run, "a.onnx", opset=21).path)
     onnx.checker.check_model(model, full_check=True)
@@ -74,15 +75,9 @@ def test_one_portable_file_without_local_paths(exported, finished_run):
 
 
 @pytest.mark.parametrize(
-    "case",
-    [
-        "transformer",
-        "one logit",
-        pytest.param("grey vgg", marks=pytest.mark.slow),
-        "multi-label",
-        "own module",
-    ],
+    "case", ["transformer", "one logit", "grey vgg", "multi-label", "own module"]
 )
+@pytest.mark.slow
 def test_every_network_head_and_task_is_exported(case, fit, tiny_vit, tmp_path):
     data, nn = write_splits(tmp_path, ("red", "blue"), train=8, test=2), torch.nn
     if case == "multi-label":
@@ -143,7 +138,12 @@ def test_the_plain_script_gives_regrafts_answer(exported, framing, monkeypatch, 
 
 
 @pytest.mark.parametrize(
-    ("model", "opset"), [("test_resnet", 11), ("mobilenetv3_small_050", 13), ("vgg-a", 17)]
+    ("model", "opset"),
+    [
+        ("test_resnet", 11),
+        ("mobilenetv3_small_050", 13),
+        pytest.param("vgg-a", 17, marks=pytest.mark.slow),
+    ],
 )
 def test_the_hailo_folder(fit, photos, model, opset):
     run = fit(
@@ -181,6 +181,7 @@ def test_the_hailo_folder(fit, photos, model, opset):
     assert vector["logits"] == pytest.approx(expected.numpy(), abs=0.02)
 
 
+@pytest.mark.slow
 def test_fitting_for_hailo_keeps_to_what_can_be_exported(fit, photos, tiny_vit):
     assert export(fit(photos, target="hailo"), "chip").target == "hailo"
     for model, cause in ((tiny_vit, "transformer"), ("test_convnext", "LayerNormalization")):
@@ -209,7 +210,9 @@ def test_a_state_dict_loads_strictly_into_the_stock_model(fit, photos):
     assert result.constructor.startswith("timm.create_model('test_resnet")
 
 
-@pytest.mark.parametrize("backbone", ["tiny_resnet", "tiny_vit"])
+@pytest.mark.parametrize(
+    "backbone", ["tiny_resnet", pytest.param("tiny_vit", marks=pytest.mark.slow)]
+)
 def test_int8_is_smaller_and_as_accurate_even_after_the_data_has_moved(
     fit, photos, backbone, request
 ):
@@ -226,6 +229,7 @@ def test_int8_is_smaller_and_as_accurate_even_after_the_data_has_moved(
     assert b"site-packages" not in Path("m.onnx").read_bytes()
 
 
+@pytest.mark.slow
 def test_int8_that_loses_too_much_keeps_more_in_float_and_then_gives_up(
     fit, photos, monkeypatch, events
 ):

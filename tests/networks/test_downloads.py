@@ -3,6 +3,7 @@ import os
 import subprocess
 import sys
 
+import pytest
 import safetensors.torch
 import torch
 
@@ -12,6 +13,7 @@ print(published_weights(find_model("resnet18"))["weight"].tolist())
 """
 
 
+@pytest.mark.slow
 def test_weights_come_from_a_mirror_with_a_timeout_of_decades(serving, tmp_path):
     content = safetensors.torch.save({"weight": torch.tensor([1.0, 2.0])})
 

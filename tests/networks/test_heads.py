@@ -53,9 +53,10 @@ def test_it_learns_and_its_file_and_exports_agree(runs, kind, data):
     ("settings", "data"),  # among 120 images, one changed answer is more than int8 may lose
     [
         (POSITION, PLACES),
-        pytest.param(PATCHES, SPECKS | {"train": specked(400, 0)[:2]}, marks=pytest.mark.slow),
+        (PATCHES, SPECKS | {"train": specked(400, 0)[:2]}),
     ],
 )
+@pytest.mark.slow
 def test_int8_is_for_the_backbone_and_keeps_the_predictions(default_weights, fit, settings, data):
     random = np.random.default_rng(0)  # rounding would stand out in images without any grain
     data = {
@@ -91,6 +92,7 @@ def test_heat_maps_show_the_speck_and_the_place(runs):
 
 
 @pytest.mark.parametrize(("kind", "data"), [("position", PLACES), ("patches", SPECKS)])
+@pytest.mark.slow
 def test_it_replays_and_is_trained_further(runs, kind, data):
     replay = regraft.fit(data, recipe=runs[kind], device="cpu", progress=False)
     child = regraft.fit(data, start_from=runs[kind], epochs=1, device="cpu", progress=False)
@@ -101,6 +103,7 @@ def test_it_replays_and_is_trained_further(runs, kind, data):
     assert child.metrics.accuracy >= 0.9
 
 
+@pytest.mark.slow
 def test_patches_out_of_fold_find_no_pattern_in_random_labels(fit, monkeypatch):
     monkeypatch.setattr(patches, "_FEWEST_STEPS", 80)
     images, labels, _ = specked(120, 2)
@@ -114,6 +117,7 @@ def test_patches_out_of_fold_find_no_pattern_in_random_labels(fit, monkeypatch):
     assert random.accuracy_interval[0] < 0.5 < random.accuracy_interval[1]
 
 
+@pytest.mark.slow
 def test_patches_that_do_not_fit_in_memory_give_the_same_head(fit, runs, monkeypatch):
     monkeypatch.setattr(patches, "_MOST_VALUES", 0)
     streamed, images = fit(SPECKS, size=128, settings=PATCHES), SPECKS["test"][0]
@@ -132,6 +136,7 @@ def test_a_streamed_position_head_learns(fit, monkeypatch):
 
 
 @pytest.mark.parametrize("settings", [POSITION, PATCHES], ids=["position", "patches"])
+@pytest.mark.slow
 def test_several_labels_and_one_logit(fit, settings, monkeypatch):
     monkeypatch.setattr(patches, "_FEWEST_STEPS", 80)
     images, labels, _ = specked(120, 0, 64)
@@ -146,6 +151,7 @@ def test_several_labels_and_one_logit(fit, settings, monkeypatch):
     assert (one.model.spec.outputs, one.metrics.accuracy > 0.9) == (1, True)
 
 
+@pytest.mark.slow
 def test_a_transformer_takes_a_large_image_in_tiles(fit, monkeypatch):
     monkeypatch.setattr("regraft.networks.build.TILE_SIDE", 64)
     monkeypatch.setattr(patches, "_FEWEST_STEPS", 80)

@@ -29,6 +29,7 @@ def share_on_patch(run, side):
 
 
 @pytest.mark.parametrize("depth_weight", [0, 1])
+@pytest.mark.slow
 def test_the_default_transformer_looks_at_the_patch(default_weights, depth_weight):
     settings = {"probe.depth_weights": depth_weight}
     run = regraft.fit(patched(30, 112, seed=0)[:2], size=112, settings=settings, progress=False)
@@ -36,6 +37,7 @@ def test_the_default_transformer_looks_at_the_patch(default_weights, depth_weigh
 
 
 @pytest.mark.parametrize("depth_weight", [0, 1])
+@pytest.mark.slow
 def test_a_resnet_looks_at_the_patch(default_weights, depth_weight):
     data, settings = patched(30, 160, seed=0)[:2], {"probe.depth_weights": depth_weight}
     run = regraft.fit(data, model="resnet18.tv_in1k", size=160, settings=settings, progress=False)
@@ -56,7 +58,14 @@ def test_the_users_own_network_looks_at_the_patch(fit, one_logit):
 
 
 @pytest.mark.parametrize(
-    "name", ["test_resnet", "test_convnext", "test_vit2", "vgg-a", "test_byobnet"]
+    "name",
+    [
+        "test_resnet",
+        "test_convnext",
+        "test_vit2",
+        pytest.param("vgg-a", marks=pytest.mark.slow),
+        "test_byobnet",
+    ],
 )
 def test_every_family_has_a_map(fit, name):
     images, labels, _ = patched(8, 64, seed=0)

@@ -112,6 +112,7 @@ def facing(count, seed):
     return images, labels
 
 
+@pytest.mark.slow
 def test_small_defects_get_a_patch_head_and_the_run_replays(fit, events, monkeypatch):
     monkeypatch.setattr("regraft.probing.patches._FEWEST_STEPS", 60)
     data = {"train": specked(160, 0, 256)[:2], "test": specked(40, 1, 256)[:2]}
@@ -146,6 +147,7 @@ def test_easy_images_end_after_one_trial(fit):
     assert [(stage.kind, stage.views) for stage in run.recipe.stages] == [("probe", 1)]
 
 
+@pytest.mark.slow
 def test_random_labels_keep_the_usual_plan_and_score_as_chance(fit):
     run = fit((noise(160, 40, 0), np.arange(160) % 2))
 
@@ -164,6 +166,7 @@ def test_trials_never_read_an_image_that_a_training_plan_holds_out(fit, samples)
     assert not held_out & set(samples[0].digests)
 
 
+@pytest.mark.slow
 def test_held_out_labels_change_no_trial_and_groups_reach_the_folds(fit, samples):
     (images, labels), (others, truth) = placed(120, 0, 32), placed(40, 1, 32)
     training = np.concatenate([images, images]), np.tile(labels, 2)
@@ -231,6 +234,7 @@ def test_a_budget_on_grouped_images_keeps_a_test_split(fit, monkeypatch):
     assert all(figures.support for figures in run.metrics.per_class.values())
 
 
+@pytest.mark.slow
 def test_a_need_that_few_images_must_meet_rules_out_fine_tuning(planned):
     data = noise(300, 32, 0), np.arange(300) % 15 == 0
     needy, free = (
@@ -240,6 +244,7 @@ def test_a_need_that_few_images_must_meet_rules_out_fine_tuning(planned):
 
 
 @pytest.mark.parametrize(("wrong", "trains"), [(0.05, True), (0.6, False)])
+@pytest.mark.slow
 def test_the_small_network_is_fine_tuned_untried_only_if_it_has_learned_much(
     default_weights, planned, wrong, trains
 ):

@@ -26,6 +26,7 @@ def blobs(rows, width, classes=3, seed=0):
 
 
 @pytest.mark.parametrize("head", ["pooled", "patches"])
+@pytest.mark.slow
 def test_a_few_uneven_groups_do_not_score_far_below_chance(fit, head):
     """Each head would favour the class that its own fold lacks."""
     sizes = [90, 12, 12, 6] * 2
@@ -124,6 +125,7 @@ def test_a_streamed_head_is_about_as_good_as_a_solved_one():
     assert accuracy > theirs.score(scaled[10_000:], labels[10_000:]) - 0.01
 
 
+@pytest.mark.slow
 def test_features_beyond_memory_are_streamed_whatever_the_cache_holds(fit, photos, monkeypatch):
     held_at_once, real = [], feature_passes.Features.of
     monkeypatch.setattr(probe, "MOST_VALUES", 40 * 256)

@@ -135,6 +135,7 @@ def test_the_pages_of_evaluate_and_inspect(noisy_run, tiny_resnet, visit):
     assert "wrong.png" in page.inner_text("#suspects")
 
 
+@pytest.mark.slow
 def test_a_thousand_classes_stay_small_and_list_their_confused_pairs(visit):
     random, labels = np.random.default_rng(0), np.arange(3000) % 1000
     scanned = scan(

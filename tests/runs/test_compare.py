@@ -8,6 +8,7 @@ from regraft.errors import InputError
 from regraft.runs.run_folder import read_seen
 
 
+@pytest.mark.slow
 def test_backbones_share_one_catalog_and_a_failure_spares_the_rest(tiny_resnet, tiny_vit, tmp_path):
     data = write_classes(tmp_path, {"red": 15, "blue": 15})
     options = {

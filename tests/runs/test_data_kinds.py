@@ -77,6 +77,7 @@ def test_the_users_own_module_gets_a_new_head_and_is_left_unchanged(fit, photos)
         regraft.load(run)
 
 
+@pytest.mark.slow
 def test_groups_stop_a_model_from_scoring_by_recognising_the_part(fit, tmp_path):
     for part, shot in itertools.product(range(30), range(4)):
         view = np.asarray(picture("grey", part)) + np.random.default_rng(shot).normal(
@@ -96,6 +97,7 @@ def test_groups_stop_a_model_from_scoring_by_recognising_the_part(fit, tmp_path)
 
 
 @pytest.mark.parametrize("recipe", ["probe", "resnet-finetune"])
+@pytest.mark.slow
 def test_a_class_at_100_to_1_is_still_learned(fit, recipe):
     random = np.random.default_rng(0)
 

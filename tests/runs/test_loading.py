@@ -26,6 +26,7 @@ print(json.dumps([state() == before, keep_freed_memory.cache_info().misses, sort
 
 
 @pytest.mark.parametrize("model", ["finished_run", "tiny_resnet"])
+@pytest.mark.slow
 def test_loading_a_model_leaves_the_process_alone_and_imports_no_training(model, photos, request):
     command = [sys.executable, "-c", LOADING, request.getfixturevalue(model), photos / "test"]
     unchanged, tunings, packages = json.loads(subprocess.check_output(command))
@@ -77,6 +78,7 @@ def test_an_onnx_file_does_not_stand_in_after_a_change(exported_run, fit, photos
     assert confidences(run, photos) == confidences(alone, photos)
 
 
+@pytest.mark.slow
 def test_an_int8_file_never_stands_in(exported_run, finished_run, photos):
     run = shutil.copytree(exported_run, Path("run"), ignore=shutil.ignore_patterns("*.onnx"))
     regraft.export(run, out=run / "model.onnx", int8=True, data=photos, progress=False)

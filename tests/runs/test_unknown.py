@@ -70,6 +70,7 @@ def test_every_kind_of_model_checks_and_reports_what_it_predicts(case, fit, phot
         assert run.model.spec.architecture.tuned == (case == "fine-tuned")
 
 
+@pytest.mark.slow
 def test_a_patch_head_knows_its_defects_but_not_other_things(fit):
     data = {"train": specked(60, 0, 64)[:2], "test": specked(40, 1, 64)[:2]}
     run = fit(data, size=64, settings={"head.kind": "patches"})
@@ -183,6 +184,7 @@ def test_inspect_lists_unusual_and_poor_images(photos, tiny_resnet):
     assert {"blank", "other"} <= {Path(one.path).stem for one in checkup.unusual[:4]}
 
 
+@pytest.mark.slow
 def test_the_onnx_file_its_script_and_int8_agree_with_the_run(
     finished_run, exported_file, monkeypatch, capsys
 ):
@@ -201,6 +203,7 @@ def test_the_onnx_file_its_script_and_int8_agree_with_the_run(
     assert (json.loads(printed.out), "Unknown" in printed.err) == ({}, True)
 
 
+@pytest.mark.slow
 def test_an_export_with_a_wrong_novelty_is_not_written(finished_run, monkeypatch):
     from regraft.exporting.onnx import _Whole
 
@@ -215,6 +218,7 @@ def test_an_export_with_a_wrong_novelty_is_not_written(finished_run, monkeypatch
 
 
 @pytest.mark.parametrize("target", ["hailo", "onnx"])
+@pytest.mark.slow
 def test_the_host_of_a_chip_can_compute_it_as_the_manual_says(target, fit, photos):
     run = fit(photos, target=target, settings={"probe.depth_weights": 0})
     regraft.export(run, out="chip", target="hailo", progress=False)

@@ -70,6 +70,7 @@ def out_of_memory(_):
     raise torch.OutOfMemoryError
 
 
+@pytest.mark.slow
 def test_a_process_group_survives_running_out_of_memory_in_the_backward_pass(fit, photos):
     cloudpickle.register_pickle_by_value(sys.modules[__name__])
     roomy = fit(photos, model=CrampedBackward(99), recipe=training())

@@ -72,6 +72,7 @@ def test_two_processes_train_what_one_does_and_listen_only_on_loopback(data, alo
     assert hosts <= {"127.0.0.1", "::1"} or sys.platform == "win32"
 
 
+@pytest.mark.slow
 def test_a_probe_shares_out_its_images_and_counts_each_once(fit, data, events):
     two = fit(data, devices=2, settings={"precision": "fp32"})
     read = {event.job: event.total for event in events if isinstance(event, Progress)}
@@ -86,6 +87,7 @@ def test_a_probe_shares_out_its_images_and_counts_each_once(fit, data, events):
     assert two.metrics.loss == pytest.approx(one.metrics.loss, abs=1e-3)
 
 
+@pytest.mark.slow
 def test_killing_one_loses_only_its_step_and_the_run_resumes_on_one_device(data, alone, events):
     def kill_the_helper(event):
         if event == Progress("Training", 5, 9):
@@ -103,6 +105,7 @@ def test_killing_one_loses_only_its_step_and_the_run_resumes_on_one_device(data,
     assert_same_within_rounding(resumed, alone)
 
 
+@pytest.mark.slow
 def test_rehearsing_a_step_leaves_batch_norm_alone(fit, data):
     stage = Train(epochs=2, batch_size=57, keep="last")
     run = fit(data, recipe=Recipe(stages=[stage]), devices=2)
@@ -160,6 +163,7 @@ def test_two_torchrun_nodes_with_their_own_caches_and_disks(data, alone, tmp_pat
     assert_same_within_rounding(tmp_path / "0" / "run", alone)
 
 
+@pytest.mark.slow
 def test_batch_norm_trains_on_shares(fit, data):
     """Each share has 12 images, and 2 × 2 places in the last map. On fewer, batch norm is noise."""
     stage = Train(epochs=20, batch_size=24, lr=0.003, schedule="cosine", keep="last")
@@ -186,11 +190,13 @@ print(sum("gloo" in name for name in names))
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads the threads' names")
+@pytest.mark.slow
 def test_no_gloo_thread_outlives_the_group_to_abort_the_process_at_exit():
     done = subprocess.run([sys.executable, "-c", LEAVING], capture_output=True, check=True)
     assert int(done.stdout) == 0
 
 
+@pytest.mark.slow
 def test_an_error_in_a_helper_alone_is_the_one_that_is_raised():
     def work(group):
         if not group.is_main:
@@ -201,6 +207,7 @@ def test_an_error_in_a_helper_alone_is_the_one_that_is_raised():
         launch(work, devices=2, device="cpu")
 
 
+@pytest.mark.slow
 def test_a_refusal_reaches_the_caller(fit, data, finished_run):
     with pytest.raises(InputError, match="never overwritten"):
         fit(data, out=finished_run.folder, devices=2)

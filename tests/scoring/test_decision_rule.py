@@ -57,11 +57,13 @@ def test_a_rare_class_has_true_probabilities_and_is_still_found(run, rare):
     "settings",
     [{"data.limit": 300}, {"head.one_logit": True}, {"train.epochs": 1}, {"balance": False}],
 )
+@pytest.mark.slow
 def test_so_it_has_under_other_settings(fit, rare, settings):
     run = fit(rare, settings=settings)
     assert mean_probability(run, rare["test"][0]) == pytest.approx(0.05, abs=0.025)
 
 
+@pytest.mark.slow
 def test_a_child_run_balances_once_and_not_twice(fit, rare):
     parent = fit(rare, recipe="resnet-finetune", epochs=1, settings={"balance": True})
     child = fit(rare, start_from=parent, settings={"train.lr": 1e-30, "train.layers": "head"})

@@ -38,6 +38,7 @@ def tune(photos, tiny_resnet):
     return partial(regraft.tune, photos, progress=False, **options)
 
 
+@pytest.mark.slow
 def test_a_local_search_stays_on_loopback_survives_a_failure_and_ends_as_a_run(tune, photos, visit):
     hosts, programs, boards = set(), set(), []
 

@@ -52,12 +52,11 @@ SCRIPTS = {
     "vgg-imagenet": (leaky_vgg16, [512, 2], ([0.5], [0.5]), adam(0.00001)),
     "frozen-binary": (frozen_resnet50, [2048, 128, 1], IMAGENET, adam(0.001)),
 }
-SLOW = "vgg-imagenet", "fashion-mnist"
 
 
 @pytest.mark.parametrize(
     "preset",
-    [pytest.param(name, marks=[pytest.mark.slow] * (name in SLOW)) for name in SCRIPTS],
+    [pytest.param(name, marks=[pytest.mark.slow] * (name != "frozen-binary")) for name in SCRIPTS],
 )
 def test_the_first_20_losses_equal_a_plain_loops(preset, tmp_path, fit, events, monkeypatch):
     """Batches of 8 at 32 pixels keep it quick."""
