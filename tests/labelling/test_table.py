@@ -144,16 +144,47 @@ def test_one_image_of_a_renamed_class_can_be_typed_back(session):
 
 @pytest.mark.parametrize("typed", [{"label": "red"}, {"label": "", "source": "model"}])
 def test_an_action_on_one_image_can_be_reversed_by_hand(session, typed):
-    give(session, {"heap/red_1.png": "red"})
-    older = table_rows()
-    give(session, {"heap/red_1.png": "blue"})
-    save_by_hand(older)
-    session.sync()
-    assert saved()["heap/red_1.png"] == "blue"
-
+    for label in ("red", "blue"):
+        give(session, {"heap/red_1.png": label})
     save_by_hand([row | typed if "red_1." in row["path"] else row for row in table_rows()])
     session.sync()
     assert saved().get("heap/red_1.png", "") == typed["label"]
+
+
+def with_label(rows, label):
+    return [row | {"label": label} if "red_0." in row["path"] else row for row in rows]
+
+
+@pytest.mark.parametrize("restarts", [False, True])
+@pytest.mark.parametrize("typed", ["red", "replaced"])
+def test_a_row_that_was_changed_in_both_places_keeps_the_apps_label(session, restarts, typed):
+    older = table_rows()
+    give(session, {"heap/red_0.png": "pink"})
+    session = session_on("heap") if restarts else session
+    save_by_hand(with_label(older, typed))
+    session.sync()
+    assert (saved()["heap/red_0.png"], session.table.put_back) == ("pink", 1)
+
+
+def test_a_change_that_was_undone_does_not_outdate_an_editors_copy(session):
+    older = table_rows()
+    for label in ("pink", "red"):
+        give(session, {"heap/red_0.png": label})
+    save_by_hand(with_label(older, "pink"))
+    session.sync()
+    assert (saved()["heap/red_0.png"], session.table.put_back) == ("pink", 0)
+
+
+def test_a_deleted_row_keeps_the_label_that_it_gets_later(session):
+    fewer = [row for row in table_rows() if "red_0." not in row["path"]]
+    save_by_hand(fewer)
+    session.sync()
+    assert "heap/red_0.png" not in saved()
+
+    give(session, {"heap/red_0.png": "pink"})
+    save_by_hand(fewer)
+    session.sync()
+    assert saved()["heap/red_0.png"] == "pink"
 
 
 def test_images_that_come_go_or_move(session):

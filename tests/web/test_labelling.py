@@ -177,6 +177,23 @@ def test_a_cut_connection_a_reload_and_a_full_disk_lose_nothing(url, visit, monk
     expect(page.locator("#alert")).to_be_hidden()
 
 
+def test_an_undone_merge_keeps_the_number_keys_and_an_older_table_is_announced(visit):
+    session = session_on(write_heap())
+    give(session, {key: colour_of(key) for key in session.keys[:20]})
+    older, names = Path("labels.csv").read_bytes(), ["blue", "green", "red"]
+    with served(session) as url:
+        page = visit(url, **TALL)
+        page.click("[aria-label='Rename blue']")
+        page.fill("#renaming input", "red"), page.keyboard.press("Enter")
+        expect(page.locator(".give .dot")).to_have_count(2)
+        Path("labels.csv").write_bytes(older)
+        expect(page.locator("#notice")).to_contain_text("was out of date")
+
+        page.click("#undo")
+        assert set(when_saved(page).values()) == set(names)
+        expect(page.locator(".give .dot")).to_have_text(names)
+
+
 @pytest.mark.parametrize("second", ["second", "first"])
 def test_a_second_tab_is_told_that_the_first_was_quicker(url, visit, second):
     tabs = visit(url, **TALL), visit(url, **TALL)

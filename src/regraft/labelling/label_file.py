@@ -68,9 +68,9 @@ class LabelFile:
         self.rows: dict[str, dict[str, str]] = {}  # in the file's order, with the other cells
         self.headings: list[str] = []  # of those
         self._times_changed = Counter[str]()
-        # By image: each earlier decision that an editor's copy may hold.
-        self._replaced = defaultdict[str, set[Decision | None]](set)
-        self._added: set[str] = set()  # which such a copy may lack
+        self._earlier = defaultdict[str, dict[int, Decision | None]](dict)  # by times changed
+        self._added: set[str] = set()  # the rows that an editor's copy may lack
+        self.put_back = 0  # decisions that a file from an editor lacked, so far
         self._identity: object = None
         self.read_edits()
 
@@ -106,8 +106,7 @@ class LabelFile:
     def read_edits(self) -> bool:
         """Take over what was changed by hand. Says whether the file lacks any decision.
 
-        An editor saves the table as it was when it was opened. So a row that is as it was before
-        some later action, and has not counted that action, is out of date and not an edit.
+        An editor saves the table as it was when it was opened. What was decided since then stays.
         """
         identity = self._settled_identity()
         if identity is None or not self.path.stat().st_size:
@@ -120,17 +119,15 @@ class LabelFile:
             raise UnreadableTable(str(error)) from None
         is_cut_short = len(rows) < len(self.rows) / 2
         for key in found.keys() | self.decisions.keys():
-            decision = found.get(key)
-            if decision == self.decisions.get(key):
+            if (decision := found.get(key)) == self.decisions.get(key):
                 continue
             is_lost = is_cut_short or key in self._added
-            is_behind = counts[key] < self._times_changed[key]
-            is_outdated = is_behind and decision in self._replaced.get(key, ())
-            if not (is_outdated if key in rows else is_lost):
+            if self._is_outdated(key, decision, counts.get(key)) if key in rows else is_lost:
+                self.put_back += 1
+            else:
                 _change(self.decisions, {key: decision})
-                self._replaced.pop(key, None)
         self._times_changed |= counts
-        self._added -= rows.keys()
+        self._added = self.rows.keys() - rows.keys()
         self.rows = rows | {key: cells for key, cells in self.rows.items() if key not in rows}
         self._identity = identity
         return found != self.decisions
@@ -155,9 +152,17 @@ class LabelFile:
                 raise EditedMeanwhile(f"{self.path} was saved by another program just now")
 
         for key in changes:
-            self._replaced[key].add(self.decisions.get(key))
+            self._earlier[key][self._times_changed[key]] = self.decisions.get(key)
         self.decisions, self._times_changed = decisions, counts
         self._identity = self._identity_now()
+
+    def _is_outdated(self, key: str, decision: Decision | None, count: int | None) -> bool:
+        """Whether a row was opened before a change that has not been undone since."""
+        earlier = self._earlier.get(key, {})
+        if count is None:  # its cell has been deleted
+            return decision in earlier.values()
+        is_undone = count in earlier and earlier[count] == self.decisions.get(key)
+        return count < self._times_changed[key] and not is_undone
 
     def _text(
         self, decisions: Mapping[str, Decision], counts: Counter[str], guesses: Mapping[str, str]

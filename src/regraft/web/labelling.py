@@ -32,6 +32,7 @@ class Status:
     unread: int
     multi_label: bool
     estimate: Estimate | None
+    put_back: int
 
 
 @dataclass(frozen=True)
@@ -109,9 +110,15 @@ def create_app(session: Session, levels: Levels, hosts: list[str] | None) -> Fas
 def _status(session: Session) -> Status:
     known = session.known
     unread = int((~known.points.ready & ~known.unreadable).sum())
-    path = session.table.path
+    table, task = session.table, known.task
     return Status(
-        path.name, path.exists(), session.tally(), unread, known.task.multi_label, known.estimate
+        table.path.name,
+        table.path.exists(),
+        session.tally(),
+        unread,
+        task.multi_label,
+        known.estimate,
+        table.put_back,
     )
 
 

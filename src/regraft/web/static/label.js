@@ -48,6 +48,10 @@ const outbox = new Outbox({
 function takeStatus(status) {
   const names = Object.keys(status.tally.classes);
   if (status.multi_label && !state.status?.multi_label) find("#several").checked = true;
+  if (status.put_back > state.status?.put_back) {
+    const rows = status.put_back - state.status.put_back;
+    notify(`The table from your editor was out of date. Rows kept as they are here: ${rows}. Open it again to change those.`);
+  }
   if (!outbox.waiting) state.classes = state.classes.filter((name) => names.includes(name));
   state.classes = [...new Set([...state.classes, ...names])]; // each keeps its number key
   state.status = status;
@@ -101,8 +105,8 @@ function advance() {
 }
 
 function record(edits) {
-  const { page, wish, turn, seen, selected } = state;
-  state.history = [...state.history, { edits, page: structuredClone(page), wish, turn, seen, selected: [...selected] }].slice(-MOST_UNDONE);
+  const { page, wish, turn, seen, selected, classes } = state;
+  state.history = [...state.history, { edits, page: structuredClone(page), wish, turn, seen, selected: [...selected], classes: [...classes] }].slice(-MOST_UNDONE);
   remember("history", state.history);
 }
 
@@ -190,7 +194,7 @@ const act = {
     remember("history", state.history);
     latestLoad += 1;
     find("main").ariaBusy = false;
-    Object.assign(state, { wish: last.wish, turn: last.turn });
+    Object.assign(state, { wish: last.wish, turn: last.turn, classes: last.classes });
     send(last.edits.map(({ id, before, after }) => ({ id, before: after, after: before })));
     showPage(last.page, last.seen, last.selected);
   },
