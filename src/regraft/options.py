@@ -109,7 +109,7 @@ Data = Annotated[
     ),
 ]
 Model = Annotated[
-    PathLike, Option("MODEL", "A run folder, a model file, an ONNX file or an ImageNet model.")
+    PathLike, Option("MODEL", "A run folder, a model, .onnx or .tflite file, or an ImageNet model.")
 ]
 Out = Annotated[PathLike | None, Option("DIR", "The folder to write to.")]
 Resume = Annotated[

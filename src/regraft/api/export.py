@@ -69,10 +69,12 @@ def export(
         raise InputError(
             f"{run} is not a finished run folder. An export is checked on the run's own images."
         )
-    target = target or _target_of(out) or ("onnx" if int8 else read_recipe(folder).target)
+    if not (target := target or _target_of(out)):
+        target = read_recipe(folder).target
+        target = "onnx" if int8 and not TARGETS[target].has_int8 else target
     if target not in TARGETS:
         raise InputError(f'There is no target "{target}". The targets are {", ".join(TARGETS)}.')
-    usual_name = "model-int8.onnx" if int8 else TARGETS[target].file_name
+    usual_name = TARGETS[target].file_name.replace(".", "-int8." if int8 else ".")
     path = Path(out).expanduser() if out else folder / usual_name
     _check_request(path, target, opset, int8)
     sweep(path)
@@ -98,8 +100,9 @@ def _target_of(out: PathLike | None) -> Target | None:
 
 def _check_request(path: Path, target: Target, opset: int | None, int8: bool) -> None:
     rules, out = TARGETS[target], option("out")
-    if int8 and target != "onnx":
-        raise InputError(f"{option('int8')} is only for {usage(target='onnx')}.")
+    if int8 and not rules.has_int8:
+        able = " or ".join(name for name, other in TARGETS.items() if other.has_int8)
+        raise InputError(f"{option('int8')} is only for {option('target')} {able}.")
     if opset is not None and opset not in rules.opsets:
         raise InputError(f"{option('opset')} is {_OPSETS}.")
     if rules.suffixes and path.suffix.lower() not in rules.suffixes:

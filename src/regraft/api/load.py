@@ -18,7 +18,7 @@ def load(
     precision: Precision | None = "fp32",
     module: "nn.Module | None" = None,
 ) -> Predictor:
-    """Open a run folder, a model file, an exported ONNX file, or an ImageNet model by its name.
+    """Open a run folder, a model file, an .onnx or .tflite file, or an ImageNet model by its name.
 
     `module` is needed only for a run that was trained from your own `nn.Module`.
 

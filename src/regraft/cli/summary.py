@@ -229,7 +229,7 @@ def of_export(result: Export) -> Iterator[RenderableType]:
             f"Next: compile {Path(result.path, 'model.onnx')} with Hailo's Dataflow Compiler.",
             "bold",
         )
-    elif result.target == "onnx":
+    else:
         yield plain(f"Next: regraft predict {quoted(result.path)} NEW_IMAGES/", "bold")
 
 

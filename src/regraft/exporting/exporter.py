@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from regraft.data.listing import Split
 from regraft.data.pixels import Pixels
+from regraft.inference.spec import ModelSpec
 from regraft.recipe.targets import Target
 from regraft.scoring.scores import Scores
 from regraft.scoring.task import Rows
@@ -82,10 +83,14 @@ class Export:
 
 class Exporter(Protocol):
     def check(self, classifier: Classifier) -> object:
-        """Refuse a model that cannot be written. Only for a target that does not take any."""
+        """Refuse a model that cannot be written. Only for a target that `is_tried_first`."""
 
     def write(self, job: ExportJob) -> Export:
         """Compare the export with the classifier, and write it only if they agree."""
+
+
+def label_lines(spec: ModelSpec) -> str:
+    return "".join(" ".join(name.split()) + "\n" for name in spec.classes)
 
 
 def exporter_for(target: Target) -> Exporter:

@@ -10,7 +10,7 @@ from onnx import NodeProto
 from onnx.helper import make_node
 
 from regraft.errors import InputError
-from regraft.exporting.exporter import Export, ExportJob
+from regraft.exporting.exporter import Export, ExportJob, label_lines
 from regraft.exporting.onnx import bare_graph, set_opset
 from regraft.exporting.parity import check_parity
 from regraft.flags import option, usage
@@ -123,9 +123,7 @@ def _write_beside(folder: Path, predictor: Predictor, calibration: NDArray[np.ui
         decision=spec.task.decide(spec.task.probabilities(logits)),
     )
     write_text(folder / "model_script.alls", f"normalization1 = normalization({mean}, {std})\n")
-    write_text(
-        folder / "labels.txt", "".join(" ".join(name.split()) + "\n" for name in spec.classes)
-    )
+    write_text(folder / "labels.txt", label_lines(spec))
     write_json(folder / "model.json", spec.model_dump(mode="json"))
 
 

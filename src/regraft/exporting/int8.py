@@ -1,27 +1,25 @@
 """The int8 export: as many layers in int8 as validation allows."""
 
-import tempfile
-from pathlib import Path
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 
 import numpy as np
-import onnx
 from numpy.typing import NDArray
-from onnx import numpy_helper
 
 from regraft.data.listing import Split
 from regraft.data.sampling import round_robin_order
 from regraft.errors import InputError, RegraftError
 from regraft.events import Note, emit
 from regraft.exporting.exporter import Int8, Measured, RunImages
-from regraft.exporting.int8_layers import Quantiser
 from regraft.flags import option
 from regraft.inference.batches import batch_size, forward, logits_and_novelty, milliseconds
-from regraft.inference.onnx_runtime import onnx_predictor
 from regraft.inference.predictor import Predictor
 from regraft.inference.spec import ModelSpec
 from regraft.scoring.metrics import compute_metrics
 from regraft.scoring.scores import Role, Scores
 from regraft.scoring.task import UNKNOWN_ABOVE, Floats, Rows, indicators
+
+NOVELTY_WEIGHTS = "novelty.weights"  # ends the name of the constant that scales the novelty
 
 _CALIBRATION_IMAGES, _VALIDATION_IMAGES, _SCORED_IMAGES = 64, 500, 2000
 
@@ -30,17 +28,25 @@ _CALIBRATION_IMAGES, _VALIDATION_IMAGES, _SCORED_IMAGES = 64, 500, 2000
 _MOST_LOST, _MOST_CHANGED = 0.008, 0.03
 _MOST_RECALL_LOST = 0.1  # of any one class, and one image at least
 _MOST_NOVELTY_ERROR, _FEWEST_NOVEL = 0.05, 10
-_SHARES_IN_FLOAT = (0, 0.05, 0.15, 0.3, 0.5, 0.7, 0.85)
+
+
+@dataclass(frozen=True)
+class Rounding:
+    """How one format's files are run and turned to int8."""
+
+    predictor: Callable[[bytes], Predictor]
+    # From a file and images to calibrate on: what is in int8 and the new file, most in int8 first.
+    tries: Callable[[bytes, NDArray[np.uint8]], Iterator[tuple[str, bytes]]]
+    with_novelty_scaled: Callable[[bytes, float], bytes]
 
 
 def quantise(
-    model: onnx.ModelProto, images: RunImages, samples: NDArray[np.uint8]
+    content: bytes, rounding: Rounding, images: RunImages, samples: NDArray[np.uint8]
 ) -> tuple[bytes, Int8]:
-    """The int8 graph, and how it compares with `model` on the images that the run reported on."""
-    content = model.SerializeToString()
-    original, catalog = onnx_predictor(content), images.pixels.catalog
-    quantised = _to_int8(model, original, images)
-    rounded, spec = onnx_predictor(quantised), original.spec
+    """The int8 file, and how it compares with `content` on the images that the run reported on."""
+    original, catalog = rounding.predictor(content), images.pixels.catalog
+    quantised = _to_int8(content, rounding, original, images)
+    rounded, spec = rounding.predictor(quantised), original.spec
     before = _part_of(images.reported, images.sample(images.reported.rows, _SCORED_IMAGES))
 
     def measured(content: bytes, predictor: Predictor, logits: Floats) -> Measured:
@@ -64,7 +70,7 @@ def quantise(
     )
 
 
-def _to_int8(model: onnx.ModelProto, original: Predictor, images: RunImages) -> bytes:
+def _to_int8(content: bytes, rounding: Rounding, original: Predictor, images: RunImages) -> bytes:
     """Each try is judged on the rows that the run made its choices on, or else on training rows.
 
     A probe has learned all its training rows and gets them right by a wide margin, which would
@@ -80,26 +86,21 @@ def _to_int8(model: onnx.ModelProto, original: Predictor, images: RunImages) -> 
 
     exact, novelty = _outputs(original, images, rows, "Validating in float")
     before = catalog.scores(rows, unseen.logits if unseen else exact, task=spec.task)
-    with tempfile.TemporaryDirectory() as scratch:
-        quantiser = Quantiser(model, images.for_calibration(_CALIBRATION_IMAGES), Path(scratch))
-        layers = len(quantiser.layers)
-        for in_float in sorted({int(share * layers) for share in _SHARES_IN_FLOAT}):
-            content = quantiser.quantised(in_float)
-            logits, rounded = _outputs(onnx_predictor(content), images, rows, "Validating in int8")
-            after = catalog.scores(rows, before.logits + logits - exact, task=spec.task)
-            is_good, effect = _judged(before, after, spec)
-            if spec.novelty:
-                factor, error = _novelty_correction(novelty, rounded)
-                is_good &= error <= _MOST_NOVELTY_ERROR
-                effect += f"; the novelty moves by {error:.2f}"
-            emit(Note(f"{layers - in_float} of {layers} layers in int8: {effect}."))
-            if is_good:
-                return _with_novelty_scaled(content, factor) if spec.novelty else content
+    for layers, tried in rounding.tries(content, images.for_calibration(_CALIBRATION_IMAGES)):
+        logits, rounded = _outputs(rounding.predictor(tried), images, rows, "Validating in int8")
+        after = catalog.scores(rows, before.logits + logits - exact, task=spec.task)
+        is_good, effect = _judged(before, after, spec)
+        if spec.novelty:
+            factor, error = _novelty_correction(novelty, rounded)
+            is_good &= error <= _MOST_NOVELTY_ERROR
+            effect += f"; the novelty moves by {error:.2f}"
+        emit(Note(f"{layers} in int8: {effect}."))
+        if is_good:
+            return rounding.with_novelty_scaled(tried, factor) if spec.novelty else tried
 
     raise RegraftError(
-        f"{spec.architecture.name} loses too much in int8, even with most layers in float, so "
-        f"nothing was written. Export without {option('int8')}, or train another "
-        f"{option('model')}."
+        f"{spec.architecture.name} loses too much in int8, so nothing was written. Export without "
+        f"{option('int8')}, or train another {option('model')}."
     )
 
 
@@ -118,14 +119,6 @@ def _novelty_correction(exact: Floats, rounded: Floats) -> tuple[float, float]:
     highest = np.argsort(-(exact + rounded))[: max(len(exact) // 10, _FEWEST_NOVEL)]
     factor = float(np.median(exact[highest] / rounded[highest]))
     return factor, float(np.abs(factor * rounded[highest] - exact[highest]).mean())
-
-
-def _with_novelty_scaled(content: bytes, factor: float) -> bytes:
-    model = onnx.load_model_from_string(content)
-    (weights,) = (t for t in model.graph.initializer if t.name.endswith("novelty.weights"))
-    scaled = factor * numpy_helper.to_array(weights)
-    weights.CopyFrom(numpy_helper.from_array(scaled, weights.name))
-    return model.SerializeToString()
 
 
 def _part_of(scores: Scores, rows: Rows) -> Scores:
@@ -149,7 +142,7 @@ def _judged(before: Scores, after: Scores, spec: ModelSpec) -> tuple[bool, str]:
     )
     effect = (
         f"on {len(old)} validation images {changed:.1%} of answers change, and the score by "
-        f"{-100 * lost:+.1f} points"
+        f"{-100 * lost:+z.1f} points"
     )
 
     truth = indicators(before.labels, len(spec.classes))

@@ -2,6 +2,7 @@
 
 import copy
 import re
+import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,11 +16,19 @@ from onnxruntime import quantization
 
 from regraft.errors import InputError
 from regraft.events import job
-from regraft.exporting.onnx import quiet
-from regraft.inference.onnx_runtime import LOGITS, PIXELS, channels_first, open_session
+from regraft.exporting.int8 import NOVELTY_WEIGHTS, Rounding
+from regraft.exporting.onnx import leading_to, quiet
+from regraft.inference.onnx_runtime import (
+    LOGITS,
+    PIXELS,
+    channels_first,
+    onnx_predictor,
+    open_session,
+)
 from regraft.scoring.task import Floats
 
 _BETWEEN_CONVOLUTIONS = ("Relu", "Clip", "MaxPool", "Add")  # in float they would break up the chain
+_SHARES_IN_FLOAT = (0, 0.05, 0.15, 0.3, 0.5, 0.7, 0.85)
 _OF_THE_HEAD = re.compile(r"^head\.|\.(readout|pooling)\.")
 
 
@@ -41,7 +50,7 @@ class Quantiser:
     """Calibrates once; then writes the graph with any number of its noisiest layers in float."""
 
     def __init__(self, model: onnx.ModelProto, pixels: NDArray[np.uint8], scratch: Path) -> None:
-        self._model, self._pixels, self._scratch = copy.deepcopy(model), pixels, scratch
+        self._model, self._pixels, self._scratch = model, pixels, scratch
         self._weights = {tensor.name: tensor for tensor in self._model.graph.initializer}
         nodes = self._candidates()
         tensors = {name for node in nodes for name in self._tensors(node)}
@@ -86,7 +95,7 @@ class Quantiser:
 
     def _candidates(self) -> list[NodeProto]:
         """A transformer's products with weights; or else the convolutions. Only the backbone's."""
-        nodes = _leading_to(LOGITS, self._model.graph)
+        nodes = leading_to([LOGITS], self._model.graph)
         nodes = [node for node in nodes if not any(map(_OF_THE_HEAD.search, node.input))]
         if products := [n for n in nodes if n.op_type == "MatMul" and n.input[1] in self._weights]:
             return products
@@ -151,11 +160,20 @@ class Quantiser:
         channels[smoothed] = _Channels(seen.largest / scale, seen.power / scale**2)
 
 
-def _leading_to(output: str, graph: onnx.GraphProto) -> list[NodeProto]:
-    """The nodes that this output depends on, in their order."""
-    needed, nodes = {output}, []
-    for node in reversed(graph.node):
-        if needed.intersection(node.output):
-            needed.update(node.input)
-            nodes.append(node)
-    return nodes[::-1]
+def _tries(content: bytes, pixels: NDArray[np.uint8]) -> Iterator[tuple[str, bytes]]:
+    with tempfile.TemporaryDirectory() as scratch:
+        quantiser = Quantiser(onnx.load_model_from_string(content), pixels, Path(scratch))
+        layers = len(quantiser.layers)
+        for in_float in sorted({int(share * layers) for share in _SHARES_IN_FLOAT}):
+            yield f"{layers - in_float} of {layers} layers", quantiser.quantised(in_float)
+
+
+def _with_novelty_scaled(content: bytes, factor: float) -> bytes:
+    model = onnx.load_model_from_string(content)
+    (weights,) = (t for t in model.graph.initializer if t.name.endswith(NOVELTY_WEIGHTS))
+    scaled = factor * numpy_helper.to_array(weights)
+    weights.CopyFrom(numpy_helper.from_array(scaled, weights.name))
+    return model.SerializeToString()
+
+
+ROUNDING = Rounding(onnx_predictor, _tries, _with_novelty_scaled)

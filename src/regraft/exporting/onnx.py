@@ -4,7 +4,7 @@ import contextlib
 import io
 import logging
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import onnx
 import torch
@@ -28,6 +28,8 @@ from regraft.networks.classifier import Classifier
 from regraft.storage import atomic_write
 
 EXPORTER_OPSET = 18  # the lowest that torch's exporter really writes, whatever it is asked for
+
+_OUTPUTS = [PROBABILITIES, LOGITS, NOVELTY]
 
 
 class _Whole(nn.Module):
@@ -56,13 +58,14 @@ class _Bare(nn.Module):
 
 
 def write(job: ExportJob) -> Export:
-    model = whole_graph(job.classifier, job.opset or EXPORTER_OPSET)
-    content, measured = model.SerializeToString(), None
+    content = whole_graph(job.classifier, job.opset or EXPORTER_OPSET).SerializeToString()
+    measured = None
     difference = check_parity(job.classifier, onnx_predictor(content).compute, job.samples)
     if job.int8 and job.images:
         from regraft.exporting.int8 import quantise
+        from regraft.exporting.int8_layers import ROUNDING
 
-        content, measured = quantise(model, job.images, job.samples)
+        content, measured = quantise(content, ROUNDING, job.images, job.samples)
 
     with atomic_write(job.path) as scratch:
         scratch.write_bytes(content)
@@ -71,8 +74,13 @@ def write(job: ExportJob) -> Export:
 
 def whole_graph(classifier: Classifier, opset: int = EXPORTER_OPSET) -> onnx.ModelProto:
     """From any number of images of 0–255 pixels to probabilities, logits and novelty."""
-    batch, outputs = ({0: torch.export.Dim("batch")},), [PROBABILITIES, LOGITS, NOVELTY]
-    return _traced(_Whole(classifier), classifier, opset, PIXELS, outputs, batch)
+    batch = ({0: torch.export.Dim("batch")},)
+    return _traced(_Whole(classifier), classifier, opset, PIXELS, _OUTPUTS, batch)
+
+
+def single_image_graph(classifier: Classifier, opset: int) -> onnx.ModelProto:
+    """The same for one image, so that every shape is known."""
+    return _traced(_Whole(classifier), classifier, opset, PIXELS, _OUTPUTS, None)
 
 
 def bare_graph(classifier: Classifier) -> onnx.ModelProto:
@@ -86,6 +94,16 @@ def set_opset(model: onnx.ModelProto, opset: int) -> None:
     del model.opset_import[:]
     model.opset_import.append(onnx.helper.make_opsetid("", opset))
     model.ir_version = onnx.helper.find_min_ir_version_for(model.opset_import)
+
+
+def leading_to(outputs: Sequence[str], graph: onnx.GraphProto) -> list[onnx.NodeProto]:
+    """The nodes that these outputs depend on, in their order."""
+    needed, nodes = set(outputs), []
+    for node in reversed(graph.node):
+        if needed.intersection(node.output):
+            needed.update(node.input)
+            nodes.append(node)
+    return nodes[::-1]
 
 
 def _traced(

@@ -12,7 +12,7 @@ from regraft.recipe.schema import Head, Positive, Vgg
 from regraft.scoring.task import Task
 
 FORMAT_VERSION = 2  # format 1 has no novelty, and its balancing is inside the logits
-METADATA_KEY = "regraft"  # where a model file and an ONNX file keep their spec
+METADATA_KEY = "regraft"  # where model files and exports keep their spec
 
 
 class ReadoutShape(BaseModel):

@@ -97,7 +97,7 @@ def read_metadata(path: Path) -> dict[str, str]:
     except (safetensors.SafetensorError, OSError) as error:
         raise InputError(
             f"{path} is not a whole model file ({error}). MODEL is a run folder, its "
-            "model.safetensors or an exported .onnx."
+            "model.safetensors or an exported .onnx or .tflite."
         ) from None
 
 

@@ -49,7 +49,7 @@ def starting_probe(recipe: Recipe) -> Probe:
     """The one whose head fine-tuning starts from."""
     probe = _preset_for(recipe).stages[0]
     assert isinstance(probe, Probe)
-    return probe if TARGETS[recipe.target].takes_any_model else probe.changed(depth_weights=0)
+    return probe if TARGETS[recipe.target].takes_any_head else probe.changed(depth_weights=0)
 
 
 def with_spare_time_finetuning(probe: Recipe, allowance: Allowance) -> Recipe | None:

@@ -54,7 +54,7 @@ class Selection:
         self._may_train = may_train
         self._asked, self._usual, self._trials = asked, usual, trials
         self._allowance, self._work, self._device = allowance, work, device
-        self._any_head = TARGETS[asked.target].takes_any_model
+        self._any_head = TARGETS[asked.target].takes_any_head
         self._credit: dict[Trial, float] = {}  # by which a fine-tuning trial's loss is multiplied
         self._augment: Augment | None = None
         self._ruled_out: list[Trial] = []

@@ -59,7 +59,7 @@ class Trials:
 
     def __init__(self, draft: Plan, catalog: Catalog, rows: Rows, images: int, device: Device):
         self._device = replace(device, group=ALONE)
-        depths = 1 if TARGETS[draft.target].takes_any_model else 0
+        depths = 1 if TARGETS[draft.target].takes_any_head else 0
         self._probe_stage = ProbeStage(TRIAL_PROBE.changed(depth_weights=depths))
         for_readouts = readout_rows(catalog, draft.seed)
         rows = _sample(catalog, rows, images, draft.seed)

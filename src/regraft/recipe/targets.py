@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-Target = Literal["onnx", "hailo", "state-dict"]
+Target = Literal["onnx", "litert", "hailo", "state-dict"]
 
 
 @dataclass(frozen=True)
@@ -13,14 +13,25 @@ class TargetRules:
     also_writes: tuple[str, ...] = ()  # files beside it, by what is added to its name
     opsets: range = range(0)
     needs_images: bool = False  # beyond the few that the run folder keeps
-    takes_any_model: bool = False  # else `fit` keeps to the final features, and tries it first
+    takes_any_head: bool = False  # else `fit` keeps to the final features
+    is_tried_first: bool = True  # by `fit`, before it trains
+    has_int8: bool = False
     backbone: str | None = None  # for when the user names none
 
 
 TARGETS: dict[Target, TargetRules] = {
-    "onnx": TargetRules("model.onnx", (".onnx",), opsets=range(18, 23), takes_any_model=True),
+    "onnx": TargetRules(
+        "model.onnx",
+        (".onnx",),
+        opsets=range(18, 23),
+        takes_any_head=True,
+        is_tried_first=False,
+        has_int8=True,
+    ),
+    "litert": TargetRules("model.tflite", (".tflite",), takes_any_head=True, has_int8=True),
     "hailo": TargetRules(
         "hailo", opsets=range(11, 18), needs_images=True, backbone="resnet50.tv_in1k"
     ),
     "state-dict": TargetRules("state-dict.pth", (".pth", ".pt"), also_writes=(".json",)),
 }
+RUNNABLE = ".onnx", ".tflite"  # the endings of the exports that `load` opens

@@ -18,6 +18,7 @@ from regraft.flags import option
 from regraft.images.framing import Framing
 from regraft.recipe.policy import default_recipe
 from regraft.recipe.schema import Recipe
+from regraft.recipe.targets import RUNNABLE
 from regraft.runs import steps
 from regraft.runs.loading import open_classifier
 from regraft.runs.run_folder import model_file
@@ -67,8 +68,8 @@ def final_features(
     """The images that can be read, and their features. The size never depends on the time."""
     spin_briefly()
     if model and (path := model_file(model)):
-        if path.suffix.lower() == ".onnx":
-            raise InputError("An ONNX file gives no features. Use its run folder.")
+        if path.suffix.lower() in RUNNABLE:
+            raise InputError("An exported file gives no features. Use its run folder.")
         if size:
             raise InputError(f"A trained model has its own size. Leave {option('size')} out.")
         opened = steps.open_device(device, Recipe(precision="fp32"))

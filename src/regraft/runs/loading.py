@@ -1,4 +1,4 @@
-"""Opening a model: a run folder, a model file, an ONNX file or a published ImageNet model."""
+"""Opening a model: a run folder, a model file, an exported file or a published ImageNet model."""
 
 import os
 import shutil
@@ -6,9 +6,11 @@ import sys
 from typing import TYPE_CHECKING
 
 from regraft.errors import InputError, explaining_lack_of_memory
+from regraft.inference.litert_runtime import litert_predictor
 from regraft.inference.onnx_runtime import onnx_predictor
 from regraft.inference.predictor import Predictor
 from regraft.recipe.schema import Precision
+from regraft.recipe.targets import RUNNABLE
 from regraft.runs.run_folder import exact_export, model_file
 from regraft.storage import PathLike
 
@@ -27,13 +29,13 @@ def open_predictor(
     precision: Precision | None = "fp32",
     module: nn.Module | None = None,
 ) -> Predictor:
-    if (path := model_file(model)) and path.suffix.lower() == ".onnx":
+    if (path := model_file(model)) and path.suffix.lower() in RUNNABLE:
         if device not in (None, "auto", "cpu") or precision not in (None, "fp32"):
             raise InputError(
-                "An ONNX file runs on the CPU, as it was written. Use the run folder for another "
-                "device or precision."
+                "An exported file runs on the CPU, as it was written. Use the run folder for "
+                "another device or precision."
             )
-        return onnx_predictor(path)
+        return onnx_predictor(path) if path.suffix.lower() == ".onnx" else litert_predictor(path)
 
     from regraft.runtime.devices import choose_device
     from regraft.runtime.torch_predictor import torch_predictor

@@ -24,7 +24,7 @@ from regraft.inference.spreadsheet import LABEL_SEPARATOR, prediction_table
 from regraft.parallel import thread_map
 from regraft.recipe.files import as_toml, read_recipe
 from regraft.recipe.overrides import with_overrides
-from regraft.recipe.targets import TARGETS
+from regraft.recipe.targets import RUNNABLE, TARGETS
 from regraft.recipe.trial_record import TrialRecord
 from regraft.scoring.metrics import Metrics
 from regraft.scoring.scores import Role, Scores
@@ -82,7 +82,7 @@ def model_file(model: PathLike) -> Path | None:
     if path.is_dir():
         raise InputError(f"{path} is not a run folder: it has no {MODEL}.")
 
-    if len(path.parts) > 1 or path.suffix in (".safetensors", ".onnx", ".pt", ".pth"):
+    if len(path.parts) > 1 or path.suffix in (".safetensors", ".pt", ".pth", *RUNNABLE):
         hint = did_you_mean(str(path), map(str, path.parent.glob("*")))
         raise InputError(f'There is no run folder or model file "{path}"{hint}.')
     return None

@@ -251,7 +251,7 @@ def build_model(
     model = starting_model(plan, backbone, catalog.classes, catalog.task, weights)
     for settings in plan.stages:
         stage_for(settings).check(model)
-    if not TARGETS[plan.target].takes_any_model:
+    if TARGETS[plan.target].is_tried_first:
         exporter_for(plan.target).check(model)
 
     context = with_safe_rounding(model, Context.of(plan, catalog, device))

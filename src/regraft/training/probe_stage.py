@@ -26,7 +26,7 @@ _MOSTLY_ALONE = 0.9  # groups per image
 class ProbeStage(Stage[Probe]):
     def for_target(self, target: Target) -> Probe:
         depths = self.settings.depth_weights
-        if TARGETS[target].takes_any_model:
+        if TARGETS[target].takes_any_head:
             return self.settings
         if depths != Probe().depth_weights and any(depths):
             raise InputError(

@@ -80,7 +80,7 @@ def learn_unknown(classifier: Classifier, context: Context) -> dict[int, float]:
 def _shape(classifier: Classifier, context: Context) -> NoveltyShape:
     """Every depth, even if the head reads none; but only what the target can give."""
     readout = classifier.spec.architecture.readout
-    taps = classifier.readable_taps if TARGETS[context.plan.target].takes_any_model else ()
+    taps = classifier.readable_taps if TARGETS[context.plan.target].takes_any_head else ()
     widths = classifier.backbone.widths(taps)
     if not taps:  # the user's own network may give a whole map
         return NoveltyShape(widths=(min(widths[0], _MOST_WIDTH),))

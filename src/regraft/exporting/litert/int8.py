@@ -1,0 +1,58 @@
+"""A `.tflite` file's convolutions, and all between them, in int8. LiteRT's quantiser does it."""
+
+import io
+from collections.abc import Iterator
+from contextlib import redirect_stderr
+
+import numpy as np
+from ai_edge_litert import schema_py_generated as schema
+from ai_edge_litert.tools.flatbuffer_utils import (
+    convert_object_to_bytearray,
+    read_model_from_bytearray,
+)
+from litert_quantizer import Quantizer, qtyping
+from litert_quantizer.calibrator import Calibrator
+from litert_quantizer.recipe_manager import RecipeManager
+from litert_quantizer.utils.qsv_utils import min_max_update
+from numpy.typing import NDArray
+
+from regraft.exporting.int8 import NOVELTY_WEIGHTS, Rounding
+from regraft.exporting.litert.metadata import with_labels
+from regraft.exporting.litert.translation import CONVOLUTIONS
+from regraft.exporting.onnx import quiet
+from regraft.inference.litert_runtime import SIGNATURE, litert_predictor, spec_in
+from regraft.inference.onnx_runtime import PIXELS
+from regraft.parallel import cores
+
+
+def _tries(content: bytes, pixels: NDArray[np.uint8]) -> Iterator[tuple[str, bytes]]:
+    """Only one: a layer in float would send an accelerator's work back to the CPU."""
+    images = [{PIXELS: image[None].astype(np.float32)} for image in pixels]
+    with quiet(), redirect_stderr(io.StringIO()):  # its progress bar cannot be turned off
+        quantiser = Quantizer(content)
+        quantiser.add_static_config(CONVOLUTIONS, qtyping.TFLOperationName.ALL_SUPPORTED, 8, 8)
+        # By default it averages the images' ranges. That clips, and gave five times the error.
+        calibrator, recipe = (
+            Calibrator(content, cores(), qsv_update_func=min_max_update),
+            RecipeManager(),
+        )
+        recipe.load_quantization_recipe(quantiser.get_quantization_recipe())
+        calibrator.calibrate({SIGNATURE: images}, recipe)
+        ranges = calibrator.get_model_qsvs()
+        result = quantiser.quantize(ranges, enable_progress_bar=False, enable_progress_report=False)
+
+    # It puts large buffers after the model, where the readers of metadata do not look.
+    model = read_model_from_bytearray(np.frombuffer(result.quantized_model, np.uint8))
+    yield "The backbone", with_labels(bytes(convert_object_to_bytearray(model)), spec_in(content))
+
+
+def _with_novelty_scaled(content: bytes, factor: float) -> bytes:
+    changed = bytearray(content)
+    model = schema.Model.GetRootAs(changed)
+    tensors = map(model.Subgraphs(0).Tensors, range(model.Subgraphs(0).TensorsLength()))
+    (tensor,) = (tensor for tensor in tensors if NOVELTY_WEIGHTS in tensor.Name().decode())
+    model.Buffers(tensor.Buffer()).DataAsNumpy().view("<f4")[:] *= factor
+    return bytes(changed)
+
+
+ROUNDING = Rounding(litert_predictor, _tries, _with_novelty_scaled)

@@ -1,0 +1,58 @@
+"""From a static ONNX graph on one image to the content of a `.tflite` file."""
+
+from collections.abc import Mapping, Sequence
+
+import onnx
+
+from regraft.exporting.litert.graph import Tensor
+from regraft.exporting.litert.operators import OPERATORS, Node
+from regraft.exporting.litert.values import TO_LAST, ChannelsLast, Values
+from regraft.exporting.onnx import leading_to
+
+CONVOLUTIONS = "convolutions/"  # begins the names of their results, and of all between them
+
+_AFTER_A_CONVOLUTION = "Relu", "Clip", "HardSwish", "Add", "MaxPool"
+
+
+class Untranslatable(Exception):
+    """The message names the ONNX operator."""
+
+
+def translated(
+    source: onnx.GraphProto, outputs: Sequence[str], metadata: Mapping[str, bytes]
+) -> bytes:
+    """The input has its channels last, and each output is of shape (1, values)."""
+    values, name, inner = Values(source), source.input[0].name, _of_the_convolutions(source)
+    pixels = Tensor(name, tuple(values.shapes[name][axis] for axis in TO_LAST))
+    values.set(name, ChannelsLast(pixels))
+
+    for node in leading_to(outputs, source):
+        values.graph.scope = CONVOLUTIONS * (node.output[0] in inner)
+        if node.op_type not in OPERATORS:
+            raise Untranslatable(node.op_type)
+        try:
+            found = OPERATORS[node.op_type](Node(node, values))
+        except NotImplementedError:
+            raise Untranslatable(f"an unusual {node.op_type}") from None
+        for output, result in zip(
+            node.output, found if isinstance(found, list) else [found], strict=True
+        ):
+            values.set(output, result)
+
+    values.graph.scope = ""
+    results = {output: values.plain(output) for output in outputs}
+    rows = {key: values.graph.reshaped(t, (1, t.shape[-1])) for key, t in results.items()}
+    return values.graph.serialised({name: pixels}, rows, metadata)
+
+
+def _of_the_convolutions(source: onnx.GraphProto) -> set[str]:
+    """The results from the first convolution to the activation after the last."""
+    convolved = [node.output[0] for node in source.node if node.op_type == "Conv"]
+    before = {node.output[0] for node in leading_to(convolved, source)}
+    inner = set[str]()
+    for node in source.node:
+        is_between = node.output[0] in before and inner.intersection(node.input)
+        follows = node.op_type in _AFTER_A_CONVOLUTION and node.input[0] in inner
+        if node.op_type == "Conv" or is_between or follows:
+            inner.update(node.output)
+    return inner
