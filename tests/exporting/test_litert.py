@@ -56,6 +56,7 @@ def test_a_plain_interpreter_needs_only_pixels(exported):
     assert found["novelty"].shape == (1, 1)
 
 
+@pytest.mark.slow
 def test_predicting_imports_no_torch(exported, photos):
     command = [sys.executable, "-X", "importtime", "-m", "regraft", "predict", exported, photos]
     done = subprocess.run(command, capture_output=True, text=True, check=True)
