@@ -22,17 +22,26 @@ NETWORK = {"model.name": "resnet18.tv_in1k", "input.size": 96}
 
 
 def calls(data):
-    """Each verb with its arguments and options."""
+    """By its name in the table: each verb with its arguments and options."""
     other = next(f for f in data.iterdir() if f.is_dir() and f.name != "train")
-    return [
-        ("fit", [data], {"out": "run", "settings": NETWORK}),
-        ("inspect", [data], {"settings": NETWORK}),
-        ("evaluate", ["run", data], {"out": "scored"}),
-        ("predict", ["run", other], {"csv": "a.csv"}),
-        ("export", ["run"], {"out": "a.onnx"}),
-        ("predict", ["a.onnx", other], {"csv": "b.csv"}),
-        ("compare", [data], {"size": 96, "models": [NETWORK["model.name"]]}),
-    ]
+    return {
+        "fit": ("fit", [data], {"out": "run", "settings": NETWORK}),
+        "inspect, cached": ("inspect", [data], {"settings": NETWORK}),
+        "evaluate": ("evaluate", ["run", data], {"out": "scored"}),
+        "predict": ("predict", ["run", other], {"csv": "a.csv"}),
+        "predict --sort": ("predict", ["run", other], {"sort": "sorted"}),
+        "embed": ("embed", [other], {"model": "run", "out": "a.npz"}),
+        "export, ONNX": ("export", ["run"], {"out": "a.onnx"}),
+        "predict, ONNX": ("predict", ["a.onnx", other], {"csv": "b.csv"}),
+        "export, LiteRT": ("export", ["run"], {"out": "a.tflite"}),
+        "predict, LiteRT": ("predict", ["a.tflite", other], {"csv": "c.csv"}),
+        "evaluate --against": ("evaluate", ["run", data], {"against": "a.onnx", "out": "both"}),
+        "compare, one, cached": (
+            "compare",
+            [data],
+            {"size": 96, "models": [NETWORK["model.name"]]},
+        ),
+    }
 
 
 def as_flags(options):
@@ -52,11 +61,10 @@ def main(folders):
             chdir(python),
         ):
             os.environ["REGRAFT_CACHE"] = f"{python}/cache"
-            for verb, arguments, options in calls(data):
+            for name, (verb, arguments, options) in calls(data).items():
                 seconds, _ = timed([*REGRAFT, verb, *arguments, *as_flags(options)], shell)
                 start = time.perf_counter()
                 getattr(regraft, verb)(*arguments, **options, progress=False)
-                name = f"{verb}, ONNX" if "a.onnx" in arguments else verb
                 print_row(data.name, name, f"{seconds:.1f}", f"{time.perf_counter() - start:.1f}")
 
 

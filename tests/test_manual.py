@@ -27,7 +27,8 @@ BLOCKS = [
         language,
         block,
         id=f"{page.stem}-{number}",
-        marks=[pytest.mark.slow] * bool(re.search(r"regraft\.tune\(|--devices|--budget|tflite", block)),
+        marks=[pytest.mark.slow]
+        * bool(re.search(r"regraft\.tune\(|--devices|--budget|tflite", block)),
     )
     for page in PAGES
     for number, (language, block) in enumerate(
