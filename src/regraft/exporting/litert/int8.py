@@ -28,18 +28,14 @@ from regraft.parallel import cores
 def _tries(content: bytes, pixels: NDArray[np.uint8]) -> Iterator[tuple[str, bytes]]:
     """Only one: a layer in float would send an accelerator's work back to the CPU."""
     images = [{PIXELS: image[None].astype(np.float32)} for image in pixels]
-    with quiet(), redirect_stderr(io.StringIO()):  # its progress bar cannot be turned off
-        quantiser = Quantizer(content)
-        quantiser.add_static_config(CONVOLUTIONS, qtyping.TFLOperationName.ALL_SUPPORTED, 8, 8)
+    with quiet(), redirect_stderr(io.StringIO()):  # where it draws progress bars
+        recipe = RecipeManager()
+        recipe.add_static_config(CONVOLUTIONS, qtyping.TFLOperationName.ALL_SUPPORTED, 8, 8)
         # By default it averages the images' ranges. That clips, and gave five times the error.
-        calibrator, recipe = (
-            Calibrator(content, cores(), qsv_update_func=min_max_update),
-            RecipeManager(),
-        )
-        recipe.load_quantization_recipe(quantiser.get_quantization_recipe())
+        calibrator = Calibrator(content, cores(), qsv_update_func=min_max_update)
         calibrator.calibrate({SIGNATURE: images}, recipe)
-        ranges = calibrator.get_model_qsvs()
-        result = quantiser.quantize(ranges, enable_progress_bar=False, enable_progress_report=False)
+        quantiser = Quantizer(content, recipe.get_quantization_recipe())
+        result = quantiser.quantize(calibrator.get_model_qsvs(), enable_progress_report=False)
 
     # It puts large buffers after the model, where the readers of metadata do not look.
     model = read_model_from_bytearray(np.frombuffer(result.quantized_model, np.uint8))
