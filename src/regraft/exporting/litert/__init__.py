@@ -19,8 +19,8 @@ _OPSET = 20  # the first with Gelu; LiteRT has no error function to build it fro
 def write(job: ExportJob) -> Export:
     if job.int8 and job.classifier.backbone.is_transformer:
         raise InputError(
-            f"{job.classifier.backbone.name} is a transformer, which loses too much in LiteRT's "
-            f"int8. Export without {option('int8')}, or train with "
+            f"{job.classifier.backbone.name} is a transformer, and int8 for LiteRT covers only "
+            f"convolutions. Export without {option('int8')}, or train with "
             f"{usage(model='resnet18.tv_in1k')}."
         )
     content, measured = litert_file(job.classifier), None
