@@ -28,7 +28,7 @@ def split(folder, recipe="finetune", lineage=None):
     catalog = make_catalog(
         scanned, find_related(scanned, Data(guess_groups=False)), read_recipe(recipe), lineage
     )
-    Seen.of(scanned, catalog, lineage).save(Path("seen.npz"))
+    Seen.of(scanned, catalog, lineage, None).save(Path("seen.npz"))
     return catalog, Lineage(catalog.classes, read_seen(Path()), learned=True)
 
 

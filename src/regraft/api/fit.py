@@ -1,6 +1,7 @@
 """`fit`: labelled images to a trained, scored classifier in a run folder."""
 
 from functools import partial
+from pathlib import Path
 from typing import Annotated
 
 from regraft import options
@@ -10,6 +11,7 @@ from regraft.runs import pipeline
 from regraft.runs.request import Request
 from regraft.runs.run import Run
 from regraft.runtime.launch import launch, torchrun_place
+from regraft.storage import PathLike
 
 
 @documented
@@ -23,11 +25,20 @@ def fit(
     ] = None,
     max_megabytes: Annotated[
         float | None,
-        Option("MB", "The largest backbone to choose, as fp32 weights.", key="max_megabytes"),
+        Option("MB", "The largest that the exported file may be.", key="max_megabytes"),
     ] = None,
     max_milliseconds: Annotated[
         float | None,
-        Option("MS", "The longest that one image may take on this CPU.", key="max_milliseconds"),
+        Option("MS", "The longest that it may take for an image here.", key="max_milliseconds"),
+    ] = None,
+    unlabelled: Annotated[
+        PathLike | None,
+        Option(
+            "DIR",
+            "More images, which a large teacher labels for a small network.",
+            key="data.unlabelled",
+            to_setting=lambda path: str(Path(path).expanduser().absolute()),
+        ),
     ] = None,
     recipe: options.Recipe = None,
     model: options.Backbone = None,

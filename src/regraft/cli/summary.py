@@ -44,6 +44,7 @@ from regraft.report.wording import (
     unknown_share,
 )
 from regraft.runs.reporting import read_checkup
+from regraft.runs.run_folder import read_trials
 from regraft.scoring.drift import UnknownCount
 from regraft.scoring.metrics import Against, Metrics, Skipped
 from regraft.scoring.scores import Role
@@ -61,6 +62,8 @@ def of_run(run: Run, next_command: str | None = None) -> Iterator[RenderableType
     yield from of_metrics(run.metrics)
     yield from map(_finding_line, about_drift(UnknownCount.of(run.metrics)))
     yield from map(_finding_line, about_groups(read_checkup(run.folder)))
+    if (trials := read_trials(run.folder)) and trials.cost:
+        yield plain(trials.cost)
     yield plain(f"Saved in {run.folder}. The report is {run.folder / 'report.html'}")
     next_command = next_command or f"regraft predict {quoted(run.folder)} NEW_IMAGES/"
     yield plain(f"Next: {next_command}", "bold")

@@ -24,6 +24,7 @@ from regraft.storage import atomic_write, reading_stored
 Splits = NDArray[np.int8]
 
 _COLUMNS = "digests", "sketches", "appearances", "taken", "labels", "splits"
+_NO_LABEL = -1  # the code of an image that a teacher labelled
 
 
 @dataclass(frozen=True)
@@ -41,15 +42,22 @@ class Seen:
     chose_on_validation: bool  # whether it or an ancestor made choices on that split
 
     @classmethod
-    def of(cls, scan: Scan, catalog: Catalog, lineage: Lineage) -> Seen:
+    def of(cls, scan: Scan, catalog: Catalog, lineage: Lineage, unlabelled: Scan | None) -> Seen:
         listing, earlier = catalog.listing, lineage.seen
         rows = np.flatnonzero(listing.splits)
         looks = (scan.records[name] for name in ("sketch", "appearance", "taken"))
         every = scan.digests, *looks, label_codes(listing), listing.splits
         columns: list[NDArray[Any]] = [column[rows] for column in every]
-        named = zip(listing.groups or (), listing.splits.tolist(), strict=False)
-        groups = {group: split for group, split in named if group and split}
+        pairs = zip(listing.groups or (), listing.splits.tolist(), strict=False)
+        groups = {group: split for group, split in pairs if group and split}
 
+        if unlabelled:
+            count, records = len(unlabelled.listing), unlabelled.records
+            more = [records[name] for name in ("digest", "sketch", "appearance", "taken")]
+            more += [np.full(count, _NO_LABEL), np.full(count, Split.TRAIN, np.int8)]
+            columns = [np.concatenate(pair) for pair in zip(columns, more, strict=True)]
+            named = filter(None, unlabelled.listing.groups or ())
+            groups = dict.fromkeys(named, int(Split.TRAIN)) | groups
         if earlier:
             absent = ~np.isin(earlier.digests, columns[0])
             old = (getattr(earlier, name)[absent] for name in _COLUMNS)
@@ -60,6 +68,10 @@ class Seen:
         return cls(
             **by_name, groups=groups, complete=not lineage.unchecked, chose_on_validation=chose
         )
+
+    @property
+    def unlabelled(self) -> Digests:
+        return self.digests[self.labels == _NO_LABEL]
 
     def splits_of(self, scan: Scan) -> Splits:
         """The split that each scanned picture, or its group, was in; `NONE` for a new one.
@@ -158,7 +170,8 @@ class Seen:
         pairs = pairs[nearly_equal(both[a], both[b])]
         labels = np.concatenate([self.labels, labels])
         old, new = pairs[~crowded(pairs, labels)[pairs[:, 0]]].T
-        across = (old < first_new) & (new >= first_new) & (labels[old] == labels[new])
+        agree = (labels[old] == labels[new]) | (labels[old] == _NO_LABEL)
+        across = (old < first_new) & (new >= first_new) & agree
         return new[across] - first_new, old[across]
 
 

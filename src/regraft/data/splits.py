@@ -44,9 +44,10 @@ def make_catalog(
     old, relatives = np.zeros(len(listing), np.int8), np.zeros(len(listing), bool)
     if lineage.seen:
         old = lineage.seen.splits_of(replace(scan, listing=listing))
-        if absent := len(np.setdiff1d(lineage.seen.digests, scan.digests)):
-            lost = f"{absent:,} of the earlier images are not in this data"
-            emit(Note(f"{lost}, and will not be learned from."))
+        if len(absent := np.setdiff1d(lineage.seen.digests, scan.digests)):
+            if lost := len(np.setdiff1d(absent, lineage.seen.unlabelled)):
+                missing = f"{lost:,} of the earlier images are not in this data"
+                emit(Note(f"{missing}, and will not be learned from."))
             if lineage.learned and lineage.catalog:  # `related` knows nothing of those
                 relabelled, search = replace(scan, listing=listing), recipe.data.guess_groups
                 relatives = lineage.seen.shared_with(relabelled, lineage.catalog, search)

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from regraft.data.listing import Split
 from regraft.data.pixels import Pixels
+from regraft.inference.batches import Compute
 from regraft.inference.spec import ModelSpec
 from regraft.recipe.targets import Target
 from regraft.scoring.scores import Scores
@@ -91,6 +92,12 @@ class Exporter(Protocol):
 
 def label_lines(spec: ModelSpec) -> str:
     return "".join(" ".join(name.split()) + "\n" for name in spec.classes)
+
+
+def runnable(classifier: Classifier, target: Target) -> Compute:
+    """The export in memory, to be timed. ONNX Runtime stands in for a target that is not run."""
+    module = exporter_for("litert" if target == "litert" else "onnx")
+    return cast(Compute, module.runnable(classifier))  # type: ignore[attr-defined]
 
 
 def exporter_for(target: Target) -> Exporter:

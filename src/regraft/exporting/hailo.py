@@ -1,6 +1,7 @@
 """The `hailo` target: a static graph of simple operators, and what its compiler needs beside it."""
 
 from collections.abc import Iterator
+from itertools import pairwise, zip_longest
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +12,7 @@ from onnx.helper import make_node
 
 from regraft.errors import InputError
 from regraft.exporting.exporter import Export, ExportJob, label_lines
+from regraft.exporting.folding import folded
 from regraft.exporting.onnx import bare_graph, set_opset
 from regraft.exporting.parity import check_parity
 from regraft.flags import option, usage
@@ -22,10 +24,11 @@ from regraft.scoring.novelty import Detector
 from regraft.storage import OUTPUT_MARKER, atomic_write, write_json, write_text
 
 DEFAULT_OPSET, CALIBRATION_IMAGES = 11, 1024
+_MOST_POOLED = 8  # places along a side, in one step. The chip's sums of many more lose precision.
 
 # Each means the same in every opset from 11 to the exporter's, so the graph is valid in all.
 OPERATORS = frozenset(
-    {"Conv", "Gemm", "Add", "Mul", "Concat", "Flatten", "MaxPool", "AveragePool"}
+    {"Conv", "Gemm", "Add", "Sub", "Mul", "Concat", "Flatten", "MaxPool", "AveragePool"}
     | {"Relu", "LeakyRelu", "Clip", "Sigmoid", "HardSigmoid"}
 )
 
@@ -44,9 +47,9 @@ def write(job: ExportJob) -> Export:
 
 
 def _with_novelty_of_final_features(classifier: Classifier) -> Classifier:
-    """The chip gives no earlier depths. Those that the head reads are refused later."""
-    layer = classifier.novelty
-    if not (layer and layer.shape.taps) or classifier.spec.architecture.taps:
+    """For a run that is not for chips. Earlier depths that its head reads are refused later."""
+    layer, architecture = classifier.novelty, classifier.spec.architecture
+    if not (layer and layer.shape.taps) or architecture.taps or architecture.for_chips:
         return classifier
     width, (parts, centre, axes, _, roughest) = layer.shape.widths[0], layer.detector
     weight = float(layer.final_weight)
@@ -61,19 +64,14 @@ def hailo_graph(classifier: Classifier, opset: int = DEFAULT_OPSET) -> onnx.Mode
     name = classifier.backbone.name
     advice = (
         f"Train with {usage(target='hailo')}, and either no {option('model')} or a ResNet, "
-        "MobileNet or VGG."
+        "EfficientNet, MobileNet or VGG."
     )
     if classifier.backbone.is_transformer:
         raise InputError(f"{name} is a transformer, which cannot be exported for Hailo. {advice}")
-    if (kind := classifier.spec.architecture.head.kind) != "pooled":
+    if classifier.spec.architecture.taps and not classifier.spec.architecture.for_chips:
         raise InputError(
-            f"A {kind} head cannot be exported for Hailo. Train with {usage(target='hailo')}, and "
-            "leave head.kind unset."
-        )
-    if classifier.spec.architecture.taps:
-        raise InputError(
-            "This run's head also pools early, large feature maps, which quantise badly on the "
-            f"chip, so it cannot be exported for Hailo. {advice}"
+            "This run's head reads the inner feature maps in a way that the chip cannot, so it "
+            f"cannot be exported for Hailo. Train again with {usage(target='hailo')}."
         )
 
     model = bare_graph(classifier)
@@ -100,8 +98,8 @@ def _write_model(folder: Path, content: bytes, classifier: Classifier) -> Predic
     written = onnx.load(folder / "model.onnx")
     onnx.checker.check_model(written, full_check=True)
     assert {node.op_type for node in written.graph.node} <= OPERATORS
-    if classifier.novelty:
-        arrays = classifier.novelty.detector._asdict()
+    if novelty := folded(classifier).novelty:
+        arrays = novelty.detector._asdict()
         np.savez(folder / DETECTOR_FILE, **{name: array.numpy() for name, array in arrays.items()})
     return onnx_predictor(folder / "model.onnx")
 
@@ -135,16 +133,11 @@ def _simplified(node: NodeProto, shapes: Shapes) -> Iterator[NodeProto]:
 
     if node.op_type in ("ReduceMean", "GlobalAveragePool") and pools_all:
         pooled = target if len(after) == 4 else f"{target}_pooled"
-        yield make_node(
-            "AveragePool",
-            [source],
-            [pooled],
-            node.name,
-            kernel_shape=before[2:],
-            strides=before[2:],
-        )
+        yield from _in_steps("AveragePool", source, pooled, before[2:])
         if pooled != target:
             yield make_node("Flatten", [pooled], [target], f"{node.name}_flatten")
+    elif node.op_type == "MaxPool" and pools_all and _kernel_of(node) == before[2:]:
+        yield from _in_steps("MaxPool", source, target, before[2:])
     elif node.op_type == "Reshape" and len(after) == 2 and after[0] == 1:
         yield make_node("Flatten", [source], [target], node.name)
     elif node.op_type == "HardSwish":  # from opset 14 only
@@ -154,6 +147,26 @@ def _simplified(node: NodeProto, shapes: Shapes) -> Iterator[NodeProto]:
         yield make_node("Mul", [source, f"{target}_gate"], [target], node.name)
     else:
         yield node
+
+
+def _kernel_of(node: NodeProto) -> list[int]:
+    return list(onnx.helper.get_node_attr_value(node, "kernel_shape"))
+
+
+def _in_steps(operator: str, source: str, target: str, sides: list[int]) -> Iterator[NodeProto]:
+    """Pool a whole map. Each step divides the sides evenly, so the result is exact."""
+    kernels = list(zip_longest(*map(_factors, sides), fillvalue=1)) or [(1, 1)]
+    names = [source, *(f"{target}_step{step}" for step in range(1, len(kernels))), target]
+    for (before, after), kernel in zip(pairwise(names), kernels, strict=True):
+        yield make_node(operator, [before], [after], after, kernel_shape=kernel, strides=kernel)
+
+
+def _factors(side: int) -> Iterator[int]:
+    """None is over `_MOST_POOLED`, unless it is a prime."""
+    while side > 1:
+        divisors = [number for number in range(2, side + 1) if side % number == 0]
+        yield (factor := max((d for d in divisors if d <= _MOST_POOLED), default=divisors[0]))
+        side //= factor
 
 
 check = hailo_graph

@@ -29,7 +29,7 @@ from regraft.scoring.task import Floats
 
 _BETWEEN_CONVOLUTIONS = ("Relu", "Clip", "MaxPool", "Add")  # in float they would break up the chain
 _SHARES_IN_FLOAT = (0, 0.05, 0.15, 0.3, 0.5, 0.7, 0.85)
-_OF_THE_HEAD = re.compile(r"^head\.|\.(readout|pooling)\.")
+_OF_THE_HEAD = re.compile(r"^folded\.head\.|\.readout\.")
 
 
 @dataclass(frozen=True)

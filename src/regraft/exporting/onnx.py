@@ -12,8 +12,11 @@ from torch import Tensor, nn
 
 from regraft.errors import InputError
 from regraft.exporting.exporter import Export, ExportJob
-from regraft.exporting.parity import check_parity
+from regraft.exporting.folding import folded
+from regraft.exporting.int8 import Rounding
+from regraft.exporting.single_file import write_checked
 from regraft.flags import usage
+from regraft.inference.batches import Compute
 from regraft.inference.onnx_runtime import (
     FEATURES,
     LOGITS,
@@ -25,7 +28,6 @@ from regraft.inference.onnx_runtime import (
 )
 from regraft.inference.spec import METADATA_KEY
 from regraft.networks.classifier import Classifier
-from regraft.storage import atomic_write
 
 EXPORTER_OPSET = 18  # the lowest that torch's exporter really writes, whatever it is asked for
 
@@ -35,10 +37,12 @@ _OUTPUTS = [PROBABILITIES, LOGITS, NOVELTY]
 class _Whole(nn.Module):
     def __init__(self, classifier: Classifier) -> None:
         super().__init__()
-        self.model, self.head = classifier, classifier.head.folded()
+        self.model, self.folded = classifier, folded(classifier)
 
     def forward(self, pixels: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        logits, novelty = self.model.logits_and_novelty(pixels, self.head)
+        logits, features = self.folded(self.model.normalise(pixels))
+        layer = self.folded.novelty
+        novelty = layer(features, pixels) if layer else torch.zeros_like(logits[:, 0])
         if self.model.spec.task.multi_label:
             return logits.sigmoid(), logits, novelty
         if logits.shape[1] == 1:
@@ -49,27 +53,26 @@ class _Whole(nn.Module):
 class _Bare(nn.Module):
     def __init__(self, classifier: Classifier) -> None:
         super().__init__()
-        self.backbone, self.head = classifier.backbone, classifier.head.folded()
-        self._gives_features = classifier.novelty is not None
+        self.folded = folded(classifier)
 
     def forward(self, images: Tensor) -> tuple[Tensor, ...]:
-        features = self.backbone(images)[0]
-        return (self.head(features), features) if self._gives_features else (self.head(features),)
+        logits, features = self.folded(images)
+        return (logits, features) if self.folded.novelty else (logits,)
 
 
 def write(job: ExportJob) -> Export:
     content = whole_graph(job.classifier, job.opset or EXPORTER_OPSET).SerializeToString()
-    measured = None
-    difference = check_parity(job.classifier, onnx_predictor(content).compute, job.samples)
-    if job.int8 and job.images:
-        from regraft.exporting.int8 import quantise
-        from regraft.exporting.int8_layers import ROUNDING
+    return write_checked(job, "onnx", content, onnx_predictor, _rounding)
 
-        content, measured = quantise(content, ROUNDING, job.images, job.samples)
 
-    with atomic_write(job.path) as scratch:
-        scratch.write_bytes(content)
-    return Export(str(job.path), "onnx", difference, len(job.samples), measured)
+def runnable(classifier: Classifier) -> Compute:
+    return onnx_predictor(whole_graph(classifier).SerializeToString()).compute
+
+
+def _rounding() -> Rounding:
+    from regraft.exporting.int8_layers import ROUNDING
+
+    return ROUNDING
 
 
 def whole_graph(classifier: Classifier, opset: int = EXPORTER_OPSET) -> onnx.ModelProto:

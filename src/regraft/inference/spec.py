@@ -25,6 +25,7 @@ class ReadoutShape(BaseModel):
     cell: int = Field(default=1, ge=1)  # the side of the squares of patches that are averaged
     patches: int = Field(default=0, ge=0)  # how many of the most unusual are kept; 0 for all
     detectors: int = Field(default=0, ge=0)
+    strongest: int = Field(default=3, ge=1)  # the patches whose responses a detector averages
 
 
 class NoveltyShape(BaseModel):
@@ -51,6 +52,7 @@ class Architecture(BaseModel):
     taps: tuple[int, ...] = ()  # the earlier depths that the head reads too
     readout: ReadoutShape | None = None
     head: Head = Head()
+    for_chips: bool = False  # a map's spread is measured without squares, which integers round away
     tuned: bool = False  # whether the backbone has been trained since it was published
 
 

@@ -38,6 +38,7 @@ class Backbone(nn.Module):
     """`net` maps normalised images to one feature vector each."""
 
     readout: Readout | None
+    for_chips = False  # as in its Architecture
 
     def __init__(
         self, net: nn.Module, name: str, framing: Framing, tile: int | None = None
@@ -93,16 +94,32 @@ class Backbone(nn.Module):
     def pool(self, final: Tensor, tapped: list[Tensor]) -> list[Tensor]:
         if self.readout and self.readout.shape.patches and tapped:
             found = self.readout_map(tapped)
-            return [*_mean_and_spread(found, (2, 3)), self.readout(found)]
-        parts = [self.net.forward_head(final, pre_logits=True).float()]
-        for found in tapped:
-            if self.is_transformer:
-                parts += _mean_and_spread(found[:, self.net.num_prefix_tokens :], (1,))
-            else:
-                parts += _mean_and_spread(found, (2, 3))
+            return [*self.mean_and_spread(found), self.readout(found)]
+        parts = self.averages(final, tapped)
         if self.readout and tapped:
             parts.append(self.readout(self.readout_map(tapped)))
         return parts
+
+    def averages(self, final: Tensor, tapped: list[Tensor]) -> list[Tensor]:
+        """The final features, and the mean and spread at each tap."""
+        parts = [self.net.forward_head(final, pre_logits=True).float()]
+        for found in tapped:
+            if self.is_transformer:
+                parts += self.mean_and_spread(found[:, self.net.num_prefix_tokens :], (1,))
+            else:
+                parts += self.mean_and_spread(found)
+        return parts
+
+    def mean_and_spread(self, values: Tensor, places: tuple[int, ...] = (2, 3)) -> list[Tensor]:
+        """How much a channel varies over the picture tells of texture, which its mean does not.
+
+        The spread is the standard deviation or, for chips, half the mean absolute deviation.
+        """
+        mean = values.mean(places, keepdim=True, dtype=torch.float32)
+        if self.for_chips:
+            return [mean.flatten(1), (values - mean).relu().mean(places)]
+        variance = (values - mean).square().mean(places)
+        return [mean.flatten(1), (variance + 1e-6).sqrt()]
 
     def readout_map(self, tapped: list[Tensor], of_patches: bool | None = None) -> Tensor:
         """The tapped maps that a readout reads, as one of shape (images, channels, rows, columns).
@@ -169,13 +186,6 @@ class Backbone(nn.Module):
         return parts
 
 
-def _mean_and_spread(values: Tensor, places: tuple[int, ...]) -> list[Tensor]:
-    """How much a channel varies over the picture tells of texture, which its mean does not."""
-    mean = values.mean(places, keepdim=True, dtype=torch.float32)
-    variance = (values - mean).square().mean(places)
-    return [mean.flatten(1), (variance + 1e-6).sqrt()]
-
-
 class SkipInit(TorchFunctionMode):
     """Builds layers with zeros for random weights. Drawing them is most of the time of building."""
 
@@ -228,6 +238,7 @@ def build_backbone(
         built.pre_logits.register_forward_pre_hook(enlarge_small_map)
     backbone = Backbone(built, name, framing, architecture.tile)
     backbone.readout = Readout(architecture.readout) if architecture.readout else None
+    backbone.for_chips = architecture.for_chips
     return backbone
 
 
@@ -239,8 +250,12 @@ def _shorten(net: Any, name: str, depth: int | None) -> None:
     elif type(net) is models.ResNet and 2 <= depth <= 4:
         net.prune_intermediate_layers([depth], prune_head=False)  # its stem is number 0
         net.reset_classifier(0, "avg")  # pruning may have taken the pooling away
+    elif type(net) is models.EfficientNet and 2 <= depth < len(net.stage_ends):
+        net.prune_intermediate_layers([depth], prune_head=False)  # numbered as a ResNet's
+        net.reset_classifier(0, "avg")
+        net.stage_ends = net.stage_ends[: depth + 1]  # from which the taps are counted
     else:
         raise InputError(
             f"{name} cannot be cut to {setting('model.depth', depth)}. That is for the blocks of a "
-            "plain transformer, or the stages (2 to 4) of a ResNet."
+            "plain transformer, or the stages (2 to 4) of a ResNet or EfficientNet."
         )

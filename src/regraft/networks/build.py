@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from timm.models import EfficientNet
 from torch import Tensor, nn
 
 from regraft.data.listing import Classes
@@ -17,15 +18,33 @@ from regraft.networks.classifier import Classifier
 from regraft.networks.custom import headless
 from regraft.networks.layers import ALL
 from regraft.networks.modelfile import is_model_file, load_classifier
-from regraft.networks.readout import Readout, patches_shape, position_shape
-from regraft.networks.registry import CUSTOM, find_model, patch_size, published_weights
+from regraft.networks.readout import Readout, every_patch_shape, patches_shape, position_shape
+from regraft.networks.registry import CUSTOM, ModelEntry, find_model, patch_size, published_weights
 from regraft.networks.tiles import TILE_SIDE
 from regraft.networks.weights import read_weights
 from regraft.recipe.plan import Plan
+from regraft.recipe.schema import Input
+from regraft.recipe.targets import TARGETS
 from regraft.scoring.task import Task
 
 # The layers under a VGG's last, as torchvision and timm name them.
 VGG_TOP = {"classifier.0.": "pre_logits.fc1.", "classifier.3.": "pre_logits.fc2."}
+
+
+def with_backbones_input(given: Input, entry: ModelEntry) -> Input:
+    """With what it leaves open as the backbone's publisher has it."""
+
+    def per_channel(values: tuple[float, ...]) -> tuple[float, ...]:
+        if len(values) == given.channels:
+            return values
+        return (sum(values) / len(values),) * given.channels
+
+    return given.changed(
+        size=given.size or entry.size,
+        interpolation=given.interpolation or entry.interpolation,
+        mean=per_channel(given.mean or entry.mean),
+        std=per_channel(given.std or entry.std),
+    )
 
 
 def starting_backbone(plan: Plan, module: nn.Module | None) -> Backbone:
@@ -91,14 +110,15 @@ def starting_model(
 
 def _architecture(plan: Plan) -> Architecture:
     entry = find_model(plan.model.name)
-    is_tiled = plan.head.kind == "patches" and patch_size(entry.architecture)
+    is_transformer = bool(patch_size(entry.architecture))
     return Architecture(
         name=entry.architecture,
         options=entry.options,
         vgg=plan.model.vgg,
         depth=plan.model.depth,
-        tile=TILE_SIDE if is_tiled else None,
+        tile=TILE_SIDE if is_transformer and plan.head.kind == "patches" else None,
         head=plan.head,
+        for_chips=TARGETS[plan.target].for_chips and not is_transformer,
     )
 
 
@@ -107,12 +127,14 @@ def _with_readout(spec: ModelSpec, backbone: Backbone) -> ModelSpec:
     """Give the backbone the readout that the head needs, still to be fitted."""
     taps, of_patches = backbone.default_taps, spec.architecture.head.kind == "patches"
     if of_patches:
-        taps = taps[-1:] if backbone.is_transformer else taps[:2]
+        is_cut = spec.architecture.depth and isinstance(backbone.net, EfficientNet)
+        taps = taps[-1:] if backbone.is_transformer else taps[-2:] if is_cut else taps[:2]
     height, width, channels = spec.framing.shape
     blank = torch.zeros(1, channels, height, width, device=next(backbone.parameters()).device)
     _, tapped = backbone.eval().maps(blank, taps)
     _, inputs, rows, columns = backbone.readout_map(tapped, of_patches).shape
-    shape = (patches_shape if of_patches else position_shape)(
+    of_some_patches = every_patch_shape if backbone.for_chips else patches_shape
+    shape = (of_some_patches if of_patches else position_shape)(
         inputs, rows, columns, len(spec.classes)
     )
     backbone.readout = Readout(shape).to(blank.device)
@@ -149,7 +171,8 @@ def _inherit(parent: Classifier, child: Classifier) -> Classifier:
         ) from None
 
     spec = new.with_architecture(tuned=old.architecture.tuned)
-    if _form_of_head(old) != _form_of_head(new):
+    is_pooled_otherwise = old.architecture.for_chips != new.architecture.for_chips
+    if _form_of_head(old) != _form_of_head(new) or (is_pooled_otherwise and old.architecture.taps):
         return Classifier(spec, child.backbone)
 
     child.backbone.readout = parent.backbone.readout

@@ -45,6 +45,11 @@ class Classifier(nn.Module):
         """The taps that the head reads or, if it reads none, those that a probe may choose to."""
         return self.spec.architecture.taps or self.backbone.default_taps
 
+    @property
+    def taps_in_use(self) -> tuple[int, ...]:
+        """Those that the head or the novelty reads."""
+        return self.spec.architecture.taps or (self.novelty.shape.taps if self.novelty else ())
+
     def calibrate(self, calibration: Calibration) -> None:
         self.head.rescale(calibration.temperature, calibration.shift)
         self.spec = self.spec.model_copy(
@@ -74,15 +79,14 @@ class Classifier(nn.Module):
         return logits
 
     def logits_and_novelty(
-        self, pixels: Tensor, head: nn.Module | None = None, through: Backbone | None = None
+        self, pixels: Tensor, through: Backbone | None = None
     ) -> tuple[Tensor, Tensor]:
         """From one pass. An image is unknown if its novelty is over 1.
 
-        A model that makes no such check gives 0. `head` and `through` are faster copies to use.
+        A model that makes no such check gives 0. `through` is a faster copy of the backbone.
         """
-        taps = self.spec.architecture.taps or (self.novelty.shape.taps if self.novelty else ())
-        features = self.features(pixels, taps, through)
-        logits = (head or self.head)(self.head.own_part(features))
+        features = self.features(pixels, self.taps_in_use, through)
+        logits = self.head(self.head.own_part(features))
         if self.novelty is None:
             return logits, torch.zeros_like(logits[:, 0])
         return logits, self.novelty(features, pixels)

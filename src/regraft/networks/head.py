@@ -11,8 +11,6 @@ from regraft.inference.spec import ReadoutShape
 from regraft.recipe import schema
 from regraft.scoring.task import Floats, for_outputs
 
-_STRONGEST = 3  # patches, whose responses a detector averages
-
 
 class Head(nn.Module):
     """Standardise with fixed statistics (the identity until a probe sets them), then the layers."""
@@ -69,7 +67,7 @@ class PatchHead(Head):
     def __init__(self, shape: ReadoutShape, outputs: int, settings: schema.Head) -> None:
         super().__init__(shape.detectors, outputs, settings)
         self.width = shape.patches * shape.channels
-        self.pooling = _Detectors(shape.channels, shape.detectors)
+        self.pooling = _Detectors(shape)
 
     def own_part(self, features: Tensor) -> Tensor:
         return features[:, -self.width :]
@@ -83,25 +81,26 @@ class PatchHead(Head):
 
 
 class _Detectors(nn.Module):
-    def __init__(self, channels: int, count: int) -> None:
+    def __init__(self, shape: ReadoutShape) -> None:
         super().__init__()
+        channels, count, self._strongest = shape.channels, shape.detectors, shape.strongest
         self.weight = nn.Parameter(torch.empty(channels, count).normal_(std=0.5 / channels**0.5))
         self.bias = nn.Parameter(torch.zeros(count))
 
     def forward(self, features: Tensor) -> Tensor:
-        return strongest_responses(features, self.weight, self.bias)
+        return strongest_responses(features, self.weight, self.bias, self._strongest)
 
 
-def strongest_responses(features: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+def strongest_responses(features: Tensor, weight: Tensor, bias: Tensor, count: int) -> Tensor:
     """From each image's patches, flattened, to one number for each column of `weight`."""
-    strongest, _ = strongest_patches(features.unflatten(1, (-1, len(weight))), weight)
+    strongest, _ = strongest_patches(features.unflatten(1, (-1, len(weight))), weight, count)
     return (strongest.float().mean(2) + bias).relu()
 
 
-def strongest_patches(patches: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
-    """Their responses and their places, each of shape (images, columns of `weight`, a few)."""
+def strongest_patches(patches: Tensor, weight: Tensor, count: int) -> tuple[Tensor, Tensor]:
+    """Their responses and their places, each of shape (images, columns of `weight`, `count`)."""
     responses = (patches @ weight).mT
-    strongest, places = responses.topk(min(_STRONGEST, responses.shape[2]))
+    strongest, places = responses.topk(min(count, responses.shape[2]))
     return strongest, places
 
 

@@ -12,6 +12,14 @@ def losses(logits: Tensor, labels: Tensor, smoothing: float = 0.0) -> Tensor:
     return F.binary_cross_entropy_with_logits(logits, targets, reduction="none").mean(1)
 
 
+def logit_errors(logits: Tensor, wanted: Tensor, labels: Tensor) -> Tensor:
+    """Mean squared errors. What a softmax ignores, a shift of all logits, does not count."""
+    errors = logits - wanted
+    if _is_softmax(logits, labels):
+        errors = errors - errors.mean(1, keepdim=True)
+    return errors.square().mean(1)
+
+
 def is_correct(logits: Tensor, labels: Tensor) -> Tensor:
     if _is_softmax(logits, labels):
         return logits.argmax(1) == labels

@@ -16,6 +16,7 @@ _MOST_CELLS_A_SIDE, _MOST_VALUES, _FEWEST_CHANNELS = 8, 8192, 8
 _MOST_WEIGHTS = 1_200_000  # that a head spends on position, which keeps it small for many classes
 _USUAL_PATCHES, _MOST_PATCHES, _MOST_CHANNELS = 256, 1024, 384
 _FEWEST_DETECTORS, _MOST_DETECTORS = 32, 128
+_MOST_PATCH_VALUES, _FEWEST_PATCH_CHANNELS = 160_000, 32  # where every patch is kept
 # These keep whitening from magnifying noise. A search for the strongest patches would find it.
 _DAMPING, _PATCH_DAMPING = 0.02, 2
 
@@ -36,6 +37,13 @@ def patches_shape(channels: int, rows: int, columns: int, classes: int) -> Reado
         patches=min(max(_USUAL_PATCHES, rows * columns // 8), _MOST_PATCHES, rows * columns),
         detectors=min(max(2 * classes, _FEWEST_DETECTORS), _MOST_DETECTORS),
     )
+
+
+def every_patch_shape(channels: int, rows: int, columns: int, classes: int) -> ReadoutShape:
+    """The same for a chip, which cannot sort: each detector keeps its one strongest response."""
+    shape, patches = patches_shape(channels, rows, columns, classes), rows * columns
+    kept = min(shape.channels, max(_MOST_PATCH_VALUES // patches, _FEWEST_PATCH_CHANNELS))
+    return shape.model_copy(update={"channels": kept, "patches": patches, "strongest": 1})
 
 
 class Readout(nn.Module):
@@ -59,10 +67,12 @@ class Readout(nn.Module):
 
     def places(self, found: Tensor) -> Tensor:
         """Of shape (images, rows, columns, channels), in fp32."""
-        found = found.float()
-        if self.shape.cell > 1:
-            found = F.avg_pool2d(found, self.shape.cell, ceil_mode=True, count_include_pad=False)
-        return found.permute(0, 2, 3, 1)
+        return self.cells(found.float()).permute(0, 2, 3, 1)
+
+    def cells(self, found: Tensor) -> Tensor:
+        if self.shape.cell == 1:
+            return found
+        return F.avg_pool2d(found, self.shape.cell, ceil_mode=True, count_include_pad=False)
 
     def whitened(self, found: Tensor) -> Tensor:
         with torch.autocast(found.device.type, enabled=False):
@@ -71,7 +81,7 @@ class Readout(nn.Module):
     def flattened(self, whitened: Tensor) -> Tensor:
         """Every cell in its place; or else the patches that lie furthest from the usual one."""
         values = whitened.flatten(1, 2)
-        if self.shape.patches:
+        if 0 < self.shape.patches < values.shape[1]:
             unusual = values.square().sum(2).topk(self.shape.patches).indices
             values = values.gather(1, unusual[:, :, None].expand(-1, -1, self.shape.channels))
         return values.flatten(1)

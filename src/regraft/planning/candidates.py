@@ -7,18 +7,19 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-import numpy as np
-
 from regraft.errors import InputError
-from regraft.flags import option
+from regraft.flags import option, setting, usage
 from regraft.networks.registry import ModelEntry, find_model, patch_size
-from regraft.planning.costs import Workload, pace_near, pixels_of
-from regraft.planning.speeds import speed_of
+from regraft.planning.costs import Workload, pace_near
+from regraft.planning.limits import excess
 from regraft.recipe.schema import Recipe
-from regraft.runtime.devices import Device, choose_device
+from regraft.recipe.targets import TARGETS
+from regraft.runtime.devices import Device
 
 DEFAULT_MODEL = "vit_small_patch14_dinov2.lvd142m"
 FAST_MODEL, LARGE_MODEL = "mobilenetv3_large_100.ra_in1k", "vit_base_patch14_dinov2.lvd142m"
+SMALL_MODEL = "efficientnet_lite0.ra_in1k"  # as good as MobileNetV3, and it also works in int8
+_SMALL_DEPTHS = None, 3, 2
 
 # A probe's loss at a side of s pixels is about floor + (sharp / s)², against 1 for the default
 # model at 112. These are fitted to cross-validation on four sets; see docs/budgets.md.
@@ -26,10 +27,11 @@ _CURVES = {  # floor, sharp
     DEFAULT_MODEL: (0.42, 85),
     FAST_MODEL: (1.6, 105),
     LARGE_MODEL: (0.38, 60),
+    SMALL_MODEL: (1.2, 90),  # once it is fine-tuned
 }
 _SIDES = (56, 70, 84, 98, 112, 126, 140, 154, 168, 196, 224)
 _MEASURED_SIDE = 112
-_SIDE_FOR_SMALL_PICTURES = 168  # even 32-pixel ones gain from being enlarged this far
+SIDE_FOR_SMALL_PICTURES = 168  # even 32-pixel ones gain from being enlarged this far
 _SHARES = tuple(0.9**step for step in range(85))
 _LOSS_WITH_PLENTY = 0.06  # with n images per class, a probe's loss goes as this + 1 / √n
 _FEWEST_A_CLASS, _WIDEST_ASPECT = 10, 4
@@ -38,6 +40,7 @@ _FEWEST_A_CLASS, _WIDEST_ASPECT = 10, 4
 @dataclass(frozen=True)
 class Candidate:
     entry: ModelEntry
+    depth: int | None
     size: tuple[int, int]
     training: int  # images
     seconds: float
@@ -45,7 +48,7 @@ class Candidate:
 
     def applied_to(self, recipe: Recipe) -> Recipe:
         return recipe.changed(
-            model=recipe.model.changed(name=self.entry.name),
+            model=recipe.model.changed(name=self.entry.name, depth=self.depth),
             input=recipe.input.changed(size=self.size),
         )
 
@@ -64,53 +67,87 @@ def choose(
     only if it could win, since measuring takes time too.
     """
 
-    def best_of(*names: str) -> Candidate | None:
-        candidates = [
-            o
-            for name in names
-            for o in _candidates(recipe, find_model(name), work, device, least_side)
-        ]
+    def best_of(*recipes: Recipe) -> Candidate | None:
+        candidates = [o for one in recipes for o in _candidates(one, work, device, least_side)]
         return min(candidates, key=lambda o: (max(o.seconds, seconds), o.loss), default=None)
 
     if name:
-        best = best_of(name)
+        best = best_of(_on(name, recipe))
     else:
-        names, best = [DEFAULT_MODEL], best_of(DEFAULT_MODEL)
-        if not best or best.seconds > seconds or best.loss > _loss(FAST_MODEL, _SIDES[-1]):
-            names.append(FAST_MODEL)
+        networks = [_on(DEFAULT_MODEL, recipe)] * TARGETS[recipe.target].takes_transformers
+        best, other = best_of(*networks), SMALL_MODEL if is_constrained(recipe) else FAST_MODEL
+        if not best or best.seconds > seconds or best.loss > _loss(other, _SIDES[-1]):
+            networks.append(_small(recipe, work) if other == SMALL_MODEL else _on(other, recipe))
         elif recipe.budget and best.loss < _loss(DEFAULT_MODEL, 190):
-            names.append(LARGE_MODEL)  # four times the size to deploy, so only when asked for time
-        best = best_of(*names)
+            networks.append(_on(LARGE_MODEL, recipe))  # four times the size, so only on a budget
+        best = best_of(*networks)
 
     if best is None:
-        raise InputError(
-            f"{name or 'Even ' + FAST_MODEL} is over the limit on the model's size or latency. "
-            f"Raise the limit, or choose a smaller {option('model')} or {option('size')}."
-        )
+        raise _refusal(recipe, name, work)
     return best
 
 
-def _candidates(
-    recipe: Recipe, entry: ModelEntry, work: Workload, device: Device, least_side: float
-) -> Iterator[Candidate]:
-    pace = pace_near(_MEASURED_SIDE, entry, recipe, device)
-    if pace.megabytes > (recipe.max_megabytes or math.inf):
-        return
+def is_constrained(recipe: Recipe) -> bool:
+    """Whether the model is meant for a small device."""
+    return recipe.has_limits or TARGETS[recipe.target].for_chips
 
+
+def _on(name: str, recipe: Recipe) -> Recipe:
+    return recipe.changed(model=recipe.model.changed(name=name))
+
+
+def _small(recipe: Recipe, work: Workload) -> Recipe:
+    """The small network with as many of its stages as the limits allow, or else with the fewest."""
+    for depth in (recipe.model.depth,) if recipe.model.depth else _SMALL_DEPTHS:
+        cut = recipe.changed(model=recipe.model.changed(name=SMALL_MODEL, depth=depth))
+        if not _least_excess(cut, work):
+            break
+    return cut
+
+
+def _least_excess(recipe: Recipe, work: Workload) -> str | None:
+    """At the smallest size."""
+    sizes = _sizes(recipe, find_model(str(recipe.model.name)), work)
+    return excess(_at(min(sizes, key=math.prod), recipe), work)
+
+
+def _at(size: tuple[int, int], recipe: Recipe) -> Recipe:
+    return recipe.changed(input=recipe.input.changed(size=size))
+
+
+def _refusal(recipe: Recipe, name: str | None, work: Workload) -> InputError:
+    whole = recipe.changed(model=recipe.model.changed(depth=None, vgg=None))
+    small = _small(whole, work)
+    cut = f" with {setting('model.depth', small.model.depth)}" if small.model.depth else ""
+    if problem := _least_excess(small, work):
+        smaller = f", or give a smaller {option('size')}" if recipe.input.size else ""
+        return InputError(f"Even {SMALL_MODEL}{cut} {problem}. Raise the limit{smaller}.")
+    return InputError(
+        f"{name} {_least_excess(_on(str(name), recipe), work)}. {usage(model=SMALL_MODEL)}{cut} "
+        f"would do. Or leave {option('model')} out, and Regraft picks the best that fits."
+    )
+
+
+def _candidates(
+    recipe: Recipe, work: Workload, device: Device, least_side: float
+) -> Iterator[Candidate]:
+    entry = find_model(str(recipe.model.name))
+    pace = pace_near(_MEASURED_SIDE, entry, recipe, device)
     most = min(recipe.data.limit or work.training, work.training)
     fewest = min(most, fewest_images(work))
     shares = _SHARES if recipe.budget and not recipe.data.limit else [1]
     counts = {max(round(most * share), fewest) for share in shares}
     sizes = sorted(_sizes(recipe, entry, work), key=math.prod)
-    if limit := recipe.max_milliseconds:
-        sizes = [size for size in sizes if _milliseconds(recipe, entry, math.prod(size)) <= limit]
+    while sizes and excess(_at(sizes[-1], recipe), work):
+        sizes.pop()
     sizes = [size for size in sizes[:-1] if math.prod(size) >= 0.8 * least_side**2] + sizes[-1:]
 
     for size in sizes:
         pixels = math.prod(size)
         for count in counts:
             loss = _loss(entry.name, math.sqrt(pixels)) * loss_with_fewer(count, most, work)
-            yield Candidate(entry, size, count, work.seconds(recipe, pixels, pace, count), loss)
+            seconds = work.seconds(recipe, pixels, pace, count)
+            yield Candidate(entry, recipe.model.depth, size, count, seconds, loss)
 
 
 def fewest_images(work: Workload) -> int:
@@ -124,30 +161,6 @@ def loss_with_fewer(images: int, than: int, work: Workload) -> float:
     return fewer / more
 
 
-def is_within_limits(recipe: Recipe, device: Device) -> bool:
-    """Those that the user has set on the deployed model's size and latency."""
-    entry = find_model(str(recipe.model.name))
-    if (limit := recipe.max_megabytes) and (
-        speed_of(entry, device, depth=recipe.model.depth).megabytes > limit
-    ):
-        return False
-    limit = recipe.max_milliseconds
-    return not limit or _milliseconds(recipe, entry, pixels_of(recipe)) <= limit
-
-
-def _milliseconds(recipe: Recipe, entry: ModelEntry, pixels: int) -> float:
-    """Between two measured sizes, since much of one image's time is the same at any."""
-    sides = _SIDES[0], _SIDES[-1]
-    device, areas = choose_device("cpu", "fp32"), [side**2 for side in sides]
-    rates = [
-        speed_of(entry, device, "alone", side, recipe.model.depth).seconds_per_pixel
-        for side in sides
-    ]
-    if pixels > areas[1] or not entry.takes_any_size:
-        return 1000 * pixels * rates[1]
-    return 1000 * float(np.interp(pixels, areas, np.multiply(rates, areas)))
-
-
 def _loss(name: str, side: float) -> float:
     floor, sharp = _CURVES.get(name, _CURVES[FAST_MODEL])
     return floor + (sharp / side) ** 2
@@ -157,7 +170,7 @@ def _sizes(recipe: Recipe, entry: ModelEntry, work: Workload) -> set[tuple[int, 
     if recipe.input.size or not entry.takes_any_size:
         return {recipe.input.size or entry.size}
     native = native_side(recipe, work)
-    largest = max(native * 1.1, _SIDE_FOR_SMALL_PICTURES if recipe.model.pretrained else _SIDES[0])
+    largest = max(native * 1.1, SIDE_FOR_SMALL_PICTURES if recipe.model.pretrained else _SIDES[0])
     return {size_for(side, recipe, entry, work) for side in _SIDES if side <= largest}
 
 

@@ -1,22 +1,24 @@
 """How long a run will take. Only the backbone's speed is measured; the rest is estimated."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from regraft.data.listing import Listing, Split
 from regraft.data.sampling import Typical, typical_picture
 from regraft.data.splits import OUT_OF_FOLD_UP_TO, TEST_FRACTION
+from regraft.networks.layers import ALL, HEAD
 from regraft.networks.registry import ModelEntry, find_model
 from regraft.parallel import cores
 from regraft.planning.rounding import can_round
 from regraft.planning.speeds import speed_of
-from regraft.recipe.schema import Probe, Recipe
+from regraft.recipe.schema import Probe, Recipe, Teacher, Train
 from regraft.runtime.devices import Device
 from regraft.training.readout_fitting import readout_images
 from regraft.training.stage import SAVE_SECONDS_PER_MEGABYTE, Pace, Work
 from regraft.training.stages import stage_for
+from regraft.training.teaching import teachers_recipe
 from regraft.training.unknown import MOST_EXTRACTED
 
 USUAL_SECONDS = 150  # that the usual plan may take without a budget
@@ -30,6 +32,7 @@ _SCANNING_AHEAD = 1.5  # while torch is imported
 _FINISH = 1.2  # loading, reloading, the report, exiting
 _NESTED_SOLVES = 4.5  # to score out of fold, against one solve on all rows
 _BUILD = 0.35  # a network for a trial
+_PREPARE_TEACHER = 6  # building it, and solving its head and the student's
 _FROZEN_SIDES, _TRAINING_SIDES = (112, 384), (64, 112, 224)  # at which speeds are measured
 
 
@@ -52,7 +55,9 @@ def pace_near(side: float, entry: ModelEntry, recipe: Recipe, device: Device) ->
         probing = speed_of(entry, device, "int8", frozen_side, depth)
     if recipe.trains:
         nearest = min(_TRAINING_SIDES, key=lambda measured: abs(math.log(measured / side)))
-        learning = speed_of(entry, device, "training", nearest, depth)
+        named = (n for s in recipe.stages if isinstance(s, Train) for n in (*s.layers, *s.rates))
+        layers = tuple(sorted(set(named) - {HEAD}))
+        learning = speed_of(entry, device, "training", nearest, depth, layers * (ALL not in layers))
     return Pace(
         frozen.seconds_per_pixel,
         probing.seconds_per_pixel,
@@ -70,12 +75,13 @@ class Workload:
     classes: int
     typical: Typical
     device: Device
+    unlabelled: int = 0
 
     @classmethod
-    def of(cls, listing: Listing, device: Device) -> Workload:
+    def of(cls, listing: Listing, device: Device, unlabelled: int = 0) -> Workload:
         held_out = int(np.count_nonzero(listing.splits > Split.TRAIN))
         images = len(listing) - held_out, held_out, len(listing.classes), typical_picture(listing)
-        return cls(*images, device)
+        return cls(*images, device, unlabelled)
 
     @property
     def processes(self) -> int:
@@ -98,9 +104,30 @@ class Workload:
             _NESTED_SOLVES if is_nested else 1 + (recipe.trains and recipe.stages[-1].makes_choices)
         )
         work = Work(training, pixels, self.classes, pace, self.device, repeats, recipe.head.kind)
-        for cost in (stage_for(stage).cost(work) for stage in recipe.stages):
+        more = self.unlabelled_in(recipe)
+        alone += more * (2 * self._per_file(pixels) + _DESCRIBE_PER_FILE + _RELATE_PER_FILE)
+        for stage in recipe.stages:
+            teacher = stage.teacher if isinstance(stage, Train) else None
+            cost = stage_for(stage).cost(replace(work, images=training + more) if teacher else work)
             shared, alone = shared + cost.shared, alone + cost.alone
+            if teacher:
+                sized = recipe.changed(
+                    input=recipe.input.changed(size=max(round(math.sqrt(pixels)), 8))
+                )
+                shared += (training + more) * self.teaching(sized, teacher)
+                shared, alone = shared + more * pixels * pace.frozen, alone + _PREPARE_TEACHER
         return alone + shared / self.processes
+
+    def unlabelled_in(self, recipe: Recipe) -> int:
+        """How many of the unlabelled images it learns from."""
+        most = min(recipe.data.unlabelled_limit or self.unlabelled, self.unlabelled)
+        return most if recipe.teachers else 0
+
+    def teaching(self, student: Recipe, teacher: Teacher) -> float:
+        """Seconds for the teacher to read one image."""
+        recipe = teachers_recipe(student, teacher)
+        pixels = pixels_of(recipe)
+        return pixels * pace_of(recipe, self.device).probing + self._per_file(pixels)
 
     def reading(self, recipe: Recipe, pixels: int, training: int) -> float:
         """The part of `seconds` in which files are read and decoded."""

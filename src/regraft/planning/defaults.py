@@ -3,11 +3,12 @@
 from regraft.data.listing import Listing
 from regraft.errors import InputError
 from regraft.flags import setting
-from regraft.networks.registry import CUSTOM, ModelEntry, find_model
+from regraft.networks.build import with_backbones_input
+from regraft.networks.registry import CUSTOM, find_model
 from regraft.networks.vgg import CONFIGURATIONS
 from regraft.planning.rounding import can_round
 from regraft.recipe.plan import Plan
-from regraft.recipe.schema import Input, Recipe, Vgg
+from regraft.recipe.schema import Recipe, Vgg
 from regraft.runtime.devices import Device
 from regraft.training.stages import stage_for
 
@@ -34,7 +35,7 @@ def with_defaults(recipe: Recipe, listing: Listing, device: Device) -> Plan:
     images = recipe.data.limit or len(listing)
     entry = find_model(str(recipe.model.name))
     recipe = recipe.changed(  # beside a set precision, unset `int8_features` are off
-        input=_with_backbones_input(recipe.input, entry),
+        input=with_backbones_input(recipe.input, entry),
         int8_features=(recipe.int8_features and can_round(recipe, entry)) or None,
         precision=recipe.precision or device.precision,
         metric=metric,
@@ -42,17 +43,3 @@ def with_defaults(recipe: Recipe, listing: Listing, device: Device) -> Plan:
         stages=[stage_for(stage).planned(images, device) for stage in recipe.stages],
     )
     return Plan.of(recipe)
-
-
-def _with_backbones_input(given: Input, entry: ModelEntry) -> Input:
-    def per_channel(values: tuple[float, ...]) -> tuple[float, ...]:
-        if len(values) == given.channels:
-            return values
-        return (sum(values) / len(values),) * given.channels
-
-    return given.changed(
-        size=given.size or entry.size,
-        interpolation=given.interpolation or entry.interpolation,
-        mean=per_channel(given.mean or entry.mean),
-        std=per_channel(given.std or entry.std),
-    )

@@ -3,11 +3,13 @@
 import math
 from functools import partial
 
+from regraft.networks.layers import ALL
 from regraft.networks.registry import find_model
 from regraft.planning.allowance import Allowance
+from regraft.planning.candidates import SMALL_MODEL
 from regraft.recipe.files import read_recipe
 from regraft.recipe.policy import with_finetuning
-from regraft.recipe.schema import Augment, Probe, Recipe, Train
+from regraft.recipe.schema import Augment, Probe, Recipe, Teacher, Train
 from regraft.recipe.targets import TARGETS
 
 FEWEST_EPOCHS = 2
@@ -22,17 +24,20 @@ _SURE_SHARE = 0.93  # of the time: making the splits again and validating are no
 
 
 def finetuned(
-    probe: Recipe, augment: Augment, allowance: Allowance, seconds: float
+    probe: Recipe,
+    augment: Augment,
+    allowance: Allowance,
+    seconds: float,
+    teacher: Teacher | None = None,
 ) -> Recipe | None:
-    """The probe's network with all its layers trained, for as many epochs as pay and fit."""
-    preset = _preset_for(probe)
-    first, train = starting_probe(probe), preset.stages[-1]
-    recipe = probe.changed(stages=[first, train.changed(epochs=FEWEST_EPOCHS)], augment=augment)
+    """The probe's network, trained for as many epochs as pay and fit."""
+    preset, recipe = _preset_for(probe), finetuning_recipe(probe, augment, teacher)
     fitted = partial(allowance.fitted, fewest=_FEWEST_IMAGES, seconds=_SURE_SHARE * seconds)
     fitting = fitted(
         recipe.changed(stages=recipe.stages[1:], head=recipe.head.changed(init="zeros"))
     )
-    if fitting and allowance.images(fitting) <= _MANY_IMAGES:
+    needs_probe = teacher or probe.model.name == SMALL_MODEL  # to beat
+    if fitting and (needs_probe or allowance.images(fitting) <= _MANY_IMAGES):
         fitting = fitted(recipe)
     if not fitting:
         return None
@@ -43,6 +48,16 @@ def finetuned(
         data = data.changed(choice_fraction=min(preset.data.choice_fraction or 0, most_aside))
     most = min(epochs_of(preset) * max(_USUAL_IMAGES / images, 1), _MOST_EPOCHS)
     return _filling(fitting.changed(data=data), allowance, seconds, FEWEST_EPOCHS, math.floor(most))
+
+
+def finetuning_recipe(probe: Recipe, augment: Augment, teacher: Teacher | None) -> Recipe:
+    """With the fewest epochs."""
+    train = _preset_for(probe).stages[-1].changed(epochs=FEWEST_EPOCHS)
+    if probe.model.depth:  # what is left of it has too few layers to spare any
+        train = train.changed(layers=ALL)
+    if teacher:
+        train = train.changed(teacher=teacher, must_win=True)
+    return probe.changed(stages=[starting_probe(probe), train], augment=augment)
 
 
 def starting_probe(recipe: Recipe) -> Probe:
@@ -70,6 +85,8 @@ def with_epochs(recipe: Recipe, epochs: float) -> Recipe:
 
 def _preset_for(recipe: Recipe) -> Recipe:
     """Other networks than ResNets cannot bear their high rate."""
+    if recipe.model.name == SMALL_MODEL:
+        return read_recipe("small-mobile")
     is_resnet = "resnet" in find_model(str(recipe.model.name)).architecture
     return read_recipe("small-cnn" if is_resnet else "small-vit")
 

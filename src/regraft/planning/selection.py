@@ -13,10 +13,11 @@ from regraft.events import Note, emit
 from regraft.networks.registry import find_model, published_weights
 from regraft.planning import variants
 from regraft.planning.allowance import Allowance
-from regraft.planning.candidates import choose, is_within_limits, loss_with_fewer
+from regraft.planning.candidates import SMALL_MODEL, choose, loss_with_fewer
 from regraft.planning.costs import USUAL_SECONDS, Workload, pace_of, pixels_of
 from regraft.planning.finetuning import epochs_of, finetuned, starting_probe, with_epochs
 from regraft.planning.invariance import Invariance, small_shifts
+from regraft.planning.limits import excess
 from regraft.planning.trials import Trial, Trials
 from regraft.recipe.schema import Augment, Recipe
 from regraft.recipe.targets import TARGETS
@@ -35,7 +36,16 @@ _TRIAL_SHARE, _FEWEST_SEEN, _MOST_SEEN = 0.13, 1500, 3000  # of the time left; i
 _AUGMENT_SHARE, _PASSES_FOR_AUGMENT = 1 / 8, 2  # of the time left; in trials' times
 _LEAST_SLOWER = 2  # training, than a frozen pass
 _FEWEST_KEPT = 2 / 3  # of its probe's images, for fine-tuning that has had no trial
+_UNCONSTRAINED_SHARE = 0.12  # of the time left, for a trial that cannot win
 _SEEN_BY_FAVOURITE = 12_000  # images that its fine-tuning must keep the time for
+
+
+def has_weights(name: str) -> bool:
+    with suppress(InputError):
+        published_weights(find_model(name))
+        return True
+    emit(Note(f"{name} is not tried, as its weights could not be downloaded."))
+    return False
 
 
 class Selection:
@@ -59,6 +69,7 @@ class Selection:
         self._augment: Augment | None = None
         self._ruled_out: list[Trial] = []
         self._reserved = -math.inf  # seconds that no further trial may take
+        self.unconstrained: Trial | None = None  # what a small network is measured against
 
     def run(self) -> tuple[Recipe, Trial | None]:
         """The plan, and the trial that won if the plan is that trial's."""
@@ -69,9 +80,16 @@ class Selection:
         if padded := self._try(variants.padded(self._asked, first.recipe, self._work)):
             first = padded if self._lead(padded, first) > _CLEARLY else first
         cheap, favourite = self._try(self._small_network(first.recipe)), None
-        bound = _UNLIKE_PHOTOS if first.error > _POOR else _CLOSE  # else more pixels may be enough
-        if cheap and self._ratio(cheap, first) < bound:
+        is_student = first.recipe.model.name == SMALL_MODEL
+        if (is_student and not self._asked.model.name) or self._asked.data.unlabelled:
+            self._try_unconstrained(first)
+        judge = self.unconstrained or first
+        is_poor = judge.error > _POOR  # else more pixels may be enough
+        bound = _UNLIKE_PHOTOS if is_poor and not (is_student and judge is first) else _CLOSE
+        if cheap and self._ratio(cheap, judge) < bound:
             usual, favourite = self._for_other_images(first, cheap)
+        elif is_student and self._may_train:  # the time goes to fine-tuning
+            usual = first
         else:
             usual = self._for_photos(first)
 
@@ -88,6 +106,16 @@ class Selection:
         judge = next(placed, self._trials.done[0])
         return not Invariance(judge.context, judge.model).swapped_classes("mirror")
 
+    def _try_unconstrained(self, first: Trial) -> None:
+        """It shows whether the images are like photos, and whether a teacher has more to teach."""
+        recipe, allowance = variants.unconstrained(first.recipe, self._work), self._allowance
+        is_quick = allowance.trial_cost(recipe, self._trials.images) < (
+            _UNCONSTRAINED_SHARE * allowance.left
+        )
+        if is_quick and has_weights(str(recipe.model.name)):
+            self.unconstrained = self._run(recipe)
+            self._ruled_out.append(self.unconstrained)
+
     def _finetuning_of(self, favourite: Trial) -> Recipe | None:
         """The small network gains more from a whole run than a short trial on one fold can show.
         So if it starts as well as any, it is the others that must prove themselves."""
@@ -95,7 +123,7 @@ class Selection:
             return None
         if favourite.recipe.trains:
             return self._plan_of(favourite)
-        augment, allowance = self._augmentation(favourite), self._allowance
+        augment, allowance = self.augmentation(favourite), self._allowance
         plan = finetuned(favourite.recipe, augment, allowance, allowance.left)
         probe = self._plan_of(favourite)
         if plan and probe and allowance.images(plan) < _FEWEST_KEPT * allowance.images(probe):
@@ -154,6 +182,8 @@ class Selection:
         Gives the best usual plan, and the small network's best trial if it is the favourite.
         """
         start, wholes, favourite = first, [first.recipe, cheap.recipe], None
+        if first.recipe.model.name == SMALL_MODEL:  # its patches are better than a ResNet's
+            wholes.pop()
         if centred := self._only_the_centre(cheap):
             cheap = centred
             start = self._try(variants.centred(self._asked, first.recipe, self._work)) or first
@@ -278,7 +308,7 @@ class Selection:
         if left < self._reserved or not self._plan_of(self._best(), left):
             return None
 
-        brief = brief.changed(augment=self._augmentation(start))
+        brief = brief.changed(augment=self.augmentation(start))
         allowance.charge(brief, images)
         trial = self._trials.finetune(start, starting_probe(full), brief)
         learns = trial and self._trials.lead(trial.losses, self._trials.guessing) > _CLEARLY
@@ -299,7 +329,7 @@ class Selection:
         share = min(max(self._knowledge(trial), 0) / _MOSTLY_KNOWN, 1)
         return float(1 - (1 - factor) * share)
 
-    def _augmentation(self, start: Trial) -> Augment:
+    def augmentation(self, start: Trial) -> Augment:
         """In a hurry it is only shifts, as the time is better spent on epochs."""
         allowance, images = self._allowance, self._trials.images
         if self._augment is None:
@@ -323,7 +353,7 @@ class Selection:
         probe = recipe.changed(stages=self._usual.stages, data=self._usual.data)
         plan = finetuned(probe, recipe.augment, allowance, seconds)
         for larger in variants.for_longer_training(self._asked, probe, self._work):
-            grown = is_within_limits(larger, self._device) and finetuned(
+            grown = not excess(larger, self._work) and finetuned(
                 larger, recipe.augment, allowance, seconds
             )
             if not (plan and grown) or (grown.stages, grown.data) != (plan.stages, plan.data):
@@ -348,15 +378,11 @@ class Selection:
         if not self._any_head:
             return None
         recipe = variants.on_small_network(self._asked, first, self._work)
-        with suppress(InputError):
-            published_weights(find_model(str(recipe.model.name)))
-            return recipe
-        emit(Note(f"{recipe.model.name} is not tried, as its weights could not be downloaded."))
-        return None
+        return recipe if has_weights(str(recipe.model.name)) else None
 
     def _try(self, recipe: Recipe | None, is_usual: bool = False) -> Trial | None:
         """None if there is no such candidate, it is over a limit, or the time is too short."""
-        if recipe is None or not is_within_limits(recipe, self._device):
+        if recipe is None or excess(recipe, self._work):
             return None
         has_maps = not self._asked.model.name or self._trials.done[0].model.backbone.default_taps
         if recipe.head.kind != "pooled" and not has_maps:

@@ -4,10 +4,10 @@ import platform
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 import torch
@@ -25,8 +25,8 @@ from regraft.runtime.memory import WithinMemory
 from regraft.storage import cache_root, key_of, write_json
 from regraft.training.trimming import trim
 
-# In batches, exact or rounded; one image at a time; with gradients.
-Use = Literal["frozen", "int8", "alone", "training"]
+# Forward, exact or rounded; or with gradients.
+Use = Literal["frozen", "int8", "training"]
 
 _TIMINGS, _STEADY_SECONDS = 3, 0.05  # a pass that takes longer is timed only twice
 _KEPT_SECONDS = 30 * 24 * 3600
@@ -38,7 +38,7 @@ class Speed:
     megabytes: float  # of fp32 weights
 
 
-_unsaved: dict[Path, Speed] = {}  # where the cache cannot be written
+_unsaved: dict[Path, Any] = {}  # where the cache cannot be written
 
 
 def speed_of(
@@ -47,25 +47,38 @@ def speed_of(
     use: Use = "frozen",
     side: int = 112,
     depth: int | None = None,
+    layers: tuple[str, ...] = (),
 ) -> Speed:
-    """Remembering it keeps a plan the same each run."""
-    machine = platform.node(), platform.processor(), device.arithmetic, torch.__version__
+    """`layers` are those that are trained, if not all are."""
     architecture = Architecture(name=entry.architecture, options=entry.options, depth=depth)
-    path = cache_root() / "speeds" / key_of(architecture.model_dump(), machine, use, side)
+    measure = partial(_measure, entry, architecture, device, use, side, layers)
+    key = architecture.model_dump(), device.arithmetic, use, side, layers
+    return remembered(Speed, measure, *key)
+
+
+def remembered[T](kind: type[T], measure: Callable[[], T], *key: object) -> T:
+    """A measurement on this machine. Remembering it keeps a plan the same each run."""
+    machine, adapter = (platform.node(), platform.processor(), torch.__version__), TypeAdapter(kind)
+    path = cache_root() / "speeds" / key_of(machine, *key)
     with suppress(OSError, ValueError):
         if time.time() - path.stat().st_mtime < _KEPT_SECONDS:
-            return TypeAdapter(Speed).validate_json(path.read_bytes())
+            return adapter.validate_json(path.read_bytes())
 
-    speed = _unsaved.get(path) or _measure(entry, architecture, device, use, side)
+    speed: T = _unsaved.get(path) or measure()
     try:
-        write_json(path, asdict(speed))
+        write_json(path, adapter.dump_python(speed))
     except OSError:
         _unsaved[path] = speed
     return speed
 
 
 def _measure(
-    entry: ModelEntry, architecture: Architecture, device: Device, use: Use, side: int
+    entry: ModelEntry,
+    architecture: Architecture,
+    device: Device,
+    use: Use,
+    side: int,
+    layers: tuple[str, ...],
 ) -> Speed:
     """Zeros take as long as real weights, so nothing is downloaded for a network not chosen."""
     framing = Framing(side, side) if entry.takes_any_size else Framing(*entry.size)
@@ -74,11 +87,11 @@ def _measure(
     megabytes = 4 * sum(parameter.numel() for parameter in backbone.parameters()) / 1e6
 
     full = batch_size(framing, device.accelerated)
-    count = {"alone": 1, "training": min(max(full // 2, 2), 64)}.get(use, max(full // 4, 1))
+    count = min(max(full // 2, 2), 64) if use == "training" else max(full // 4, 1)
     if use == "int8":
         count += -count % torch.get_num_threads()
     if use == "training":
-        run = _training_pass(backbone, device)
+        run = _training_pass(backbone, device, layers)
     else:
         run = _frozen_pass(backbone, device, use == "int8")
     pixels, seconds = np.full((count, *framing.shape), 128, np.uint8), []
@@ -99,9 +112,16 @@ def _frozen_pass(
     return device.computing(lambda images: frozen(images / 255)[0])
 
 
-def _training_pass(backbone: Backbone, device: Device) -> Callable[[NDArray[np.uint8]], object]:
+def _training_pass(
+    backbone: Backbone, device: Device, layers: tuple[str, ...]
+) -> Callable[[NDArray[np.uint8]], object]:
     trim(backbone)
     use_fast_attention(device.place(backbone).train(), device)
+    named = [layer for name, layer in backbone.net.named_modules() if name in layers]
+    if trained := [parameter for layer in named for parameter in layer.parameters()]:
+        backbone.requires_grad_(False).eval()
+        for parameter in trained:
+            parameter.requires_grad_()
 
     def run(pixels: NDArray[np.uint8]) -> NDArray[np.float64]:
         with torch.enable_grad(), device.autocast():

@@ -5,22 +5,32 @@ for these images gives no candidate.
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from regraft.images.framing import WHOLE_PICTURE
 from regraft.networks.registry import find_model, patch_size
-from regraft.planning.candidates import DEFAULT_MODEL, LARGE_MODEL, native_side, size_for
+from regraft.planning.candidates import (
+    DEFAULT_MODEL,
+    LARGE_MODEL,
+    SIDE_FOR_SMALL_PICTURES,
+    SMALL_MODEL,
+    native_side,
+    size_for,
+)
 from regraft.planning.costs import Workload, pixels_of
+from regraft.planning.limits import excess
 from regraft.recipe.files import read_recipe
-from regraft.recipe.schema import HeadKind, Recipe
+from regraft.recipe.schema import HeadKind, Model, Recipe
 
 _SMALL_SIDE, _SMALL_ENOUGH, _TINY_SIDE = 98, 133, 64
 _CENTRE, _LEAST_FOR_CENTRE = (0.25, 0.25, 0.75, 0.75), 192
 _PATCH_SIDES, _LEAST_FOR_PATCHES, _LARGEST_SIDE = (320, 224), 200, 2048
 _PATCH_BLOCKS = 6  # of DINOv2's 12: its patches show defects as well there as at the end
+_PATCH_STAGES = 3  # of the small network's 4: the head reads the last two
 _GROWTH, _LEAST_GROWTH = 1.4, 1.2
 _MIXED_SHAPES, _PADDED_GROWTH = 1.9, 1.12
 _TRAINING_SIDES = 126, 160, 192, 224
+_STUDENT_SIDES, _LEAST_OF_THE_PROBES = (224, 192, 160, 128, 96, 64), 0.6
 
 
 def small(asked: Recipe, usual: Recipe, work: Workload) -> Recipe:
@@ -37,9 +47,25 @@ def on_small_network(asked: Recipe, recipe: Recipe, work: Workload) -> Recipe:
     recipe = with_head(recipe, "position")
     if asked.model.name:
         return recipe
-    recipe = recipe.changed(model=read_recipe("small-cnn").model)
-    is_tiny = native_side(recipe, work) <= _TINY_SIDE
-    return _at(_TINY_SIDE if is_tiny else _SMALL_SIDE, asked, recipe, work)
+    resnet = read_recipe("small-cnn").model
+    side = _TINY_SIDE if native_side(recipe, work) <= _TINY_SIDE else _SMALL_SIDE
+    three, two = (
+        _at(side, asked, recipe.changed(model=model), work)
+        for model in (resnet, resnet.changed(depth=2))
+    )
+    return two if excess(three, work) else three
+
+
+def unconstrained(recipe: Recipe, work: Workload) -> Recipe:
+    """The first trial that a run would make without a target or limits."""
+    free = recipe.changed(
+        model=Model(name=DEFAULT_MODEL),
+        input=recipe.input.changed(size=None),
+        target="onnx",
+        max_megabytes=None,
+        max_milliseconds=None,
+    )
+    return _at(_SMALL_SIDE, free, free, work)
 
 
 def with_head(recipe: Recipe, kind: HeadKind) -> Recipe:
@@ -78,6 +104,9 @@ def with_patches(asked: Recipe, recipe: Recipe, work: Workload) -> Iterator[Reci
     recipe = with_head(recipe, "patches")
     if not asked.model.name and patch_size(str(recipe.model.name)):
         recipe = recipe.changed(model=recipe.model.changed(name=DEFAULT_MODEL, depth=_PATCH_BLOCKS))
+    elif not asked.model.name and recipe.model.name == SMALL_MODEL:
+        depth = recipe.model.depth or _PATCH_STAGES
+        recipe = recipe.changed(model=recipe.model.changed(depth=depth))
     for side in _PATCH_SIDES:
         yield _at(min(side, native), asked, recipe, work)
 
@@ -96,6 +125,23 @@ def for_longer_training(asked: Recipe, recipe: Recipe, work: Workload) -> Iterat
     for side in _TRAINING_SIDES if asked.budget else ():
         if _LEAST_GROWTH * _side(recipe) < side <= 1.1 * native_side(recipe, work):
             yield _at(side, asked, recipe, work)
+
+
+def for_students(asked: Recipe, probe: Recipe, work: Workload) -> Iterator[Recipe]:
+    """Falling sizes, down to the least at which fine-tuning makes up for the lost pixels."""
+    yield probe
+    for side in () if asked.input.size else _STUDENT_SIDES:
+        smaller = _at(side, asked, probe, work)
+        if _LEAST_OF_THE_PROBES * _side(probe) <= _side(smaller) < _side(probe):
+            yield smaller
+
+
+def sizes_of(
+    name: str, sides: Iterable[int], recipe: Recipe, work: Workload
+) -> Iterator[tuple[int, int]]:
+    """For another network on the same images, less those that enlarge them for nothing."""
+    largest = max(1.1 * native_side(recipe, work), SIDE_FOR_SMALL_PICTURES)
+    return (size_for(side, recipe, find_model(name), work) for side in sides if side <= largest)
 
 
 def _side(recipe: Recipe) -> float:

@@ -179,6 +179,7 @@ class _Heads(torch.nn.Module):
         super().__init__()
         count, classes = priors.shape
         self._count, generator = count, torch.Generator().manual_seed(seed)
+        self._strongest = shape.strongest
         detectors = torch.randn(shape.channels, shape.detectors, generator=generator)
         weight = torch.randn(shape.detectors, classes, generator=generator)
         self.detectors = torch.nn.Parameter(detectors.repeat(1, count) / 2 / shape.channels**0.5)
@@ -190,7 +191,7 @@ class _Heads(torch.nn.Module):
         """Logits of shape (images, heads, classes)."""
         is_slow = features.is_cpu and features.dtype == torch.float32
         respond = _with_sparse_gradient if is_slow else strongest_responses
-        found = respond(features, self.detectors, self.shift)
+        found = respond(features, self.detectors, self.shift, self._strongest)
         with torch.autocast(features.device.type, enabled=False):
             found = found.unflatten(1, (self._count, -1))
             return torch.einsum("ihd,hdc->ihc", found, self.weight) + self.bias
@@ -216,10 +217,10 @@ class _Heads(torch.nn.Module):
         }
 
 
-def _with_sparse_gradient(features: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+def _with_sparse_gradient(features: Tensor, weight: Tensor, bias: Tensor, count: int) -> Tensor:
     """`strongest_responses`, whose backward pass reads only the patches that were chosen."""
     patches = features.unflatten(1, (-1, len(weight)))
-    _, places = strongest_patches(patches, weight.detach())
+    _, places = strongest_patches(patches, weight.detach(), count)
     rows = places + patches.shape[1] * torch.arange(len(patches))[:, None, None]
     means = F.embedding_bag(rows.transpose(0, 1).flatten(0, 1), patches.flatten(0, 1), mode="mean")
     responses = means.unflatten(0, (-1, len(patches))) @ weight.T[:, :, None]

@@ -7,6 +7,7 @@ from regraft.flags import option
 from regraft.recipe.files import read_recipe
 from regraft.recipe.overrides import Settings, differences, with_overrides
 from regraft.recipe.schema import Head, Input, Model, Probe, Recipe
+from regraft.recipe.targets import TARGETS
 from regraft.storage import PathLike
 
 _OF_THE_MACHINE = "precision", "train.compile"  # which a run may change when it resumes on another
@@ -22,6 +23,7 @@ class SavedNetwork:
     head: Head
     input: Input
     tuned: bool
+    for_chips: bool | None  # None if its head reads nothing that this changes
     recipe: Recipe | None
 
 
@@ -107,6 +109,7 @@ def suited_to(saved: SavedNetwork, recipe: Recipe, has_new_classes: bool) -> Rec
     was_probed = not (saved.recipe and all(stage.trains for stage in saved.recipe.stages))
     is_resized = recipe.head.kind != "pooled" and recipe.input.size != saved.input.size
     has_new_head = has_new_classes or is_resized or recipe.head.kind != saved.head.kind
+    has_new_head |= saved.for_chips not in (None, TARGETS[recipe.target].for_chips)
     is_stale = has_new_head or (was_probed and not saved.tuned)
     if is_stale and recipe.stages[0].trains and not recipe.head.hidden:
         return recipe.changed(stages=(Probe(), *recipe.stages))

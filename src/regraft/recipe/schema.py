@@ -98,6 +98,11 @@ class Data(Section):
     """A file of readable names for the labels: JSON, or text with one name a line."""
     limit: Count | None = None
     """Use at most so many images outside the held-out splits. A budget may set it."""
+    unlabelled: str | None = None
+    """A folder of more images, which a train stage's teacher labels for it. Those that are related
+    to held-out images are left out."""
+    unlabelled_limit: Count | None = None
+    """Use at most so many of them. The planner may set it."""
     pilot: Count | None = None
     """So many images are never held out. Recipes of 0.1.0 have it for the images of a pilot."""
     test_fraction: Annotated[float, Field(gt=0, lt=1)] | None = None
@@ -132,7 +137,8 @@ class Model(Section):
     init: Literal["default", "kaiming"] = "default"
     """How a network that is not pretrained starts."""
     depth: Count | None = None
-    """Keep only the first so many blocks of a transformer, or stages (2 to 4) of a ResNet."""
+    """Keep only the first so many blocks of a transformer, or stages (2 to 4) of a ResNet or
+    EfficientNet."""
     vgg: Vgg | None = None
 
 
@@ -236,6 +242,17 @@ class Decisions(Section):
         return bool(self.min_recall or self.min_accuracy)
 
 
+class Teacher(Section):
+    """Distillation: the stage also learns to give the outputs of a probe on a larger network."""
+
+    name: str = "vit_small_patch14_dinov2.lvd142m"
+    """Its backbone: a timm name, or a folder that timm saved."""
+    size: Size | None = None
+    """The size at which it sees each image. Unset: about the student's."""
+    weight: Share = 0.8
+    """Its share of the loss. The rest is for the labels."""
+
+
 class StageSettings(Section):
     """What a stage needs. What it costs and how it runs is in `training/stage.py`."""
 
@@ -328,13 +345,15 @@ class Train(StageSettings):
     """Run the network through `torch.compile`. Unset: on CUDA, if the stage is long enough."""
     checkpoint_seconds: NonNegative = 300.0
     """Time between checkpoints inside an epoch."""
+    teacher: Teacher | None = None
 
     @property
     def makes_choices(self) -> bool:
         return self.keep == "best" or self.patience is not None or self.stop_loss is not None
 
     def describe(self) -> str:
-        return f"train for {self.epochs:g} epoch{'s' * (self.epochs != 1)}"
+        verb = "learn from a teacher" if self.teacher else "train"
+        return f"{verb} for {self.epochs:g} epoch{'s' * (self.epochs != 1)}"
 
 
 AnyStage = Probe | Train
@@ -367,9 +386,9 @@ class Recipe(Section):
     budget: Annotated[Positive, BeforeValidator(_seconds)] | None = None
     """The time that the whole run may take, but for downloads: seconds, `"90s"`, `"5m"`, `"1h"`."""
     max_megabytes: Positive | None = None
-    """The largest backbone to choose, as fp32 weights."""
+    """The largest that the exported file may be, in float. In int8 it is about a third of that."""
     max_milliseconds: Positive | None = None
-    """The longest that one image may take on this machine's CPU, in fp32."""
+    """The longest that the exported file may take for one image on this machine's CPU, in float."""
     plan_stages: bool = False
     """Let trials choose the head and the stages. On when no recipe, head or stage is given."""
     target: Target = "onnx"
@@ -400,6 +419,15 @@ class Recipe(Section):
     @property
     def trains(self) -> bool:
         return any(stage.trains for stage in self.stages)
+
+    @property
+    def teachers(self) -> list[Teacher]:
+        return [s.teacher for s in self.stages if isinstance(s, Train) and s.teacher]
+
+    @property
+    def has_limits(self) -> bool:
+        """On the exported file."""
+        return bool(self.max_megabytes or self.max_milliseconds)
 
     def needs_choice_rows(self, backbone_learned: bool) -> bool:
         """A probe can cross-validate instead, but only on features that never saw these labels."""

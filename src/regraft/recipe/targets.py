@@ -14,9 +14,10 @@ class TargetRules:
     opsets: range = range(0)
     needs_images: bool = False  # beyond the few that the run folder keeps
     takes_any_head: bool = False  # else `fit` keeps to the final features
+    takes_transformers: bool = True
+    for_chips: bool = False  # convolutional networks are pooled in ways that work in integers
     is_tried_first: bool = True  # by `fit`, before it trains
     has_int8: bool = False
-    backbone: str | None = None  # for when the user names none
 
 
 TARGETS: dict[Target, TargetRules] = {
@@ -28,9 +29,16 @@ TARGETS: dict[Target, TargetRules] = {
         is_tried_first=False,
         has_int8=True,
     ),
-    "litert": TargetRules("model.tflite", (".tflite",), takes_any_head=True, has_int8=True),
+    "litert": TargetRules(
+        "model.tflite", (".tflite",), takes_any_head=True, for_chips=True, has_int8=True
+    ),
     "hailo": TargetRules(
-        "hailo", opsets=range(11, 18), needs_images=True, backbone="resnet50.tv_in1k"
+        "hailo",
+        opsets=range(11, 18),
+        needs_images=True,
+        takes_any_head=True,
+        takes_transformers=False,
+        for_chips=True,
     ),
     "state-dict": TargetRules("state-dict.pth", (".pth", ".pt"), also_writes=(".json",)),
 }

@@ -15,9 +15,19 @@ class Tried(BaseModel):
     won: bool = False
 
 
+def cost_of_size(large: float, small: float, scores: str) -> str:
+    """`scores` says what the two figures are."""
+    cost = f"cost {100 * (large - small):.1f} points" if large > small else "cost nothing"
+    return (
+        f"Keeping the model small {cost}: {scores} was {large:.1%} for the large network and "
+        f"{small:.1%} for the small one."
+    )
+
+
 class TrialRecord(BaseModel):
     candidates: list[Tried] = []
     multi_label: bool = False
+    cost: str = ""  # what keeping the model small has cost, if that is known
 
     @property
     def metric(self) -> str:

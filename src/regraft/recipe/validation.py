@@ -29,7 +29,8 @@ def sections(
             if isinstance(member, type) and issubclass(member, Section):
                 yield from sections(member, f"{prefix}{name}.")
     if section is Recipe:
-        yield from ((f"{kind}.", stage) for kind, stage in STAGE_KINDS.items())
+        for kind, stage in STAGE_KINDS.items():
+            yield from sections(stage, f"{kind}.")
 
 
 def valid_keys() -> list[str]:

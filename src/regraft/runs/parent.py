@@ -43,13 +43,17 @@ class Parent:
     def network(self) -> SavedNetwork | None:
         if self.spec is None:
             return None
+        from regraft.networks.registry import patch_size
+
         architecture, framing = self.spec.architecture, asdict(self.spec.framing)
         size = framing.pop("height"), framing.pop("width")
+        reads_maps = architecture.taps and not patch_size(architecture.name)
         return SavedNetwork(
             Model(**architecture.model_dump(include={"name", "vgg", "depth"}), pretrained=False),
             architecture.head,
             Input(size=size, mean=self.spec.mean, std=self.spec.std, **framing),
             architecture.tuned,
+            architecture.for_chips if reads_maps else None,
             read_recipe(self.run / RECIPE) if self.run else None,
         )
 

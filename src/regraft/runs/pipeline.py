@@ -4,6 +4,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from regraft import clock
+from regraft.data.lineage import Seen
 from regraft.errors import explaining_lack_of_memory
 from regraft.events import listening, only_progress
 from regraft.runs import steps
@@ -33,6 +34,7 @@ def run(
     with listening(stopwatch), ExitStack() as stack:
         listing = steps.list_images(request.data, asked)
         recipe, lineage = steps.inherit(asked, listing)
+        unlabelled = steps.list_unlabelled_images(listing, recipe)
         if not resumed:
             recipe = steps.choose_levels(recipe, listing, lineage)
 
@@ -40,7 +42,7 @@ def run(
         device = steps.open_device(request.device, recipe, processes)
         if search and not resumed:
             recipe = search.suited(recipe, listing, device)
-        draft, backbone = steps.draft(recipe, listing, device, request.module, began)
+        draft, backbone = steps.draft(recipe, listing, device, request.module, began, unlabelled)
 
         scan = steps.scan(listing, draft.plan, processes)
         if earlier := resumed or request.splits_from:
@@ -57,10 +59,11 @@ def run(
         if related and not plan.splits_like(draft.plan):
             catalog = steps.split(listing, scan, related, plan, lineage, processes)
         steps.decode(plan, catalog, processes)
-        model, context = steps.build_model(plan, backbone, catalog, device, lineage.weights)
+        more = steps.scan_unlabelled(unlabelled, scan, catalog, plan, processes)
+        model, context = steps.build_model(plan, backbone, catalog, device, lineage.weights, more)
 
         study = search.study if search else None
-        stored = asked, context, scan, lineage, trials, study
+        stored = asked, context, Seen.of(scan, catalog, lineage, more), trials, study
         with steps.open_run(request.out, resumed, *stored) as folder:
             at_random = steps.try_random_split(model, context, scan)
             if search:

@@ -10,17 +10,21 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from regraft.data.catalog import Catalog
 from regraft.data.listing import Split
 from regraft.data.related.relating import Related, find_related
 from regraft.data.related.sharing import fair_metrics
 from regraft.data.scan import Scan
 from regraft.events import Event, Progress
 from regraft.recipe.files import recipe_text
+from regraft.recipe.trial_record import TrialRecord, cost_of_size
 from regraft.report.charts import Confusion, training_charts
 from regraft.report.checkup import Checkup, check_up
 from regraft.report.page import Report
 from regraft.report.pictures import Gallery, Tile, as_image, named
+from regraft.report.wording import headline_name
 from regraft.runs import run_folder
+from regraft.scoring.metrics import compute_metrics
 from regraft.scoring.scores import Scores
 from regraft.search.study import Study
 from regraft.storage import read_text, reading_stored, write_json, write_text
@@ -96,13 +100,29 @@ def report_run(
         facts=facts_of(context) | stopwatch.facts(),
         trials=study.trials if study else (),
         metric=plan.metric,
-        planning=run_folder.read_trials(folder),
+        planning=_planning(folder, outcome, catalog),
     )
     write_report(folder, report)
     run_folder.write_for_exports(folder, context.pixels, outcome.unseen)
     write_json(folder / run_folder.CHECKUP, checkup.model_dump())
     run_folder.write_results(folder, classifier.spec, catalog.listing, scores, metrics)
     (folder / run_folder.CHECKPOINTS / LAST).unlink(missing_ok=True)
+
+
+def _planning(folder: Path, outcome: Outcome, catalog: Catalog) -> TrialRecord | None:
+    """A teacher shows what a small model has cost better than the short trials did."""
+    record = run_folder.read_trials(folder)
+    if record and record.cost and outcome.teacher and outcome.validation:
+        large, small = (
+            compute_metrics(scores, catalog.classes.names)
+            for scores in (outcome.teacher, outcome.validation)
+        )
+        scores = f"on the {len(outcome.teacher.rows):,} images set aside for choices, "
+        record.cost = cost_of_size(
+            large.headline, small.headline, scores + headline_name(small).lower()
+        )
+        write_json(folder / run_folder.PLANNING, record.model_dump())
+    return record
 
 
 def facts_of(context: Context) -> dict[str, str]:

@@ -27,9 +27,11 @@ from regraft.data.scan import Scan, scan_rows, scanning_ahead
 from regraft.data.sources import Source, read_source
 from regraft.data.sources.imagenet import WNID
 from regraft.data.splits import make_catalog, with_trainable_classes
+from regraft.data.unlabelled import apart_from_held_out, list_unlabelled, sample_of
 from regraft.errors import InputError
 from regraft.events import Note, emit, listening
 from regraft.exporting.exporter import exporter_for
+from regraft.flags import option
 from regraft.images.levels import Levels
 from regraft.inference.decisions import (
     check_decisions,
@@ -103,6 +105,10 @@ def inherit(recipe: Recipe, listing: Listing) -> tuple[Recipe, Lineage]:
     return recipe, lineage
 
 
+def list_unlabelled_images(labelled: Listing, recipe: Recipe) -> Listing | None:
+    return list_unlabelled(labelled, recipe.data) if recipe.data.unlabelled else None
+
+
 def choose_levels(recipe: Recipe, listing: Listing, lineage: Lineage) -> Recipe:
     """Decide the value range and the bands, unless earlier weights have learned others."""
     asked = Levels(recipe.input.value_range, recipe.input.bands)
@@ -143,27 +149,37 @@ def open_device(name: str | None, recipe: Recipe, processes: ProcessGroup = ALON
 
 
 def draft(
-    recipe: Recipe, listing: Listing, device: Device, module: nn.Module | None, began: float
+    recipe: Recipe,
+    listing: Listing,
+    device: Device,
+    module: nn.Module | None,
+    began: float,
+    unlabelled: Listing | None = None,
 ) -> tuple[Draft, Backbone]:
     """Make the recipe's open choices as for everyday photos. A budget counts from `began`."""
     from regraft.networks.build import starting_backbone
     from regraft.planning.planner import make_draft
 
-    drafted = device.group.on_main(make_draft, recipe, listing, device, began)
+    drafted = device.group.on_main(
+        make_draft, recipe, listing, device, began, len(unlabelled or ())
+    )
     return drafted, starting_backbone(drafted.plan, module)
 
 
 def scan(listing: Listing, plan: Plan, processes: ProcessGroup = ALONE) -> Scan:
     """Hash and describe each image that the plan has time for."""
-    listing = limited(listing, plan.data.limit, plan.seed)
+    scanned = _scan_whole(limited(listing, plan.data.limit, plan.seed), plan, processes)
+    note_lost_detail(scanned)
+    return scanned
+
+
+def _scan_whole(listing: Listing, plan: Plan, processes: ProcessGroup) -> Scan:
     if len(set(processes.all_gather((len(listing), digest(listing.labels.tobytes()))))) > 1:
         raise InputError(f"The machines of this run see different images in {listing.name}.")
 
     rows = range(len(listing))[processes.share_of(len(listing))]
     own = scan_rows(listing, rows, plan.most_read_framing)
-    scanned = Scan.of(listing, processes.all_gather(own), plan.framing.levels)
-    note_lost_detail(scanned)
-    return scanned
+    return Scan.of(listing, processes.all_gather(own), plan.framing.levels)
 
 
 def relate(scan: Scan, plan: Plan, processes: ProcessGroup = ALONE) -> Related:
@@ -234,8 +250,30 @@ def decode(plan: Plan, catalog: Catalog, processes: ProcessGroup = ALONE) -> Non
         cache_pixels(Pixels(catalog, plan.most_read_framing), catalog.rows(*Split), processes)
 
 
+def scan_unlabelled(
+    unlabelled: Listing | None,
+    labelled: Scan,
+    catalog: Catalog,
+    plan: Plan,
+    processes: ProcessGroup = ALONE,
+) -> Scan | None:
+    """Those that the plan's teacher may label: none is related to a held-out image."""
+    if not (unlabelled and plan.teachers):
+        return None
+    chosen = sample_of(unlabelled, plan.data.unlabelled_limit, plan.seed)
+    scanned = _scan_whole(chosen, plan, processes)
+    rows = processes.on_main(apart_from_held_out, scanned, labelled, catalog, plan.data)
+    listing, records = scanned.listing.take(rows), scanned.records[rows]
+    return replace(scanned, listing=listing, records=records) if len(rows) else None
+
+
 def build_model(
-    plan: Plan, backbone: Backbone, catalog: Catalog, device: Device, weights: Path | None
+    plan: Plan,
+    backbone: Backbone,
+    catalog: Catalog,
+    device: Device,
+    weights: Path | None,
+    unlabelled: Scan | None = None,
 ) -> tuple[Classifier, Context]:
     """The model to start from, and what its stages are run with. Refuses what would fail later."""
     from regraft.networks.build import starting_model
@@ -255,6 +293,9 @@ def build_model(
         exporter_for(plan.target).check(model)
 
     context = with_safe_rounding(model, Context.of(plan, catalog, device))
+    if unlabelled:
+        apart = np.arange(len(unlabelled.listing))
+        context = replace(context, unlabelled=Catalog.unsplit(unlabelled, apart))
     if backbone.readout:
         fit_readout(model, context, readout_rows(catalog, plan.seed))
     if weights and model.inherited_head and plan.stages[0].trains and not is_model_file(weights):
@@ -271,8 +312,7 @@ def open_run(
     resumed: Path | None,
     asked: Recipe,
     context: Context,
-    scan: Scan,
-    lineage: Lineage,
+    seen: Seen,
     trials: TrialRecord,
     study: Study | None = None,
 ) -> Iterator[Path]:
@@ -286,6 +326,8 @@ def open_run(
 
     def begin() -> Path:
         if resumed and not run_folder.is_finished(stack.enter_context(run_folder.locked(resumed))):
+            if context.plan.data.unlabelled:
+                _check_unlabelled(resumed, seen)
             write_text(resumed / run_folder.RECIPE, as_toml(context.plan))
             return resumed
 
@@ -294,7 +336,7 @@ def open_run(
         folder = stack.enter_context(run_folder.new_folder(out, name))
         write_text(folder / run_folder.RECIPE, as_toml(context.plan))
         write_text(folder / run_folder.REQUEST, as_toml(asked))
-        Seen.of(scan, catalog, lineage).save(folder / run_folder.SEEN)
+        seen.save(folder / run_folder.SEEN)
         study.save(folder / run_folder.SEARCH) if study else remove(folder / run_folder.SEARCH)
         remove(folder / run_folder.PLANNING)
         if trials.candidates:
@@ -365,6 +407,15 @@ def score(outcome: Outcome, context: Context, lineage: Lineage) -> Scores:
     if scores.novelty is None and outcome.novelty:  # these rows were trained on
         scores = replace(scores, novelty=np.array([outcome.novelty[row] for row in scores.rows]))
     return replace(scores, role=lineage.role_of(context.catalog))
+
+
+def _check_unlabelled(folder: Path, seen: Seen) -> None:
+    stored = run_folder.read_seen(folder)
+    if stored and not np.array_equal(stored.unlabelled, seen.unlabelled):
+        raise InputError(
+            f"The unlabelled images have changed since {folder} began, so it cannot be resumed. "
+            f"Start a new run with another {option('out')}."
+        )
 
 
 def _stored_catalog(folder: Path, scan: Scan) -> Catalog:

@@ -12,7 +12,7 @@ from regraft import clock
 from regraft.data.catalog import Catalog
 from regraft.data.listing import Listing
 from regraft.data.splits import with_choice_fraction, with_test_fraction
-from regraft.errors import RegraftError
+from regraft.errors import InputError, RegraftError
 from regraft.events import LiveTable, Note, emit
 from regraft.flags import names_flags, naming_flags, usage
 from regraft.parallel import cores
@@ -59,6 +59,8 @@ class Search:
         """With images to rank trials on, others to score the winner on, and a size that fits."""
         from regraft.planning.planner import make_draft
 
+        if recipe.data.unlabelled:
+            raise InputError("A search cannot use data.unlabelled. Use `regraft fit` for that.")
         recipe = with_choice_fraction(with_test_fraction(recipe, listing), listing)
         recipe = recipe.changed(search={}, plan_stages=False, budget=None)
         if not self.seconds or recipe.input.size or recipe.model.name == "custom":

@@ -51,7 +51,7 @@ class TorchExtractor:
     def _cache_key(self) -> object:
         spec, state = self._classifier.spec, self._classifier.backbone.state_dict(keep_vars=True)
         weights = [_digest_of(tensor) for tensor in state.values()]
-        layers = spec.architecture.model_dump(include={"name", "options", "vgg", "tile", "readout"})
+        layers = spec.architecture.model_dump(exclude={"taps", "head", "tuned"})
         arithmetic = self._device.arithmetic, torch.__version__, timm.__version__
         rounding = self._int8 and (_ROUNDING, version("onnxruntime"))
         return layers, self._taps, weights, spec.mean, spec.std, arithmetic, rounding

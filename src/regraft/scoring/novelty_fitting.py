@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from regraft.scoring.novelty import Detector, parts_matrix
 from regraft.scoring.task import Floats, Rows
 
-MOST_FITTED, _MOST_AXES = 800, 64  # more of either hardly catches more
+MOST_FITTED, MOST_AXES = 800, 64  # more of either hardly catches more
 _SPARE_AXES = 8  # make the leading ones of a randomised decomposition accurate
 _FINAL_SHARE = 1 / 3  # of the score. Final features tell the subject, and earlier ones its look.
 _MEAN_AND_SPREAD = 3, 1  # of an earlier depth. A spread varies more among images of one kind.
@@ -19,7 +19,7 @@ _LEAST_DISTANCE = 1e-3  # at unit length; less is rounding
 def fit_detector(features: Floats, widths: Sequence[int]) -> Detector:
     """Probabilistic PCA of each part, on the first rows. Its thresholds are still to be set."""
     features = features[:MOST_FITTED]
-    count = max(min(_MOST_AXES, len(features) // 3), 1)
+    count = max(min(MOST_AXES, len(features) // 3), 1)
     parts = np.split(features, np.cumsum(widths)[:-1], axis=1)
     centres, axes = zip(*(_gaussian(part, count) for part in parts), strict=True)
     unset = np.ones(len(widths), np.float32), np.ones((), np.float32)

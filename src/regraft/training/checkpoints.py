@@ -88,7 +88,9 @@ class Checkpoints:
         content = self._group.on_main(self._read)
         if content is None:
             return start, TrainerState()
-        kept = Classifier(ModelSpec.model_validate_json(content["spec"]), start.backbone)
+        spec = ModelSpec.model_validate_json(content["spec"])
+        for_chips = start.spec.architecture.for_chips  # which format 1 does not say
+        kept = Classifier(spec.with_architecture(for_chips=for_chips), start.backbone)
         kept.load_state_dict(content["kept"])
         self._learner_state, position = content["learner"], content["position"]
         position["baseline"] = position.pop(_STORED_BASELINE)

@@ -24,6 +24,7 @@ class Context:
     plan: Plan
     pixels: Pixels
     device: Device
+    unlabelled: Catalog | None = None  # for a teacher to label
 
     @classmethod
     def of(cls, plan: Plan, catalog: Catalog, device: Device) -> Context:

@@ -17,7 +17,7 @@ from regraft.flags import option, usage
 from regraft.inference.decisions import balancing_offsets
 from regraft.networks.classifier import Classifier
 from regraft.networks.layers import HEAD, find_layers
-from regraft.networks.losses import is_correct, losses
+from regraft.networks.losses import is_correct, logit_errors, losses
 from regraft.recipe.schema import Train
 from regraft.runtime.cuda_graphs import GraphedPass
 from regraft.runtime.distributed import replicated
@@ -184,15 +184,21 @@ class Learner:
         return totals
 
     def _inputs(self, batch: Batch) -> tuple[Tensor, ...]:
-        """Images and labels; and under mixup the partners' labels, and the share of its own."""
+        """Images, labels and a teacher's logits.
+
+        Under mixup, the partners' labels follow, and the share of each image that is its own.
+        """
         images = augment(batch.images, self._augment, self.model.spec.framing, batch.draws)
         if not self._augment.mixup:
-            return images, batch.labels
+            return images, batch.labels, batch.taught
         others = self.device.upload(np.array(partners(len(batch))))
         images = torch.lerp(images[others].float(), images.float(), batch.blend)
-        return images, batch.labels, batch.labels[others], images.new_full((), batch.blend)
+        taught = torch.lerp(batch.taught[others], batch.taught, batch.blend)
+        return images, batch.labels, taught, batch.labels[others], images.new_full((), batch.blend)
 
-    def _pass(self, weight: float, images: Tensor, labels: Tensor, *mixed: Tensor) -> Tensor:
+    def _pass(
+        self, weight: float, images: Tensor, labels: Tensor, taught: Tensor, *mixed: Tensor
+    ) -> Tensor:
         """Add the gradients of `weight` times the summed loss. Returns as `step` does."""
         with self.device.autocast():
             logits = self._call(images)
@@ -202,6 +208,8 @@ class Learner:
         if mixed:
             others, blend = mixed
             loss = torch.lerp(losses(adjusted, others, smoothing), loss, blend)
+        if teacher := self.stage.teacher:
+            loss = torch.lerp(loss, logit_errors(adjusted, taught, labels), teacher.weight)
         self._scaler.scale(loss.sum() * weight).backward()
         return torch.stack([loss.detach().sum(), is_correct(logits, labels).sum()])
 

@@ -17,6 +17,7 @@ from regraft.runtime.group import ProcessGroup
 from regraft.scoring.task import Rows
 from regraft.training.augment import Draws, augment, draws_for
 from regraft.training.context import Context
+from regraft.training.teaching import Lessons
 
 _UPLOAD_ROWS = 1024
 
@@ -27,6 +28,7 @@ class Batch:
 
     images: Tensor
     labels: Tensor
+    taught: Tensor  # a teacher's logits; without one it has no columns
     draws: Draws
     blend: float  # how much of each image is its own, under mixup
     seed: int  # for dropout
@@ -37,24 +39,31 @@ class Batch:
         return len(self.labels)
 
     def __getitem__(self, part: slice) -> Batch:
-        return replace(
-            self, images=self.images[part], labels=self.labels[part], draws=self.draws[part]
-        )
+        columns = "images", "labels", "taught", "draws"
+        return replace(self, **{name: getattr(self, name)[part] for name in columns})
 
 
 class Loader:
     """Having no state, it resumes from the step's number alone, on any number of devices."""
 
-    def __init__(self, stage: Train, index: int, context: Context) -> None:
+    def __init__(
+        self, stage: Train, index: int, context: Context, lessons: Lessons | None = None
+    ) -> None:
+        """With `lessons`, any unlabelled images come after the rows of `train`."""
         self._context, self._seed = context, (context.plan.seed, index)
         self._rows = context.catalog.rows(Split.TRAIN)
-        self._places = batches(len(self._rows), stage.batch_size * stage.accumulate)
+        self._labels = lessons.labels if lessons else context.catalog.labels[self._rows]
+        self._taught = lessons.logits if lessons else np.empty((len(self._rows), 0), np.float32)
+        self._places = batches(len(self._labels), stage.batch_size * stage.accumulate)
 
-        framing = context.plan.training_framing
+        framing, group = context.plan.training_framing, context.device.group
         same = framing == context.pixels.framing
         self._pixels = context.pixels if same else Pixels(context.catalog, framing)
-        cache_pixels(self._pixels, self._rows, context.device.group)
-        fits = context.device.has_room_for(len(self._rows) * int(np.prod(framing.shape)))
+        cache_pixels(self._pixels, self._rows, group)
+        if lessons and context.unlabelled:
+            self._unlabelled = Pixels(context.unlabelled, framing)
+            cache_pixels(self._unlabelled, context.unlabelled.rows(Split.TRAIN), group)
+        fits = context.device.has_room_for(len(self._labels) * int(np.prod(framing.shape)))
         self._resident = self._upload_all() if fits else None
 
     def __len__(self) -> int:
@@ -63,7 +72,7 @@ class Loader:
 
     def epoch(self, number: int, start: int = 0) -> Iterator[Batch]:
         """The batches of an epoch, from its step `start` on."""
-        order = np.random.default_rng([*self._seed, number]).permutation(len(self._rows))
+        order = np.random.default_rng([*self._seed, number]).permutation(len(self._labels))
         device, mixup = self._context.device, self._context.plan.augment.mixup
         steps = [order[place] for place in self._places[start:]]
         images = self._images(chosen[_own_pairs(len(chosen), device.group)[0]] for chosen in steps)
@@ -71,10 +80,10 @@ class Loader:
         for step, (chosen, own_images) in enumerate(zip(steps, images, strict=True), start + 1):
             random = np.random.default_rng([*self._seed, number, step])
             part, counts = _own_pairs(len(chosen), device.group)
-            rows = self._rows[chosen[part]]
             yield Batch(
                 images=own_images,
-                labels=device.upload(self._context.catalog.labels[rows]),
+                labels=device.upload(self._labels[chosen[part]]),
+                taught=device.upload(self._taught[chosen[part]]),
                 draws=draws_for(len(chosen), random)[part],
                 blend=0.5 + abs(random.beta(mixup, mixup) - 0.5) if mixup else 1.0,
                 seed=int(random.integers(2**32)) + device.group.rank,
@@ -91,13 +100,22 @@ class Loader:
         device, resident = self._context.device, self._resident
         if resident is not None:
             return (resident[device.upload(chosen)].permute(0, 3, 1, 2) for chosen in steps)
-        return map(device.images, prefetch(lambda chosen: self._pixels[self._rows[chosen]], steps))
+        return map(device.images, prefetch(self._read, steps))
+
+    def _read(self, chosen: Rows) -> NDArray[np.uint8]:
+        is_labelled = chosen < len(self._rows)
+        if is_labelled.all():
+            return self._pixels[self._rows[chosen]]
+        pixels = np.empty((len(chosen), *self._pixels.framing.shape), np.uint8)
+        pixels[is_labelled] = self._pixels[self._rows[chosen[is_labelled]]]
+        pixels[~is_labelled] = self._unlabelled[chosen[~is_labelled] - len(self._rows)]
+        return pixels
 
     def _upload_all(self) -> Tensor:
-        device, shape = self._context.device, (len(self._rows), *self._pixels.framing.shape)
+        device, shape = self._context.device, (len(self._labels), *self._pixels.framing.shape)
         resident = torch.empty(shape, dtype=torch.uint8, device=device.where)
-        for part in batches(len(self._rows), _UPLOAD_ROWS):
-            resident[part] = device.upload(self._pixels[self._rows[part]])
+        for part in batches(len(self._labels), _UPLOAD_ROWS):
+            resident[part] = device.upload(self._read(np.arange(part.start, part.stop)))
         return resident
 
 

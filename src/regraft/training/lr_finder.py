@@ -10,19 +10,20 @@ from regraft.recipe.schema import Train
 from regraft.training.context import Context
 from regraft.training.learner import Learner
 from regraft.training.loader import Loader
+from regraft.training.teaching import Lessons
 
 _RATES = np.geomspace(1e-6, 3, 60).tolist()
 _SMOOTHING = 0.7
 
 
 def find_lr(
-    classifier: Classifier, stage: Train, index: int, context: Context
+    classifier: Classifier, stage: Train, index: int, context: Context, lessons: Lessons | None
 ) -> tuple[float, list[tuple[float, float]]]:
     """Train a throwaway copy at rising rates. Gives a tenth of the rate with the lowest loss.
 
     Also gives the curve, as pairs of rate and smoothed loss.
     """
-    loader = Loader(stage, index, context)
+    loader = Loader(stage, index, context, lessons)
     layers = (*stage.layers, *stage.rates)
     learner = Learner(
         classifier, stage.changed(ema=None, rates={}, layers=layers, compile=False), 1.0, context

@@ -51,6 +51,7 @@ class Cost(NamedTuple):
 class Stage[Settings: StageSettings](ABC):
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
+        self.teachers_scores: Scores | None = None  # on the choice rows, once it has run
 
     def for_target(self, target: Target) -> Settings:
         """Its settings, kept to what can be exported so."""

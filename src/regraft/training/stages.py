@@ -26,6 +26,7 @@ class Outcome:
     note: str  # which epoch was kept, in a sentence
     unseen: Scores | None  # from images that it was not fitted to; it is calibrated on these
     validation: Scores | None  # on the choice rows, before it learned from them or had thresholds
+    teacher: Scores | None = None  # the last stage's, on the choice rows
     novelty: dict[int, float] = field(default_factory=dict)  # of some training rows, out of fold
 
 
@@ -52,7 +53,8 @@ def run_stages(start: Classifier, context: Context, checkpoints: Checkpoints) ->
     unseen = validation or held
     if state.kept_stage >= 0:
         kept, unseen = stages[state.kept_stage].finish(kept, unseen, context)
-    return Outcome(kept, stages[-1].describe_result(state), unseen, validation)
+    note = stages[-1].describe_result(state)
+    return Outcome(kept, note, unseen, validation, stages[-1].teachers_scores)
 
 
 def calibrated(outcome: Outcome, context: Context) -> Outcome:

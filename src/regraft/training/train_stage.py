@@ -13,6 +13,7 @@ from regraft.training.checkpoints import Checkpoints, TrainerState
 from regraft.training.context import Context
 from regraft.training.lr_finder import find_lr
 from regraft.training.stage import SAVE_SECONDS_PER_MEGABYTE, Cost, Stage, Work
+from regraft.training.teaching import lessons_from
 from regraft.training.trainer import Trainer
 
 _IMAGES_THAT_REPAY_COMPILING = 2_000_000  # on each device; it takes a minute or two
@@ -54,12 +55,15 @@ class TrainStage(Stage[Train]):
     def run(
         self, kept: Classifier, state: TrainerState, context: Context, checkpoints: Checkpoints
     ) -> tuple[Classifier, None]:
-        settings = self.settings
+        settings, lessons = self.settings, None
+        if settings.teacher:
+            lessons = lessons_from(settings.teacher, kept.spec.outputs, context)
+            self.teachers_scores = lessons.validation
         if settings.lr == "find":
-            rate, curve = find_lr(kept, settings, state.stage, context)
+            rate, curve = find_lr(kept, settings, state.stage, context, lessons)
             emit(LearningRate(state.stage, rate, curve))
             settings = settings.changed(lr=rate)
-        Trainer(kept, settings, state, context, checkpoints).run()
+        Trainer(kept, settings, state, context, checkpoints, lessons).run()
         emit(Note(self.describe_result(state)))
         return kept, None
 

@@ -28,6 +28,7 @@ from regraft.training.context import Context
 from regraft.training.learner import Learner
 from regraft.training.loader import Loader, cache_pixels
 from regraft.training.optimizers import lr_factor
+from regraft.training.teaching import Lessons, with_taught_head
 
 _EXPLODED = 1e4  # a loss above this is beyond recovery: chance among a million classes is 14
 _STEPS_BETWEEN_READS = 10  # of the loss, which makes an accelerator wait
@@ -43,14 +44,16 @@ class Trainer:
         state: TrainerState,
         context: Context,
         checkpoints: Checkpoints,
+        lessons: Lessons | None = None,
     ) -> None:
         assert stage.lr != "find", "the rate has been found by now"
         self.kept, self.stage, self.state = kept, stage, state
         self.group = context.device.group
         self.context, self.checkpoints, self.rate = context, checkpoints, stage.lr
         cache_pixels(context.pixels, context.catalog.choice_rows, self.group)
-        self.loader = Loader(stage, state.stage, context)
-        self.learner = Learner(kept, stage, stage.lr, context)
+        self.loader = Loader(stage, state.stage, context, lessons)
+        start = with_taught_head(kept, lessons, context) if lessons and not state.step else kept
+        self.learner = Learner(start, stage, stage.lr, context)
         self.steps = math.ceil(stage.epochs * len(self.loader))
         self._unread: list[tuple[Tensor, int]] = []
 

@@ -16,7 +16,7 @@ from regraft.networks.classifier import Classifier
 from regraft.networks.novelty import novelty_features
 from regraft.networks.registry import CUSTOM
 from regraft.probing.probe import EXTRACTING, folds_of
-from regraft.recipe.targets import TARGETS
+from regraft.recipe.targets import TARGETS, Target
 from regraft.runtime.features import Features
 from regraft.scoring.novelty import Detector, roughness
 from regraft.scoring.novelty_fitting import (
@@ -61,7 +61,7 @@ def learn_unknown(classifier: Classifier, context: Context) -> dict[int, float]:
     rate, catalog = context.plan.decisions.unknown_rate, context.catalog
     if not rate:
         return {}
-    shape = _shape(classifier, context)
+    shape = novelty_shape(classifier, context.plan.target)
     sample = _sample(classifier, context, shape)
     fitted = context.device.group.on_main(_fit, sample, shape, catalog, rate, context.plan.seed)
     if fitted is None:
@@ -77,10 +77,10 @@ def learn_unknown(classifier: Classifier, context: Context) -> dict[int, float]:
     return dict(zip(sample.rows.tolist(), novelty.tolist(), strict=True))
 
 
-def _shape(classifier: Classifier, context: Context) -> NoveltyShape:
+def novelty_shape(classifier: Classifier, target: Target) -> NoveltyShape:
     """Every depth, even if the head reads none; but only what the target can give."""
     readout = classifier.spec.architecture.readout
-    taps = classifier.readable_taps if TARGETS[context.plan.target].takes_any_head else ()
+    taps = classifier.readable_taps if TARGETS[target].takes_any_head else ()
     widths = classifier.backbone.widths(taps)
     if not taps:  # the user's own network may give a whole map
         return NoveltyShape(widths=(min(widths[0], _MOST_WIDTH),))

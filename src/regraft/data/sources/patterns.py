@@ -20,7 +20,7 @@ from regraft.scoring.metrics import Skipped
 def read_by_pattern(root: Path, pattern: str) -> Listing:
     """Every image under `root`, in the split of the folder that it is in, if that names one."""
     images = [path for path in walk(root) if has_image_name(path)]
-    found = dict(zip(images, _matches(pattern, images, option("labels")), strict=True))
+    found = dict(zip(images, matches(pattern, images, option("labels")), strict=True))
     paths = [path for path in images if found[path]]
     splits = np.array([split_of_path(os.path.relpath(path, root)) for path in paths], np.int8)
     skipped = tuple(
@@ -33,7 +33,7 @@ def read_by_pattern(root: Path, pattern: str) -> Listing:
 
 
 def grouped_by_pattern(listing: Listing, pattern: str) -> Listing:
-    groups = _matches(pattern, listing.paths, option("group"))
+    groups = matches(pattern, listing.paths, option("group"))
     alone = f" {groups.count(''):,} images do not match." if "" in groups else ""
     emit(
         Note(f'{len(set(groups) - {""}):,} groups, such as "{next(filter(None, groups))}".{alone}')
@@ -41,7 +41,7 @@ def grouped_by_pattern(listing: Listing, pattern: str) -> Listing:
     return replace(listing, groups=groups)
 
 
-def _matches(pattern: str, paths: Sequence[str], called: str) -> list[str]:
+def matches(pattern: str, paths: Sequence[str], called: str) -> list[str]:
     """The first bracketed part of each match, or else all of it; empty where there is none.
 
     It is matched on the files' names. If it has a slash or fits none of them, it is matched on

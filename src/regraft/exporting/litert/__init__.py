@@ -4,14 +4,14 @@ from importlib.util import find_spec
 
 from regraft.errors import InputError, missing_extra
 from regraft.exporting.exporter import Export, ExportJob
-from regraft.exporting.int8 import quantise
+from regraft.exporting.int8 import Rounding
 from regraft.exporting.onnx import single_image_graph
-from regraft.exporting.parity import check_parity
+from regraft.exporting.single_file import write_checked
 from regraft.flags import option, usage
+from regraft.inference.batches import Compute
 from regraft.inference.litert_runtime import litert_predictor
 from regraft.inference.onnx_runtime import LOGITS, NOVELTY, PROBABILITIES
 from regraft.networks.classifier import Classifier
-from regraft.storage import atomic_write
 
 _OPSET = 20  # the first with Gelu; LiteRT has no error function to build it from
 
@@ -21,18 +21,19 @@ def write(job: ExportJob) -> Export:
         raise InputError(
             f"{job.classifier.backbone.name} is a transformer, and int8 for LiteRT covers only "
             f"convolutions. Export without {option('int8')}, or train with "
-            f"{usage(model='resnet18.tv_in1k')}."
+            f"{usage(max_megabytes=20)}."
         )
-    content, measured = litert_file(job.classifier), None
-    difference = check_parity(job.classifier, litert_predictor(content).compute, job.samples)
-    if job.int8 and job.images:
-        from regraft.exporting.litert.int8 import ROUNDING
+    return write_checked(job, "litert", litert_file(job.classifier), litert_predictor, _rounding)
 
-        content, measured = quantise(content, ROUNDING, job.images, job.samples)
 
-    with atomic_write(job.path) as scratch:
-        scratch.write_bytes(content)
-    return Export(str(job.path), "litert", difference, len(job.samples), measured)
+def runnable(classifier: Classifier) -> Compute:
+    return litert_predictor(litert_file(classifier)).compute
+
+
+def _rounding() -> Rounding:
+    from regraft.exporting.litert.int8 import ROUNDING
+
+    return ROUNDING
 
 
 def litert_file(classifier: Classifier) -> bytes:

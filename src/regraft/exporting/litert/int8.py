@@ -1,4 +1,4 @@
-"""A `.tflite` file's convolutions, and all between them, in int8. LiteRT's quantiser does it."""
+"""A `.tflite` file in int8, up to its logits if they bear it. LiteRT's quantiser does it."""
 
 import io
 from collections.abc import Iterator
@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 
 from regraft.exporting.int8 import NOVELTY_WEIGHTS, Rounding
 from regraft.exporting.litert.metadata import with_labels
-from regraft.exporting.litert.translation import CONVOLUTIONS
+from regraft.exporting.litert.translation import AROUND_THEM, CONVOLUTIONS
 from regraft.exporting.onnx import quiet
 from regraft.inference.litert_runtime import SIGNATURE, litert_predictor, spec_in
 from regraft.inference.onnx_runtime import PIXELS
@@ -26,11 +26,20 @@ from regraft.parallel import cores
 
 
 def _tries(content: bytes, pixels: NDArray[np.uint8]) -> Iterator[tuple[str, bytes]]:
-    """Only one: a layer in float would send an accelerator's work back to the CPU."""
+    """No layer of the backbone stays in float: an accelerator would hand its work back there."""
+    if spec_in(content).architecture.for_chips:
+        yield (
+            "The backbone and the head",
+            _quantised(content, pixels, f"{CONVOLUTIONS}|{AROUND_THEM}"),
+        )
+    yield "The backbone", _quantised(content, pixels, CONVOLUTIONS)
+
+
+def _quantised(content: bytes, pixels: NDArray[np.uint8], scopes: str) -> bytes:
     images = [{PIXELS: image[None].astype(np.float32)} for image in pixels]
     with quiet(), redirect_stderr(io.StringIO()):  # where it draws progress bars
         recipe = RecipeManager()
-        recipe.add_static_config(CONVOLUTIONS, qtyping.TFLOperationName.ALL_SUPPORTED, 8, 8)
+        recipe.add_static_config(scopes, qtyping.TFLOperationName.ALL_SUPPORTED, 8, 8)
         # By default it averages the images' ranges. That clips, and gave five times the error.
         calibrator = Calibrator(content, cores(), qsv_update_func=min_max_update)
         calibrator.calibrate({SIGNATURE: images}, recipe)
@@ -39,7 +48,7 @@ def _tries(content: bytes, pixels: NDArray[np.uint8]) -> Iterator[tuple[str, byt
 
     # It puts large buffers after the model, where the readers of metadata do not look.
     model = read_model_from_bytearray(np.frombuffer(result.quantized_model, np.uint8))
-    yield "The backbone", with_labels(bytes(convert_object_to_bytearray(model)), spec_in(content))
+    return with_labels(bytes(convert_object_to_bytearray(model)), spec_in(content))
 
 
 def _with_novelty_scaled(content: bytes, factor: float) -> bytes:

@@ -79,6 +79,13 @@ def _binary(code: str, node: Node) -> Result:
     return node.result(node.binary(code, node.given(0), node.given(1)))
 
 
+def _divide(node: Node) -> Result:
+    """LiteRT cannot divide in int8."""
+    if (values := node.given(1).values) is None:
+        return _binary("DIV", node)
+    return node.result(node.binary("MUL", node.given(0), constant(1 / values)))
+
+
 def _power(node: Node) -> Result:
     base, exponent = node.given(), node.array(1).item()
     if exponent == 0.5:
@@ -365,6 +372,7 @@ OPERATORS: dict[str, Callable[[Node], Result | list[Result]]] = {
     "Clip": _clip,
     "Concat": _concatenate,
     "Conv": _convolution,
+    "Div": _divide,
     "Expand": _expand,
     "Gather": _gather,
     "GatherElements": _gather_rows,

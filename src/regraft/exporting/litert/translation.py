@@ -8,8 +8,11 @@ from regraft.exporting.litert.graph import Tensor
 from regraft.exporting.litert.operators import OPERATORS, Node
 from regraft.exporting.litert.values import TO_LAST, ChannelsLast, Values
 from regraft.exporting.onnx import leading_to
+from regraft.inference.onnx_runtime import LOGITS
 
-CONVOLUTIONS = "convolutions/"  # begins the names of their results, and of all between them
+# These begin the names of results: of the convolutions and all between them, and of the other
+# operators from the pixels to the logits.
+CONVOLUTIONS, AROUND_THEM = "convolutions/", "to_logits/"
 
 _AFTER_A_CONVOLUTION = "Relu", "Clip", "HardSwish", "Add", "MaxPool"
 
@@ -22,12 +25,14 @@ def translated(
     source: onnx.GraphProto, outputs: Sequence[str], metadata: Mapping[str, bytes]
 ) -> bytes:
     """The input has its channels last, and each output is of shape (1, values)."""
-    values, name, inner = Values(source), source.input[0].name, _of_the_convolutions(source)
+    values, name = Values(source), source.input[0].name
     pixels = Tensor(name, tuple(values.shapes[name][axis] for axis in TO_LAST))
     values.set(name, ChannelsLast(pixels))
 
+    scopes = {node.output[0]: AROUND_THEM for node in leading_to([LOGITS], source)}
+    scopes |= dict.fromkeys(_of_the_convolutions(source), CONVOLUTIONS)
     for node in leading_to(outputs, source):
-        values.graph.scope = CONVOLUTIONS * (node.output[0] in inner)
+        values.graph.scope = scopes.get(node.output[0], "")
         if node.op_type not in OPERATORS:
             raise Untranslatable(node.op_type)
         try:
