@@ -21,7 +21,7 @@ from regraft.data.sources import read_source
 from regraft.errors import InputError
 from regraft.events import Progress, listening
 from regraft.networks import modelfile
-from regraft.planning import candidates
+from regraft.planning import candidates, costs
 from regraft.recipe.files import read_recipe
 from regraft.recipe.schema import Probe, Recipe, Train
 from regraft.scoring.metrics import wilson_interval
@@ -191,7 +191,7 @@ def test_decisions_are_written_before_they_are_used_and_never_made_again(fit, ph
         fit(photos, epochs=1, **options)
     planned = read_recipe("run")
     monkeypatch.setattr(train_stage, "find_lr", None)
-    monkeypatch.setattr(candidates, "speed_of", None)
+    monkeypatch.setattr(costs, "speed_of", None)
 
     assert isinstance(planned.stages[0].lr, float)
     assert fit(photos, epochs=1, **options).recipe == planned

@@ -193,7 +193,7 @@ def test_fitting_for_hailo_keeps_to_what_can_be_exported(fit, photos, tiny_vit):
                 recipe="probe",
                 settings={"model.pretrained": False},
             )
-    with pytest.raises(InputError, match="pools early"):
+    with pytest.raises(InputError, match="inner feature maps"):
         export(fit(photos, settings={"probe.depth_weights": 1}), "other", target="hailo")
 
 

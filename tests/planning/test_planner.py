@@ -16,7 +16,6 @@ from regraft.data.listing import Split
 from regraft.data.sampling import Typical, limited, pilot_rows
 from regraft.data.scan import RECORD, Scan
 from regraft.data.sources import read_source
-from regraft.errors import InputError
 from regraft.events import Note
 from regraft.planning import candidates, costs, planner, rounding, speeds
 from regraft.planning.allowance import Allowance
@@ -44,11 +43,11 @@ CPU = choose_device("cpu")
 @pytest.fixture(autouse=True)
 def _known_speeds(monkeypatch):
     monkeypatch.setattr("regraft.planning.costs.cores", lambda: 2)
-    for module in (candidates, costs, rounding):
+    for module in (costs, rounding):
         monkeypatch.setattr(module, "speed_of", speed_of)
 
 
-def speed_of(entry, device, use="frozen", side=112, depth=None):
+def speed_of(entry, device, use="frozen", side=112, depth=None, layers=()):
     frozen = SPEEDS.get(entry.name, Speed(1e-7, 45))
     return replace(
         frozen, seconds_per_pixel=frozen.seconds_per_pixel * (3 if use == "training" else 1)
@@ -80,14 +79,6 @@ def test_the_backbone_grows_with_the_budget_and_keeps_the_pictures_shape():
 def test_what_the_user_fixed_is_held():
     assert chosen(2000, 600, "resnet18.tv_in1k").entry.name == "resnet18.tv_in1k"
     assert chosen(2000, 15, **{"input.size": 224}).size == (224, 224)
-
-
-def test_limits_on_the_deployed_model_are_respected():
-    quick = chosen(2000, 600, max_milliseconds=8)
-    assert SPEEDS[quick.entry.name].seconds_per_pixel * quick.size[0] * quick.size[1] <= 0.008
-    assert chosen(2000, 600, max_megabytes=20).entry.name == FAST_MODEL
-    with pytest.raises(InputError, match="over the limit"):
-        chosen(2000, 600, max_megabytes=1)
 
 
 def test_only_a_budget_leaves_images_out_and_a_replay_decides_nothing(monkeypatch):

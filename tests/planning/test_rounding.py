@@ -25,7 +25,7 @@ def int8_takes(monkeypatch):
     monkeypatch.setattr(devices, "_fastest_precision", lambda where: "fp32")
 
     def set_share(share):
-        def measure(entry, architecture, device, use, side):
+        def measure(entry, architecture, device, use, side, layers):
             return Speed(2e-5 * (share if use == "int8" else 1), 2)
 
         monkeypatch.setattr(speeds, "_measure", measure)

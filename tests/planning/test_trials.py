@@ -26,7 +26,7 @@ APART = {"data.guess_groups": False}
 def _known_speeds(monkeypatch):
     """Training is so slow that it gets only a few epochs."""
 
-    def measure(entry, architecture, device, use, side):
+    def measure(entry, architecture, device, use, side, layers):
         return Speed(1.5e-5 if use == "training" else 2e-7, 2)
 
     monkeypatch.setattr(speeds, "_measure", measure)
