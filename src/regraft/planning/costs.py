@@ -33,7 +33,7 @@ _FINISH = 1.2  # loading, reloading, the report, exiting
 _NESTED_SOLVES = 4.5  # to score out of fold, against one solve on all rows
 _BUILD = 0.35  # a network for a trial
 _PREPARE_TEACHER = 6  # building it, and solving its head and the student's
-_FROZEN_SIDES, _TRAINING_SIDES = (112, 384), (64, 112, 224)  # at which speeds are measured
+_FROZEN_SIDES, _TRAINING_SIDES = (112, 384), (64, 112, 160, 224)  # at which speeds are measured
 
 
 def pixels_of(recipe: Recipe) -> int:

@@ -183,8 +183,8 @@ def _cost_of_constraints(free: Trial | None, kept: Trial, record: TrialRecord) -
     """Not known for a patch head, as the large network's own has not been tried."""
     if free is None or kept.recipe.head.kind == "patches":
         return ""
-    scores = f"in short trials on training images, {record.metric}"
-    return cost_of_size(free.record.score, kept.record.score, scores)
+    where = "In short trials" + ("" if kept.recipe.trains else ", before any fine-tuning")
+    return cost_of_size(free.record.score, kept.record.score, record.metric, where)
 
 
 def _without_rounding(draft: Draft, listing: Listing, device: Device, began: float) -> Draft:

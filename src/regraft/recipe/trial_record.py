@@ -15,12 +15,11 @@ class Tried(BaseModel):
     won: bool = False
 
 
-def cost_of_size(large: float, small: float, scores: str) -> str:
-    """`scores` says what the two figures are."""
+def cost_of_size(large: float, small: float, metric: str, where: str) -> str:
     cost = f"cost {100 * (large - small):.1f} points" if large > small else "cost nothing"
     return (
-        f"Keeping the model small {cost}: {scores} was {large:.1%} for the large network and "
-        f"{small:.1%} for the small one."
+        f"{where}, keeping the model small {cost}: the {metric} was {large:.1%} for the large "
+        f"network and {small:.1%} for the small one."
     )
 
 

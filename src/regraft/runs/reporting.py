@@ -117,10 +117,9 @@ def _planning(folder: Path, outcome: Outcome, catalog: Catalog) -> TrialRecord |
             compute_metrics(scores, catalog.classes.names)
             for scores in (outcome.teacher, outcome.validation)
         )
-        scores = f"on the {len(outcome.teacher.rows):,} images set aside for choices, "
-        record.cost = cost_of_size(
-            large.headline, small.headline, scores + headline_name(small).lower()
-        )
+        where = f"On the {len(outcome.teacher.rows):,} images set aside for choices"
+        metric = headline_name(small).lower()
+        record.cost = cost_of_size(large.headline, small.headline, metric, where)
         write_json(folder / run_folder.PLANNING, record.model_dump())
     return record
 
