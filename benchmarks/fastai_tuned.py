@@ -1,4 +1,4 @@
-"""fastai as a practised user runs it: ResNet-18, all layers, one cycle, weighted classes.
+"""fastai as a practised user runs it: all layers, one cycle, weighted classes.
 
     python benchmarks/fastai_tuned.py DATA --size 128 --lr 1e-3 --epochs 10 --flips mirror
 
@@ -26,7 +26,9 @@ from fastai.vision.all import (
     ImageBlock,
     IndexSplitter,
     Resize,
+    apply_init,
     aug_transforms,
+    create_head,
     get_image_files,
     parent_label,
     set_seed,
@@ -77,17 +79,29 @@ def loaders_for(data, size, flips, trial):
     return block.dataloaders(files, bs=32, num_workers=0)  # on two cores, workers slow it
 
 
-def main(data, size, lr, epochs, seconds, flips, trial):
+def cut_to(depth, learner):
+    """Keep so many stages, under a new head of fastai's usual form."""
+    body = learner.model[0]
+    body.model.prune_intermediate_layers([depth])
+    width = body.model.feature_info[depth]["num_chs"]
+    learner.model[1] = create_head(width, learner.dls.c)
+    apply_init(learner.model[1], torch.nn.init.kaiming_normal_)
+    learner.create_opt()
+
+
+def main(data, model, depth, size, lr, epochs, seconds, flips, trial):
     set_seed(0)
     loaders = loaders_for(data, size, flips, trial)
     labels = torch.tensor([loaders.vocab.o2i[parent_label(file)] for file in loaders.train.items])
     weights = 1 / labels.bincount(minlength=loaders.c).clamp(min=1)
     learner = vision_learner(
         loaders,
-        "resnet18.tv_in1k",
+        model,
         loss_func=CrossEntropyLossFlat(weight=weights.to(loaders.device)),
         cbs=fast_arithmetic(),
     )
+    if depth:
+        cut_to(depth, learner)
     learner.unfreeze()
     clock = [OnTheClock(BEGAN + seconds, len(loaders.valid.items))] if seconds else []
     with learner.no_bar(), learner.no_logging():
@@ -106,6 +120,8 @@ def main(data, size, lr, epochs, seconds, flips, trial):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
+    parser.add_argument("--model", default="resnet18.tv_in1k")
+    parser.add_argument("--depth", type=int)
     parser.add_argument("--size", type=int, default=224)
     parser.add_argument("--lr", type=float, default=1e-3)
     parser.add_argument("--epochs", type=int, default=3)

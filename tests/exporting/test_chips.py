@@ -87,7 +87,7 @@ def test_litert_is_in_int8_from_the_pixels_to_the_logits(for_chip, head, monkeyp
     operators = interpreter._get_ops_details()
     in_float = {op["op_name"] for op in operators if types[op["outputs"][0]] == np.float32}
 
-    assert in_float <= {"DEQUANTIZE", "SOFTMAX", "DELEGATE"}
+    assert in_float <= {"DEQUANTIZE", "SOFTMAX", "RESHAPE", "DELEGATE"}
 
 
 def test_a_run_for_a_chip_solves_the_head_of_an_earlier_run_again(fit, photos, monkeypatch):

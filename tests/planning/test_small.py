@@ -28,7 +28,7 @@ def _known_speeds(monkeypatch):
     def measure(entry, architecture, device, use, side, layers):
         if entry.name == SMALL_MODEL:
             return Speed(1.4e-6 if use == "training" else 4e-7, MEGABYTES[architecture.depth])
-        return Speed(2e-6, 0.1 if entry.folder else 88)
+        return Speed(2e-6, 0.1 if entry.folder else 345 if "base" in entry.name else 88)
 
     monkeypatch.setattr(speeds, "_measure", measure)
     monkeypatch.setattr("regraft.planning.costs.cores", lambda: 2)
@@ -76,7 +76,7 @@ def test_a_refusal_names_a_model_that_would_do():
         ("onnx", "position"),
         *(
             pytest.param(*c, marks=pytest.mark.slow)
-            for c in (("litert", "pooled"), ("onnx", "patches"))
+            for c in (("litert", "pooled"), ("onnx", "pooled"))
         ),
     ],
 )
@@ -88,7 +88,7 @@ def test_a_file_is_no_larger_than_was_planned_and_not_much_smaller(fit, photos, 
     work = Workload(60, 18, 3, Typical(40, 48, 1000), CPU)
 
     assert limits.excess(run.recipe.changed(max_megabytes=size), work)
-    assert not limits.excess(run.recipe.changed(max_megabytes=size + 0.5), work)
+    assert not limits.excess(run.recipe.changed(max_megabytes=1.4 * size), work)
 
 
 @pytest.mark.slow

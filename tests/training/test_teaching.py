@@ -44,7 +44,9 @@ def more_photos(count=8):
 
 
 def test_the_student_learns_what_the_teacher_says_of_unlabelled_images(taught, photos, lessons):
-    run = taught(photos, {"train.must_win": False}, unlabelled=more_photos())
+    run = taught(
+        photos, {"train.must_win": False, "data.guess_groups": False}, unlabelled=more_photos()
+    )
     (given,) = lessons
 
     assert given.labels[-24:].tolist() == [0] * 8 + [1] * 8 + [2] * 8

@@ -101,7 +101,7 @@ def _joined(first: Scan, second: Scan) -> Scan:
 def _inferred(both: Scan, is_held_out: NDArray[np.bool_], certain: Rows, labelled: Rows) -> Rows:
     known = connected(np.concatenate([chain(certain), chain(labelled)]), len(certain))
     splits = np.where(is_held_out, Split.TEST, Split.TRAIN).astype(np.int8)
-    looks = (both.records[name] for name in ("appearance", "sketch", "taken"))
+    looks = both.records["appearance"], both.records["sketch"], both.records["taken"]
     return infer_groups(
         Clues(both.listing.paths, both.listing.labels, splits, *looks), known
     ).groups

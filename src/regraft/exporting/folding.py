@@ -107,13 +107,13 @@ def _channels_first(values: Tensor, channels: int) -> Tensor:
 
 def _pointwise(centre: Tensor, projection: Tensor, shift: Tensor | float = 0) -> nn.Conv2d:
     """`(channels - centre) @ projection + shift`, at each place."""
-    layer = nn.Conv2d(*projection.shape, kernel_size=1, device="meta")
+    layer = nn.Conv2d(len(projection), projection.shape[1], 1, device="meta")
     layer.weight = nn.Parameter(projection.T[:, :, None, None].contiguous())
     layer.bias = nn.Parameter(shift - centre @ projection)
     return layer
 
 
 def _linear(weight: Tensor, bias: Tensor) -> nn.Linear:
-    layer = nn.Linear(*weight.T.shape, device="meta")
+    layer = nn.Linear(weight.shape[1], len(weight), device="meta")
     layer.weight, layer.bias = nn.Parameter(weight.contiguous()), nn.Parameter(bias.clone())
     return layer

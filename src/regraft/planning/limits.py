@@ -18,7 +18,7 @@ from regraft.planning.costs import Workload, pixels_of
 from regraft.planning.defaults import with_backbone
 from regraft.planning.speeds import remembered, speed_of
 from regraft.recipe.plan import Plan
-from regraft.recipe.schema import Head, Input, Model, Recipe
+from regraft.recipe.schema import Head, Input, Model, Recipe, Train
 from regraft.recipe.targets import TARGETS, Target
 from regraft.runtime.devices import choose_device
 from regraft.scoring.novelty_fitting import MOST_AXES
@@ -78,17 +78,17 @@ class _Network:
 
     def untrained(self, size: tuple[int, int] | None = None) -> Classifier:
         """With the widest head and novelty that a run could give it."""
-        plan = Plan(
-            model=self.model.model_dump(),
+        recipe = Recipe(
+            model=self.model,
             head=self.head,
-            input=self.input.changed(size=size or self.input.size).model_dump(),
+            input=self.input.changed(size=size or self.input.size),
             target=self.target,
-            stages=[{"kind": "train"}],
+            stages=(Train(),),
             precision="fp32",
             metric="accuracy",
             balance=False,
         )
-        classes = Classes.of(map(str, range(self.classes)))
+        plan, classes = Plan.of(recipe), Classes.of(map(str, range(self.classes)))
         with torch.random.fork_rng(devices=[]):
             model = starting_model(plan, starting_backbone(plan, None), classes, Task(), None)
             spec = model.spec

@@ -22,7 +22,7 @@ from regraft.networks.registry import find_model, patch_size
 from regraft.probing.linear import LinearHead
 from regraft.probing.probe import EXTRACTING, Prober
 from regraft.recipe.plan import Plan
-from regraft.recipe.schema import Head, Model, Probe, Recipe, Teacher
+from regraft.recipe.schema import Head, Input, Model, Probe, Recipe, Teacher
 from regraft.runtime.features import Features
 from regraft.scoring.scores import Scores
 from regraft.scoring.task import Floats, Labels, Rows, for_outputs
@@ -49,9 +49,9 @@ def teachers_recipe(student: Recipe, teacher: Teacher) -> Recipe:
     if not entry.has_weights:
         raise InputError(f"{setting('train.teacher.name', teacher.name)} has no published weights.")
     step = patch_size(entry.architecture) or 1
-    size = teacher.size or tuple(max(round(side / step), 1) * step for side in given.size or ())
-    size = size if entry.takes_any_size else entry.size
-    framed = given.changed(size=size, interpolation=None, mean=None, std=None)
+    height, width = (max(round(side / step), 1) * step for side in given.size or entry.size)
+    size = (teacher.size or (height, width)) if entry.takes_any_size else entry.size
+    framed = Input(size=size, **given.model_dump(exclude={"size", "interpolation", "mean", "std"}))
     return student.changed(
         model=Model(name=entry.name).model_dump(),
         head=Head(),

@@ -24,13 +24,15 @@ from regraft.inference.litert_runtime import SIGNATURE, litert_predictor, spec_i
 from regraft.inference.onnx_runtime import PIXELS
 from regraft.parallel import cores
 
+_TO_THE_LOGITS = f"{CONVOLUTIONS}|{AROUND_THEM}"
+
 
 def _tries(content: bytes, pixels: NDArray[np.uint8]) -> Iterator[tuple[str, bytes]]:
     """No layer of the backbone stays in float: an accelerator would hand its work back there."""
     if spec_in(content).architecture.for_chips:
         yield (
             "The backbone and the head",
-            _quantised(content, pixels, f"{CONVOLUTIONS}|{AROUND_THEM}"),
+            _quantised(content, pixels, _TO_THE_LOGITS),
         )
     yield "The backbone", _quantised(content, pixels, CONVOLUTIONS)
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 import onnx
 
-from regraft.exporting.litert.graph import Tensor
+from regraft.exporting.litert.graph import Graph, Tensor, constant
 from regraft.exporting.litert.operators import OPERATORS, Node
 from regraft.exporting.litert.values import TO_LAST, ChannelsLast, Values
 from regraft.exporting.onnx import leading_to
@@ -46,8 +46,14 @@ def translated(
 
     values.graph.scope = ""
     results = {output: values.plain(output) for output in outputs}
-    rows = {key: values.graph.reshaped(t, (1, t.shape[-1])) for key, t in results.items()}
+    rows = {key: _as_output(tensor, values.graph) for key, tensor in results.items()}
     return values.graph.serialised({name: pixels}, rows, metadata)
+
+
+def _as_output(tensor: Tensor, graph: Graph) -> Tensor:
+    """Through an operator of its own, which stays in float when the one before it is in int8."""
+    shape = 1, tensor.shape[-1]
+    return graph.add("RESHAPE", [tensor, constant(shape)], shape)
 
 
 def _of_the_convolutions(source: onnx.GraphProto) -> set[str]:
