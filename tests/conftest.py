@@ -111,7 +111,7 @@ def serving():
 @pytest.fixture(scope="session")
 def default_weights():
     from regraft.networks.registry import find_model, published_weights
-    from regraft.planning.candidates import DEFAULT_MODEL
+    from regraft.recipe.schema import DEFAULT_MODEL
 
     try:
         published_weights(find_model(DEFAULT_MODEL))

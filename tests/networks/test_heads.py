@@ -229,7 +229,7 @@ def test_the_sparse_gradient_of_detectors_is_the_dense_one():
     features, bias = torch.randn(5, 20 * 8), torch.randn(6)
     weight = torch.randn(8, 6, requires_grad=True)
     dense, sparse = (
-        torch.autograd.grad(respond(features, weight, bias).square().sum(), weight)[0]
+        torch.autograd.grad(respond(features, weight, bias, 3).square().sum(), weight)[0]
         for respond in (strongest_responses, _with_sparse_gradient)
     )
     torch.testing.assert_close(sparse, dense, atol=1e-4, rtol=1e-4)

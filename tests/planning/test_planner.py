@@ -192,14 +192,14 @@ def test_a_speed_that_cannot_be_saved_is_still_measured_once(tiny_resnet, monkey
     monkeypatch.setenv("REGRAFT_CACHE", str(tmp_path / "file"))
     entry, device = candidates.find_model(tiny_resnet), choose_device("cpu")
     first = speeds.speed_of(entry, device)
-    monkeypatch.setattr(speeds, "_measure", None)
+    monkeypatch.setattr(speeds, "_measure", pytest.fail)
     assert speeds.speed_of(entry, device) == first
 
 
 def test_a_speed_is_measured_once(tiny_resnet, monkeypatch):
     entry, device = candidates.find_model(tiny_resnet), choose_device("cpu")
     first = speeds.speed_of(entry, device)
-    monkeypatch.setattr(speeds, "_measure", None)
+    monkeypatch.setattr(speeds, "_measure", pytest.fail)
 
     assert speeds.speed_of(entry, device) == first
     assert 1 < first.megabytes < 2

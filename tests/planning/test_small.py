@@ -64,7 +64,7 @@ def test_the_latency_is_the_exports_and_not_torchs(monkeypatch):
 
 
 def test_a_refusal_names_a_model_that_would_do():
-    with pytest.raises(InputError, match=f"88.0 MB or more.*{SMALL_MODEL}.*model.depth.*would do"):
+    with pytest.raises(InputError, match=f"88.0 MB or more.*{SMALL_MODEL} cut to depth 3 would do"):
         chosen("resnet50.tv_in1k", max_megabytes=5)
     with pytest.raises(InputError, match=f"Even {SMALL_MODEL}.*Raise the limit"):
         chosen(max_megabytes=0.1)

@@ -102,7 +102,7 @@ def test_nothing_that_is_related_to_a_held_out_image_is_learned_from(taught, eve
 
     assert len(things) == len(read) == len(seen_by(run).unlabelled) >= 30
     assert not things & held_out
-    assert any("20 that are in the labelled data" in e.text for e in events if isinstance(e, Note))
+    assert any("20 that are copies" in e.text for e in events if isinstance(e, Note))
 
 
 def test_a_group_pattern_applies_to_unlabelled_files(taught):

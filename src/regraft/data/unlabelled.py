@@ -14,15 +14,18 @@ from regraft.data.listing import Listing, Split
 from regraft.data.related.finding import Clues, infer_groups
 from regraft.data.related.merging import chain
 from regraft.data.related.names import column_keys
+from regraft.data.related.similarity import embed
 from regraft.data.scan import Scan
 from regraft.data.sources.origins import grouped_by_origin
 from regraft.data.sources.patterns import matches
 from regraft.data.sources.tree import image_files
 from regraft.errors import InputError
 from regraft.events import Note, emit, job
-from regraft.flags import option
+from regraft.flags import option, setting
 from regraft.recipe.schema import Data
-from regraft.scoring.task import Rows
+from regraft.scoring.task import Floats, Rows
+
+_GUESSES, _AT_ONCE = 2, 256
 
 
 def list_unlabelled(labelled: Listing, settings: Data) -> Listing:
@@ -31,7 +34,8 @@ def list_unlabelled(labelled: Listing, settings: Data) -> Listing:
     if not (paths := sorted(image_files(folder))):
         problem = "holds no images" if os.path.exists(folder) else "does not exist"
         raise InputError(
-            f'{option("unlabelled")} takes a folder of images, and "{folder}" {problem}.'
+            f"The folder of unlabelled images, {folder}, {problem}. Give another with "
+            f"{option('unlabelled')}, or do without: {setting('data.unlabelled', 'none')}."
         )
 
     listing = Listing.unlabelled(folder, paths)
@@ -61,27 +65,33 @@ def sample_of(listing: Listing, most: int | None, seed: int) -> Listing:
 
 
 def apart_from_held_out(unlabelled: Scan, labelled: Scan, catalog: Catalog, settings: Data) -> Rows:
-    """The rows that are neither copies of labelled images nor related to one outside `train`."""
+    """One row of each new picture, unless it is related to a labelled one outside `train`."""
     count, both = len(labelled.listing), _joined(labelled, unlabelled)
-    is_held_out = np.append(catalog.listing.splits > Split.TRAIN, [False] * len(unlabelled.listing))
+    is_held_out = np.zeros(len(both.listing), bool)
+    is_held_out[:count] = catalog.listing.splits > Split.TRAIN
     duplicates = find_duplicates(both, settings.near_duplicates)
-    groups = duplicates.groups
-    if settings.guess_groups:
+    firsts = np.sort(np.unique(duplicates.copies, return_index=True)[1])
+    new = firsts[firsts >= count]  # copies would also make all other images seem more alike
+
+    is_related = np.isin(duplicates.groups[new], duplicates.groups[is_held_out])
+    if settings.guess_groups and len(new):
+        rows = np.append(np.arange(count), new)
+        links = np.concatenate([chain(duplicates.groups[rows]), chain(catalog.groups)])
         with job("Finding related images", 1) as advance:
-            groups = _inferred(both, is_held_out, groups, catalog.groups)
+            clues = _clues_of(both, is_held_out).take(rows)
+            is_related |= _seem_related(clues, connected(links, len(rows)), catalog)
             advance(1)
 
-    is_copy = np.isin(duplicates.copies[count:], duplicates.copies[:count])
-    is_related = np.isin(groups[count:], groups[is_held_out]) & ~is_copy
-    rows = np.flatnonzero(~is_copy & ~is_related)
     reasons = {
-        "are in the labelled data too": np.count_nonzero(is_copy),
+        "are copies of others": len(unlabelled.listing) - len(new),
         "seem to show the same things as held-out images": np.count_nonzero(is_related),
         "cannot be read": len(unlabelled.listing.skipped),
     }
+    kept = new[~is_related] - count
     left_out = "; ".join(f"{number:,} that {why}" for why, number in reasons.items() if number)
-    emit(Note(f"Unlabelled images: {len(rows):,}." + f" Left out: {left_out}." * bool(left_out)))
-    return rows
+    found = f"Unlabelled images from {unlabelled.listing.name}: {len(kept):,}."
+    emit(Note(found + f" Left out: {left_out}." * bool(left_out)))
+    return kept
 
 
 def _joined(first: Scan, second: Scan) -> Scan:
@@ -98,10 +108,30 @@ def _joined(first: Scan, second: Scan) -> Scan:
     return Scan(listing, np.concatenate([first.records, second.records]), first.levels)
 
 
-def _inferred(both: Scan, is_held_out: NDArray[np.bool_], certain: Rows, labelled: Rows) -> Rows:
-    known = connected(np.concatenate([chain(certain), chain(labelled)]), len(certain))
+def _clues_of(scan: Scan, is_held_out: NDArray[np.bool_]) -> Clues:
     splits = np.where(is_held_out, Split.TEST, Split.TRAIN).astype(np.int8)
-    looks = both.records["appearance"], both.records["sketch"], both.records["taken"]
-    return infer_groups(
-        Clues(both.listing.paths, both.listing.labels, splits, *looks), known
-    ).groups
+    looks = scan.records["appearance"], scan.records["sketch"], scan.records["taken"]
+    return Clues(scan.listing.paths, scan.listing.labels, splits, *looks)
+
+
+def _seem_related(clues: Clues, known: Rows, catalog: Catalog) -> NDArray[np.bool_]:
+    """For each row after the Catalog's, whether it joins the group of a held-out image.
+
+    A name may tell a thing only within its class, which is not known. So this is tried without
+    classes, and again with each of the classes of the few labelled images that look most alike.
+    """
+    count, guesses = len(catalog.digests), [clues.classes]
+    if not catalog.listing.multi_label:
+        vectors = embed(clues.appearances, clues.sketches)
+        parts = np.split(vectors[count:], range(_AT_ONCE, len(vectors) - count, _AT_ONCE))
+        nearest = np.concatenate([_nearest(part, vectors[:count]) for part in parts])
+        guesses += [np.append(catalog.labels, catalog.labels[rows]) for rows in nearest.T]
+
+    found = (infer_groups(replace(clues, classes=classes), known).groups for classes in guesses)
+    is_held_out = clues.splits > Split.TRAIN
+    return np.any([np.isin(groups[count:], groups[is_held_out]) for groups in found], axis=0)
+
+
+def _nearest(vectors: Floats, others: Floats) -> Rows:
+    apart, ranks = -vectors @ others.T, range(min(_GUESSES, len(others)))
+    return np.argpartition(apart, ranks, axis=1)[:, ranks]

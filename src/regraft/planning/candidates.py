@@ -8,15 +8,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from regraft.errors import InputError
-from regraft.flags import option, setting, usage
+from regraft.flags import option
 from regraft.networks.registry import ModelEntry, find_model, patch_size
 from regraft.planning.costs import Workload, pace_near
 from regraft.planning.limits import excess
-from regraft.recipe.schema import Recipe
+from regraft.recipe.schema import DEFAULT_MODEL, Recipe
 from regraft.recipe.targets import TARGETS
 from regraft.runtime.devices import Device
 
-DEFAULT_MODEL = "vit_small_patch14_dinov2.lvd142m"
 FAST_MODEL, LARGE_MODEL = "mobilenetv3_large_100.ra_in1k", "vit_base_patch14_dinov2.lvd142m"
 SMALL_MODEL = "efficientnet_lite0.ra_in1k"  # as good as MobileNetV3, and it also works in int8
 _SMALL_DEPTHS = None, 3, 2
@@ -118,13 +117,16 @@ def _at(size: tuple[int, int], recipe: Recipe) -> Recipe:
 def _refusal(recipe: Recipe, name: str | None, work: Workload) -> InputError:
     whole = recipe.changed(model=recipe.model.changed(depth=None, vgg=None))
     small = _small(whole, work)
-    cut = f" with {setting('model.depth', small.model.depth)}" if small.model.depth else ""
+    smaller = SMALL_MODEL + (f" cut to depth {small.model.depth}" if small.model.depth else "")
     if problem := _least_excess(small, work):
-        smaller = f", or give a smaller {option('size')}" if recipe.input.size else ""
-        return InputError(f"Even {SMALL_MODEL}{cut} {problem}. Raise the limit{smaller}.")
+        or_size = f", or give a smaller {option('size')}" if recipe.input.size else ""
+        return InputError(f"Even {smaller} {problem}. Raise the limit{or_size}.")
+
+    given = option("model") + ("" if recipe.plan_stages else f" and any {option('recipe')}")
     return InputError(
-        f"{name} {_least_excess(_on(str(name), recipe), work)}. {usage(model=SMALL_MODEL)}{cut} "
-        f"would do. Or leave {option('model')} out, and Regraft picks the best that fits."
+        f"{name} {_least_excess(_on(str(name), recipe), work)}. {smaller} would do: leave out "
+        f"{option('start_from') if recipe.start_from else given}, and Regraft picks the best model "
+        "that fits."
     )
 
 

@@ -48,7 +48,7 @@ def excess(recipe: Recipe, work: Workload) -> str | None:
         if time / _DOUBT <= limit < time * _DOUBT + _LEAST_MILLISECONDS:
             time = _SPARE * _milliseconds(network, entry.takes_any_size)
         if time > limit:
-            return f"would take about {time:.2g} ms an image, and the limit is {limit:g}"
+            return f"would take about {time:,.1f} ms an image, and the limit is {limit:g}"
     return None
 
 
@@ -126,4 +126,6 @@ def _timed(network: _Network, size: tuple[int, int]) -> float:
         return milliseconds(runnable(model, network.target), pixels)
 
     key = network.model.model_dump(), network.head.model_dump(), network.target, size
-    return remembered(float, measure, *key, network.classes, network.has_novelty)
+    return remembered(
+        float, measure, *key, network.input.channels, network.classes, network.has_novelty
+    )

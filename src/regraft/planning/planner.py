@@ -16,7 +16,6 @@ from regraft.data.listing import Listing, Split
 from regraft.data.splits import training_side
 from regraft.errors import InputError
 from regraft.events import Note, emit
-from regraft.flags import option, usage
 from regraft.inference.decisions import recall_needs
 from regraft.networks.backbone import Backbone
 from regraft.networks.build import starting_model
@@ -24,26 +23,24 @@ from regraft.networks.registry import CUSTOM
 from regraft.planning import variants
 from regraft.planning.allowance import MARGIN, START_SECONDS, Allowance
 from regraft.planning.candidates import (
-    DEFAULT_MODEL,
     SMALL_MODEL,
     Candidate,
     choose,
-    is_constrained,
 )
 from regraft.planning.costs import USUAL_SECONDS, Workload, pace_of
 from regraft.planning.defaults import with_backbone, with_defaults
 from regraft.planning.finetuning import with_spare_time_finetuning
 from regraft.planning.rounding import rounding_pays, rounding_suits
-from regraft.planning.selection import Selection, has_weights
-from regraft.planning.students import student_plan
-from regraft.planning.trials import Trial, Trials
+from regraft.planning.selection import Selection
+from regraft.planning.students import cost_of_constraints, for_unlabelled, planned_student
+from regraft.planning.trials import Trials
 from regraft.probing.linear import SEARCH_ROWS
 from regraft.probing.probe import QUICK_PROBE
 from regraft.probing.timing import solving_seconds
 from regraft.recipe.plan import Plan
-from regraft.recipe.schema import Decisions, Head, Probe, Recipe, Teacher
+from regraft.recipe.schema import DEFAULT_MODEL, Decisions, Head, Probe, Recipe
 from regraft.recipe.targets import TARGETS
-from regraft.recipe.trial_record import TrialRecord, cost_of_size
+from regraft.recipe.trial_record import TrialRecord
 from regraft.runtime.devices import Device
 from regraft.scoring.task import Rows, indicators
 from regraft.training.context import Context
@@ -54,7 +51,7 @@ _TRIAL_IMAGES = 1000, 700, 500, 350, 250, 180
 _FIRST_TRIALS_SHARE = 0.15  # of a budget, for the two trials that every selection begins with
 _FEWEST_TRIAL_IMAGES, _MEASURING_SECONDS = 80, 0.5
 _CHOICE_SHARE, _FEWEST_FOR_A_NEED = 0.1, 5
-_FAR_AHEAD = 0.4  # a teacher's loss, against the student's
+_NO_TRAINING = "the thresholds need all the labelled ones, so the network is not fine-tuned"
 _ERROR_FOR_VIEWS, _MOST_MIRRORED = 0.05, 10_000
 
 
@@ -74,7 +71,7 @@ def make_draft(
 ) -> Draft:
     """What the recipe has set stays as it is. Its budget counts from the time `began`."""
     if recipe.data.unlabelled and not recipe.teachers:
-        recipe = _for_unlabelled(recipe)
+        recipe = for_unlabelled(recipe)
     default = DEFAULT_MODEL if TARGETS[recipe.target].takes_transformers else SMALL_MODEL
     name = recipe.model.name or (default if recipe.model.depth else None)
     recipe = with_backbone(recipe, name or default)
@@ -95,7 +92,7 @@ def make_draft(
     work = Workload.of(listing, device, unlabelled)
     usual, images = _fitted_to_time(asked, work, device, began)
     plan = with_defaults(usual, listing, device)
-    return Draft(plan, asked, usual if _is_open(asked) else None, work, images)
+    return Draft(plan, asked, usual if asked.has_open_stages else None, work, images)
 
 
 def make_plan(
@@ -119,26 +116,21 @@ def make_plan(
 
     rows = training_side(catalog, asked.seed)
     may_train = _can_spare_images_for_needs(asked.decisions, catalog, rows)
-    selection = trials = None
+    selection = None
     if draft.trial_images and _are_enough(catalog, rows):
         trials = Trials(draft.plan, catalog, rows, draft.trial_images, device)
         selection = Selection(asked, recipe, trials, allowance, work, device, may_train)
         recipe, winner = selection.run()
         record.candidates = [t.record.model_copy(update={"won": t is winner}) for t in trials.done]
-        record.cost = _cost_of_constraints(
-            selection.unconstrained, winner or trials.done[0], record
-        )
+        record.cost = cost_of_constraints(selection, winner, record.metric)
         emit(Note(record.verdict()))
 
     is_student = recipe.model.name == SMALL_MODEL or bool(work.unlabelled)
     if is_student and may_train and not recipe.trains and recipe.head.kind == "pooled":
-        first = trials.done[0] if trials else None
-        harmless = selection.augmentation(first) if selection and first else None
-        is_taught = _teacher_is_ahead(selection, trials, work)
-        recipe = student_plan(asked, recipe, harmless, is_taught, allowance, work) or recipe
+        recipe = planned_student(asked, recipe, selection, allowance, work) or recipe
 
-    if selection and trials:
-        has_errors = (winner or trials.done[0]).error > _ERROR_FOR_VIEWS
+    if selection:
+        has_errors = (winner or selection.first).error > _ERROR_FOR_VIEWS
         if (has_errors or asked.budget) and (mirrored := _mirrored(recipe, allowance)):
             recipe = mirrored if selection.mirroring_is_safe() else recipe
 
@@ -146,45 +138,11 @@ def make_plan(
     if asked.budget and may_train and is_plain_probe and not is_student:
         recipe = with_spare_time_finetuning(recipe, allowance) or recipe
     if recipe.data.unlabelled and not recipe.teachers:
-        emit(Note("The unlabelled images are not used: no teacher does better in the time."))
+        reason = "no teacher does better in the time" if may_train else _NO_TRAINING
+        emit(Note(f"The unlabelled images are not used: {reason}."))
         recipe = recipe.changed(data=recipe.data.changed(unlabelled=None, unlabelled_limit=None))
     _note_limit(asked, recipe, listing)
     return with_defaults(with_backbone(recipe, str(recipe.model.name)), listing, device), record
-
-
-def _for_unlabelled(recipe: Recipe) -> Recipe:
-    """With a teacher for its last train stage. Where the stages are open, that comes later."""
-    if trained := [index for index, stage in enumerate(recipe.stages) if stage.trains]:
-        stages = list(recipe.stages)
-        stages[trained[-1]] = stages[trained[-1]].changed(teacher=Teacher())
-        return recipe.changed(stages=stages)
-    if not _is_open(recipe):
-        raise InputError(
-            f"{option('unlabelled')} needs a train stage, and this recipe has none. Add "
-            f"{option('epochs')}, or leave the stages to the planner."
-        )
-    if not (recipe.model.name or is_constrained(recipe)):
-        raise InputError(
-            f"{option('unlabelled')} lets a small network learn from the large default one. Say "
-            f"how small, as with {usage(max_megabytes=20)}, or name it with {option('model')}."
-        )
-    return recipe
-
-
-def _teacher_is_ahead(selection: Selection | None, trials: Trials | None, work: Workload) -> bool:
-    """On the training images alone, it helps only if it is far ahead of the student's probe."""
-    if not (selection and trials and selection.unconstrained):
-        return bool(work.unlabelled) and has_weights(DEFAULT_MODEL)
-    ratio = trials.ratio(selection.unconstrained.losses, trials.done[0].losses)
-    return ratio < (1 if work.unlabelled else _FAR_AHEAD)
-
-
-def _cost_of_constraints(free: Trial | None, kept: Trial, record: TrialRecord) -> str:
-    """Not known for a patch head, as the large network's own has not been tried."""
-    if free is None or kept.recipe.head.kind == "patches":
-        return ""
-    where = "In short trials" + ("" if kept.recipe.trains else ", before any fine-tuning")
-    return cost_of_size(free.record.score, kept.record.score, record.metric, where)
 
 
 def _without_rounding(draft: Draft, listing: Listing, device: Device, began: float) -> Draft:
@@ -195,18 +153,13 @@ def _without_rounding(draft: Draft, listing: Listing, device: Device, began: flo
     usual, images = _fitted_to_time(asked.changed(data=pinned), draft.work, device, began)
     usual = usual.changed(data=plan.data)
     plan = with_defaults(usual, listing, device)
-    return Draft(plan, asked, usual if _is_open(asked) else None, draft.work, images)
+    return Draft(plan, asked, usual if asked.has_open_stages else None, draft.work, images)
 
 
 def _note_limit(asked: Recipe, planned: Recipe, listing: Listing) -> None:
     if planned.data.limit and not asked.data.limit:
         share = f"{planned.data.limit:,} of the {np.count_nonzero(listing.splits <= Split.TRAIN):,}"
         emit(Note(f"The budget allows only {share} training images."))
-
-
-def _is_open(asked: Recipe) -> bool:
-    is_one_probe = len(asked.stages) == 1 and not asked.trains
-    return asked.plan_stages and is_one_probe and asked.model.pretrained and not asked.start_from
 
 
 def _has_own_split(listing: Listing, catalog: Catalog) -> bool:
@@ -255,7 +208,7 @@ def _fitted_to_time(
         seconds = (1 - MARGIN) * budget - max(clock.now() - began, START_SECONDS)
         recipe = _hurried(asked, work, seconds)
         candidate, images = choose(recipe, name, work, device, seconds), 0
-    if _is_open(asked):
+    if asked.has_open_stages:
         images, needed = _first_trials(asked, candidate, work, device, seconds)
         candidate = choose(recipe, name, work, device, seconds - needed)
 

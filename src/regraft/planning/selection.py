@@ -101,9 +101,17 @@ class Selection:
         images = self._allowance.images(usual_plan[0])
         return self._clear_winner(usual, first, images, usual_plan[1] is usual) or usual_plan
 
+    @property
+    def first(self) -> Trial:
+        return self._trials.done[0]
+
+    def loss_without_constraints(self) -> float | None:
+        """Against that of the first trial, if the default network has been tried."""
+        return self.unconstrained and self._ratio(self.unconstrained, self.first)
+
     def mirroring_is_safe(self) -> bool:
         placed = (trial for trial in self._trials.done if trial.recipe.head.kind == "position")
-        judge = next(placed, self._trials.done[0])
+        judge = next(placed, self.first)
         return not Invariance(judge.context, judge.model).swapped_classes("mirror")
 
     def _try_unconstrained(self, first: Trial) -> None:
@@ -384,7 +392,7 @@ class Selection:
         """None if there is no such candidate, it is over a limit, or the time is too short."""
         if recipe is None or excess(recipe, self._work):
             return None
-        has_maps = not self._asked.model.name or self._trials.done[0].model.backbone.default_taps
+        has_maps = not self._asked.model.name or self.first.model.backbone.default_taps
         if recipe.head.kind != "pooled" and not has_maps:
             return None
         allowance, images = self._allowance, self._trials.images

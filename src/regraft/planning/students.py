@@ -5,18 +5,73 @@ Such a network gains much from fine-tuning, so that needs no trial. It must stil
 
 from collections.abc import Iterator
 
+from regraft.errors import InputError
+from regraft.flags import option, usage
 from regraft.planning import variants
 from regraft.planning.allowance import Allowance
-from regraft.planning.candidates import DEFAULT_MODEL
+from regraft.planning.candidates import is_constrained
 from regraft.planning.costs import Workload
 from regraft.planning.finetuning import epochs_of, finetuned, finetuning_recipe
+from regraft.planning.selection import Selection, has_weights
+from regraft.planning.trials import Trial
 from regraft.recipe.files import read_recipe
-from regraft.recipe.schema import Augment, Recipe, Teacher
+from regraft.recipe.schema import DEFAULT_MODEL, Augment, Recipe, Teacher
+from regraft.recipe.trial_record import cost_of_size
 
 # A size must leave time for so many epochs, or for so many images to be seen.
 _ENOUGH_EPOCHS, _ENOUGH_SEEN = 5, 7000
+# With fewer images, too few would be set aside to tell whether fine-tuning has won.
+_FEWEST_IMAGES, _FEWEST_ASIDE, _MOST_ASIDE = 300, 30, 0.25
+_FAR_AHEAD = 0.4  # a teacher's loss against the student's, for it to help without more images
 _TEACHER_SIDES = 196, 154, 126, 98
 _TEACHER_SHARE, _UNLABELLED_SHARE = 0.25, 0.5  # of the time that is left
+
+
+def for_unlabelled(recipe: Recipe) -> Recipe:
+    """With a teacher for its last train stage. Where the stages are open, that comes later."""
+    if not (recipe.model.name or is_constrained(recipe)):
+        raise InputError(
+            f"{option('unlabelled')} lets a small network learn from the large default one. Say "
+            f"how small, as with {usage(max_megabytes=20)}, or name it with {option('model')}."
+        )
+    if trained := [index for index, stage in enumerate(recipe.stages) if stage.trains]:
+        stages = list(recipe.stages)
+        stages[trained[-1]] = stages[trained[-1]].changed(teacher=Teacher())
+        return recipe.changed(stages=stages)
+    if not recipe.has_open_stages:
+        raise InputError(
+            f"{option('unlabelled')} needs a train stage, and this recipe has none. Add "
+            f"{option('epochs')}, or leave the stages to the planner."
+        )
+    return recipe
+
+
+def cost_of_constraints(selection: Selection, winner: Trial | None, metric: str) -> str:
+    """Not known for a patch head, as the large network's own has not been tried."""
+    free, kept = selection.unconstrained, winner or selection.first
+    if free is None or kept.recipe.head.kind == "patches":
+        return ""
+    where = "In short trials" + ("" if kept.recipe.trains else ", before any fine-tuning")
+    return cost_of_size(free.record.score, kept.record.score, metric, where)
+
+
+def planned_student(
+    asked: Recipe, probe: Recipe, selection: Selection | None, allowance: Allowance, work: Workload
+) -> Recipe | None:
+    """With what the trials have shown, if there were any. None if it should stay a probe."""
+    ratio = selection.loss_without_constraints() if selection else None
+    if ratio is None:
+        is_taught = bool(work.unlabelled) and has_weights(DEFAULT_MODEL)
+    else:
+        is_taught = ratio < (1 if work.unlabelled else _FAR_AHEAD)
+
+    if (images := allowance.images(probe)) < _FEWEST_IMAGES:
+        if not (is_taught and work.unlabelled):
+            return None
+        aside = probe.data.choice_fraction or round(min(_FEWEST_ASIDE / images, _MOST_ASIDE), 3)
+        probe = probe.changed(data=probe.data.changed(choice_fraction=aside))
+    harmless = selection.augmentation(selection.first) if selection else None
+    return student_plan(asked, probe, harmless, is_taught, allowance, work)
 
 
 def student_plan(

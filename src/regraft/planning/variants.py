@@ -10,7 +10,6 @@ from collections.abc import Iterable, Iterator
 from regraft.images.framing import WHOLE_PICTURE
 from regraft.networks.registry import find_model, patch_size
 from regraft.planning.candidates import (
-    DEFAULT_MODEL,
     LARGE_MODEL,
     SIDE_FOR_SMALL_PICTURES,
     SMALL_MODEL,
@@ -20,7 +19,7 @@ from regraft.planning.candidates import (
 from regraft.planning.costs import Workload, pixels_of
 from regraft.planning.limits import excess
 from regraft.recipe.files import read_recipe
-from regraft.recipe.schema import HeadKind, Model, Recipe
+from regraft.recipe.schema import DEFAULT_MODEL, HeadKind, Model, Recipe
 
 _SMALL_SIDE, _SMALL_ENOUGH, _TINY_SIDE = 98, 133, 64
 _CENTRE, _LEAST_FOR_CENTRE = (0.25, 0.25, 0.75, 0.75), 192

@@ -73,7 +73,8 @@ def continued_recipe(saved: SavedNetwork | None, settings: Settings, trains: boo
         trained = [stage.changed(must_win=True) for stage in recipe.stages if stage.trains]
         recipe = recipe.changed(stages=trained)
     planned = "precision", "int8_features", "data.limit", "data.pilot"
-    recipe = with_overrides(recipe, dict.fromkeys(planned))
+    of_its_images = "data.unlabelled", "data.unlabelled_limit"
+    recipe = with_overrides(recipe, dict.fromkeys(planned + of_its_images))
     return with_overrides(recipe, settings)
 
 

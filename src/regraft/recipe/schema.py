@@ -19,6 +19,8 @@ from regraft.recipe.space import Space
 from regraft.recipe.targets import Target
 from regraft.scoring.metrics import MetricName
 
+DEFAULT_MODEL = "vit_small_patch14_dinov2.lvd142m"
+
 
 def _height_and_width(size: Any) -> Any:
     if isinstance(size, str) and (match := re.fullmatch(r"\s*(\d+)(?:\s*[xX×]\s*(\d+))?\s*", size)):
@@ -245,10 +247,10 @@ class Decisions(Section):
 class Teacher(Section):
     """Distillation: the stage also learns to give the outputs of a probe on a larger network."""
 
-    name: str = "vit_small_patch14_dinov2.lvd142m"
+    name: str = DEFAULT_MODEL
     """Its backbone: a timm name, or a folder that timm saved."""
     size: Size | None = None
-    """The size at which it sees each image. Unset: about the student's."""
+    """The size at which it sees each image. Unset: about the student's, and at least 126."""
     weight: Share = 0.8
     """Its share of the loss. The rest is for the labels."""
 
@@ -419,6 +421,12 @@ class Recipe(Section):
     @property
     def trains(self) -> bool:
         return any(stage.trains for stage in self.stages)
+
+    @property
+    def has_open_stages(self) -> bool:
+        """Whether trials may choose the head and the stages."""
+        is_one_probe = len(self.stages) == 1 and not self.trains
+        return self.plan_stages and is_one_probe and self.model.pretrained and not self.start_from
 
     @property
     def teachers(self) -> list[Teacher]:

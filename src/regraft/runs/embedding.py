@@ -17,7 +17,7 @@ from regraft.errors import InputError
 from regraft.flags import option
 from regraft.images.framing import Framing
 from regraft.recipe.policy import default_recipe
-from regraft.recipe.schema import Recipe
+from regraft.recipe.schema import DEFAULT_MODEL, Recipe
 from regraft.recipe.targets import RUNNABLE
 from regraft.runs import steps
 from regraft.runs.loading import open_classifier
@@ -76,7 +76,6 @@ def final_features(
         return _final_features(listing, open_classifier(path), opened)
 
     from regraft.networks.registry import find_model
-    from regraft.planning.candidates import DEFAULT_MODEL
 
     entry = find_model(os.fspath(model or DEFAULT_MODEL))
     size = size or (_SIDE if entry.takes_any_size else entry.size)

@@ -15,7 +15,7 @@ from regraft.labelling.knowledge import Groupings
 from regraft.labelling.points import PointMaker
 from regraft.labelling.session import Session
 from regraft.recipe.plan import Plan
-from regraft.recipe.schema import Recipe
+from regraft.recipe.schema import DEFAULT_MODEL, Recipe
 from regraft.runs import steps
 from regraft.runs.embedding import Pretrained, catalog_of, features_of
 from regraft.runtime.features import Extractor
@@ -50,7 +50,6 @@ def read_images(session: Session, listing: Listing, recipe: Recipe, device: str 
 
 def _at_a_glance(recipe: Recipe) -> Recipe:
     """For the first groups, which then need not wait until speeds have been measured."""
-    from regraft.planning.candidates import DEFAULT_MODEL
 
     return recipe.changed(
         model=recipe.model.changed(name=DEFAULT_MODEL),

@@ -14,7 +14,7 @@ from regraft.data.listing import Listing
 from regraft.data.splits import with_choice_fraction, with_test_fraction
 from regraft.errors import InputError, RegraftError
 from regraft.events import LiveTable, Note, emit
-from regraft.flags import names_flags, naming_flags, usage
+from regraft.flags import names_flags, naming_flags, setting, usage
 from regraft.parallel import cores
 from regraft.recipe.files import as_toml, read_recipe
 from regraft.recipe.overrides import setting_of, with_overrides
@@ -60,7 +60,8 @@ class Search:
         from regraft.planning.planner import make_draft
 
         if recipe.data.unlabelled:
-            raise InputError("A search cannot use data.unlabelled. Use `regraft fit` for that.")
+            without = setting("data.unlabelled", "none")
+            raise InputError(f"A search cannot use unlabelled images. Add {without}.")
         recipe = with_choice_fraction(with_test_fraction(recipe, listing), listing)
         recipe = recipe.changed(search={}, plan_stages=False, budget=None)
         if not self.seconds or recipe.input.size or recipe.model.name == "custom":

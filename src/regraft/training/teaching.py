@@ -5,6 +5,7 @@ those say how alike the classes are even where the teacher is sure.
 """
 
 import copy
+import math
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -18,7 +19,7 @@ from regraft.flags import setting
 from regraft.inference.decisions import balancing_offsets
 from regraft.networks.build import starting_backbone, starting_model, with_backbones_input
 from regraft.networks.classifier import Classifier
-from regraft.networks.registry import find_model, patch_size
+from regraft.networks.registry import ModelEntry, find_model, patch_size
 from regraft.probing.linear import LinearHead
 from regraft.probing.probe import EXTRACTING, Prober
 from regraft.recipe.plan import Plan
@@ -31,6 +32,7 @@ from regraft.training.context import Context
 TEACHERS_PROBE = Probe(depth_weights=(0, 1), penalties=(0.02,))
 
 _MOST_SOLVED, _RIDGE = 3000, 0.3  # images; a penalty, on features of unit mean square length
+_LEAST_SIDE = 126  # a transformer needs so many pixels to be worth learning from
 _JOB = "Asking the teacher"
 
 
@@ -43,13 +45,19 @@ class Lessons:
     validation: Scores | None  # its own, on the rows that are set aside for choices
 
 
-def teachers_recipe(student: Recipe, teacher: Teacher) -> Recipe:
-    """A probe that sees the same part of each image, at the student's size unless it has one."""
-    entry, given = find_model(teacher.name), student.input
+def teachers_network(teacher: Teacher) -> ModelEntry:
+    entry = find_model(teacher.name)
     if not entry.has_weights:
         raise InputError(f"{setting('train.teacher.name', teacher.name)} has no published weights.")
-    step = patch_size(entry.architecture) or 1
-    height, width = (max(round(side / step), 1) * step for side in given.size or entry.size)
+    return entry
+
+
+def teachers_recipe(student: Recipe, teacher: Teacher) -> Recipe:
+    """A probe that sees the same part of each image."""
+    entry, given = teachers_network(teacher), student.input
+    sides, step = given.size or entry.size, patch_size(entry.architecture) or 1
+    growth = max(_LEAST_SIDE / math.sqrt(math.prod(sides)), 1)
+    height, width = (max(round(growth * side / step), 1) * step for side in sides)
     size = (teacher.size or (height, width)) if entry.takes_any_size else entry.size
     framed = Input(size=size, **given.model_dump(exclude={"size", "interpolation", "mean", "std"}))
     return student.changed(

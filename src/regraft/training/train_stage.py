@@ -13,7 +13,7 @@ from regraft.training.checkpoints import Checkpoints, TrainerState
 from regraft.training.context import Context
 from regraft.training.lr_finder import find_lr
 from regraft.training.stage import SAVE_SECONDS_PER_MEGABYTE, Cost, Stage, Work
-from regraft.training.teaching import lessons_from
+from regraft.training.teaching import lessons_from, teachers_network
 from regraft.training.trainer import Trainer
 
 _IMAGES_THAT_REPAY_COMPILING = 2_000_000  # on each device; it takes a minute or two
@@ -45,6 +45,8 @@ class TrainStage(Stage[Train]):
 
     def check(self, classifier: Classifier) -> None:
         settings = self.settings
+        if settings.teacher:
+            teachers_network(settings.teacher)
         layers = find_layers(classifier, (*settings.layers, *settings.rates))
         normalises = any(isinstance(m, nn.BatchNorm2d) for layer in layers for m in layer.modules())
         if settings.batch_size == 1 and normalises and settings.batch_norm != "frozen":

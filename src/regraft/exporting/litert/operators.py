@@ -358,7 +358,7 @@ def _top_k(node: Node) -> list[Result]:
 
 _UNARY = {"Sqrt": "SQRT", "Sigmoid": "LOGISTIC", "Tanh": "TANH", "HardSwish": "HARD_SWISH"}
 _UNARY |= {"Neg": "NEG", "Abs": "ABS", "Exp": "EXP"}
-_BINARY = {code.title(): code for code in _ARITHMETIC} | {"Min": "MINIMUM", "Max": "MAXIMUM"}
+_BINARY = {"Add": "ADD", "Sub": "SUB", "Mul": "MUL", "Min": "MINIMUM", "Max": "MAXIMUM"}
 _REDUCING = {"ReduceMean": "MEAN", "ReduceSum": "SUM", "ReduceMax": "REDUCE_MAX"}
 
 OPERATORS: dict[str, Callable[[Node], Result | list[Result]]] = {
