@@ -8,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import regraft
+from pictures import placed
 from regraft.data.sampling import Typical
 from regraft.errors import InputError
 from regraft.planning import limits, speeds
@@ -20,6 +21,7 @@ from regraft.recipe.policy import default_recipe
 from regraft.runtime.devices import choose_device
 
 CPU = choose_device("cpu", "fp32")
+APART = {"data.guess_groups": False}
 MEGABYTES = {None: 13.5, 3: 3.0, 2: 0.3}
 
 
@@ -96,6 +98,12 @@ def test_a_file_is_no_larger_than_was_planned_and_not_much_smaller(fit, photos, 
 def test_an_untrained_export_can_be_timed(tiny_resnet, target):
     recipe = default_recipe({"model.name": tiny_resnet, "input.size": 64, "target": target})
     assert 0 < limits._timed(limits._Network.of(recipe, work_of()), (56, 56)) < math.inf
+
+
+def test_a_network_that_the_chip_cannot_run_is_refused_before_any_trial(fit, tiny_vit, monkeypatch):
+    monkeypatch.setattr("regraft.planning.planner.Trials", pytest.fail)
+    with pytest.raises(InputError, match=f"is a transformer.*{SMALL_MODEL}"):
+        fit(placed(120, 0, 32), model=tiny_vit, size=None, target="hailo", settings=APART)
 
 
 def planned(images, budget, unlabelled=0, is_taught=False):

@@ -73,6 +73,12 @@ def test_with_all_the_weight_the_student_follows_the_teacher_and_not_the_labels(
     assert history[-1].validation_accuracy < 0.2 < history[0].validation_accuracy
 
 
+def test_a_later_run_does_not_need_the_unlabelled_images(taught, fit, photos):
+    first = taught(photos, unlabelled=more_photos(2))
+    shutil.rmtree("more")
+    assert fit(photos, start_from=first).recipe.data.unlabelled is None
+
+
 def test_a_student_that_loses_to_its_probe_is_not_kept(taught, photos):
     assert not taught(photos).model.spec.architecture.tuned  # the probe makes no mistakes
 
@@ -131,6 +137,8 @@ def test_groups_from_a_column_cannot_be_kept_so_are_refused(taught, photos):
         ({"unlabelled": "empty"}, "holds no images"),
         ({"unlabelled": "more", "recipe": "probe"}, "needs a train stage"),
         ({"unlabelled": "more", "model": None}, "Say how small"),
+        ({"unlabelled": "more", "model": None, "epochs": 1}, "Say how small"),
+        ({"settings": {"train.teacher.name": "resnet81"}}, "There is no model"),
     ],
 )
 def test_unlabelled_images_that_cannot_be_used_are_refused(fit, photos, options, message):

@@ -196,7 +196,9 @@ def of_comparison(comparison: Comparison) -> Iterator[RenderableType]:
 
 
 def of_export(result: Export) -> Iterator[RenderableType]:
-    yield plain(f"Wrote {result.path}", "bold")
+    path = Path(result.path)
+    size = f" ({path.stat().st_size / 1e6:.1f} MB)" if path.is_file() else ""
+    yield plain(f"Wrote {result.path}{size}", "bold")
     form = "Before quantising, its" if result.int8 else "Its"
     yield plain(
         f"{form} probabilities are within {max(result.difference, 1e-7):.0e} of the run's on "

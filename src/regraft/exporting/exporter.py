@@ -86,18 +86,15 @@ class Exporter(Protocol):
     def check(self, classifier: Classifier) -> object:
         """Refuse a model that cannot be written. Only for a target that `is_tried_first`."""
 
+    def runnable(self, classifier: Classifier) -> Compute:
+        """The export in memory, unchecked. Only for a target that some are `timed_as`."""
+
     def write(self, job: ExportJob) -> Export:
         """Compare the export with the classifier, and write it only if they agree."""
 
 
 def label_lines(spec: ModelSpec) -> str:
     return "".join(" ".join(name.split()) + "\n" for name in spec.classes)
-
-
-def runnable(classifier: Classifier, target: Target) -> Compute:
-    """The export in memory, to be timed. ONNX Runtime stands in for a target that is not run."""
-    module = exporter_for("litert" if target == "litert" else "onnx")
-    return cast(Compute, module.runnable(classifier))  # type: ignore[attr-defined]
 
 
 def exporter_for(target: Target) -> Exporter:

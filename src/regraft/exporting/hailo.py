@@ -63,8 +63,8 @@ def _with_novelty_of_final_features(classifier: Classifier) -> Classifier:
 def hailo_graph(classifier: Classifier, opset: int = DEFAULT_OPSET) -> onnx.ModelProto:
     name = classifier.backbone.name
     advice = (
-        f"Train with {usage(target='hailo')}, and either no {option('model')} or a ResNet, "
-        "EfficientNet, MobileNet or VGG."
+        f"Train with {usage(target='hailo')}, and no {option('model')}. Or name a ResNet, "
+        "EfficientNet, MobileNet or VGG, such as efficientnet_lite0.ra_in1k."
     )
     if classifier.backbone.is_transformer:
         raise InputError(f"{name} is a transformer, which cannot be exported for Hailo. {advice}")

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from regraft.data.listing import Classes
-from regraft.exporting.exporter import runnable
+from regraft.exporting.exporter import exporter_for
 from regraft.inference.batches import milliseconds
 from regraft.networks.backbone import SkipInit
 from regraft.networks.build import starting_backbone, starting_model, with_backbones_input
@@ -123,7 +123,7 @@ def _timed(network: _Network, size: tuple[int, int]) -> float:
     def measure() -> float:
         model = network.untrained(size)
         pixels = np.full((1, *model.spec.framing.shape), 128, np.uint8)
-        return milliseconds(runnable(model, network.target), pixels)
+        return milliseconds(exporter_for(TARGETS[network.target].timed_as).runnable(model), pixels)
 
     key = network.model.model_dump(), network.head.model_dump(), network.target, size
     return remembered(

@@ -16,6 +16,7 @@ from regraft.data.listing import Listing, Split
 from regraft.data.splits import training_side
 from regraft.errors import InputError
 from regraft.events import Note, emit
+from regraft.exporting.exporter import exporter_for
 from regraft.inference.decisions import recall_needs
 from regraft.networks.backbone import Backbone
 from regraft.networks.build import starting_model
@@ -118,6 +119,9 @@ def make_plan(
     may_train = _can_spare_images_for_needs(asked.decisions, catalog, rows)
     selection = None
     if draft.trial_images and _are_enough(catalog, rows):
+        if asked.model.name and TARGETS[asked.target].is_tried_first:  # and before the trials too
+            model = starting_model(draft.plan, backbone, catalog.classes, catalog.task, None)
+            exporter_for(asked.target).check(model)
         trials = Trials(draft.plan, catalog, rows, draft.trial_images, device)
         selection = Selection(asked, recipe, trials, allowance, work, device, may_train)
         recipe, winner = selection.run()

@@ -18,6 +18,7 @@ class TargetRules:
     for_chips: bool = False  # convolutional networks are pooled in ways that work in integers
     is_tried_first: bool = True  # by `fit`, before it trains
     has_int8: bool = False
+    timed_as: Target = "onnx"  # for a limit on latency
 
 
 TARGETS: dict[Target, TargetRules] = {
@@ -30,7 +31,12 @@ TARGETS: dict[Target, TargetRules] = {
         has_int8=True,
     ),
     "litert": TargetRules(
-        "model.tflite", (".tflite",), takes_any_head=True, for_chips=True, has_int8=True
+        "model.tflite",
+        (".tflite",),
+        takes_any_head=True,
+        for_chips=True,
+        has_int8=True,
+        timed_as="litert",
     ),
     "hailo": TargetRules(
         "hailo",
