@@ -107,7 +107,7 @@ class Selection:
 
     def loss_without_constraints(self) -> float | None:
         """Against that of the first trial, if the default network has been tried."""
-        return self.unconstrained and self._ratio(self.unconstrained, self.first)
+        return self._ratio(self.unconstrained, self.first) if self.unconstrained else None
 
     def mirroring_is_safe(self) -> bool:
         placed = (trial for trial in self._trials.done if trial.recipe.head.kind == "position")
