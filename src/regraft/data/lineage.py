@@ -45,25 +45,21 @@ class Seen:
     def of(cls, scan: Scan, catalog: Catalog, lineage: Lineage, unlabelled: Scan | None) -> Seen:
         listing, earlier = catalog.listing, lineage.seen
         rows = np.flatnonzero(listing.splits)
-        looks = (scan.records[name] for name in ("sketch", "appearance", "taken"))
-        every = scan.digests, *looks, label_codes(listing), listing.splits
-        columns: list[NDArray[Any]] = [column[rows] for column in every]
+        parts = [_columns(scan.records[rows], label_codes(listing)[rows], listing.splits[rows])]
         pairs = zip(listing.groups or (), listing.splits.tolist(), strict=False)
         groups = {group: split for group, split in pairs if group and split}
 
         if unlabelled:
-            count, records = len(unlabelled.listing), unlabelled.records
-            more = [records[name] for name in ("digest", "sketch", "appearance", "taken")]
-            more += [np.full(count, _NO_LABEL), np.full(count, Split.TRAIN, np.int8)]
-            columns = [np.concatenate(pair) for pair in zip(columns, more, strict=True)]
+            count = len(unlabelled.listing)
+            labels, splits = np.full(count, _NO_LABEL), np.full(count, Split.TRAIN, np.int8)
+            parts.append(_columns(unlabelled.records, labels, splits))
             named = filter(None, unlabelled.listing.groups or ())
             groups = dict.fromkeys(named, int(Split.TRAIN)) | groups
         if earlier:
-            absent = ~np.isin(earlier.digests, columns[0])
-            old = (getattr(earlier, name)[absent] for name in _COLUMNS)
-            columns = [np.concatenate(pair) for pair in zip(columns, old, strict=True)]
+            absent = ~np.isin(earlier.digests, np.concatenate([part[0] for part in parts]))
+            parts.append([getattr(earlier, name)[absent] for name in _COLUMNS])
             groups = earlier.groups | groups
-        by_name = dict(zip(_COLUMNS, columns, strict=True))
+        by_name = dict(zip(_COLUMNS, map(np.concatenate, zip(*parts, strict=True)), strict=True))
         chose = catalog.chooses_on == Split.VALIDATION or lineage.chose_on_validation
         return cls(
             **by_name, groups=groups, complete=not lineage.unchecked, chose_on_validation=chose
@@ -201,3 +197,10 @@ class Lineage:
         if self.chose_on_validation and catalog.reports_on == Split.VALIDATION:
             return Role.USED_FOR_CHOICES
         return catalog.role
+
+
+def _columns(
+    records: NDArray[Any], labels: NDArray[np.int64], splits: Splits
+) -> list[NDArray[Any]]:
+    looks = (records[name] for name in ("digest", "sketch", "appearance", "taken"))
+    return [*looks, labels, splits]

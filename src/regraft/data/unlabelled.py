@@ -14,6 +14,7 @@ from regraft.data.listing import Listing, Split
 from regraft.data.related.finding import Clues, infer_groups
 from regraft.data.related.merging import chain
 from regraft.data.related.names import column_keys
+from regraft.data.related.relating import clues_of
 from regraft.data.related.similarity import embed
 from regraft.data.scan import Scan
 from regraft.data.sources.origins import grouped_by_origin
@@ -78,7 +79,8 @@ def apart_from_held_out(unlabelled: Scan, labelled: Scan, catalog: Catalog, sett
         rows = np.append(np.arange(count), new)
         links = np.concatenate([chain(duplicates.groups[rows]), chain(catalog.groups)])
         with job("Finding related images", 1) as advance:
-            clues = _clues_of(both, is_held_out).take(rows)
+            splits = np.where(is_held_out, Split.TEST, Split.TRAIN).astype(np.int8)
+            clues = replace(clues_of(both), splits=splits).take(rows)
             is_related |= _seem_related(clues, connected(links, len(rows)), catalog)
             advance(1)
 
@@ -106,12 +108,6 @@ def _joined(first: Scan, second: Scan) -> Scan:
         groups=[name for one in (a, b) for name in one.groups or [""] * len(one)],
     )
     return Scan(listing, np.concatenate([first.records, second.records]), first.levels)
-
-
-def _clues_of(scan: Scan, is_held_out: NDArray[np.bool_]) -> Clues:
-    splits = np.where(is_held_out, Split.TEST, Split.TRAIN).astype(np.int8)
-    looks = scan.records["appearance"], scan.records["sketch"], scan.records["taken"]
-    return Clues(scan.listing.paths, scan.listing.labels, splits, *looks)
 
 
 def _seem_related(clues: Clues, known: Rows, catalog: Catalog) -> NDArray[np.bool_]:

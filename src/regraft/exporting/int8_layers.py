@@ -16,6 +16,7 @@ from onnxruntime import quantization
 
 from regraft.errors import InputError
 from regraft.events import job
+from regraft.exporting.bias_correction import BiasCorrection, drop_unused_constants
 from regraft.exporting.int8 import NOVELTY_WEIGHTS, Rounding
 from regraft.exporting.onnx import leading_to, quiet
 from regraft.inference.onnx_runtime import (
@@ -29,6 +30,7 @@ from regraft.scoring.task import Floats
 
 _BETWEEN_CONVOLUTIONS = ("Relu", "Clip", "MaxPool", "Add")  # in float they would break up the chain
 _SHARES_IN_FLOAT = (0, 0.05, 0.15, 0.3, 0.5, 0.7, 0.85)
+_LARGEST_WEIGHT = 64  # with `reduce_range`
 _OF_THE_HEAD = re.compile(r"^folded\.head\.|\.readout\.")
 
 
@@ -58,9 +60,8 @@ class Quantiser:
         for node in nodes:
             if node.op_type == "MatMul":
                 self._smooth(node, channels)
-        used = {name for node in self._model.graph.node for name in node.input}
-        for name in self._weights.keys() - used:
-            self._model.graph.initializer.remove(self._weights.pop(name))
+        drop_unused_constants(self._model.graph)
+        self._correction = BiasCorrection(self._model, pixels, _LARGEST_WEIGHT, nodes)
 
         self._noise = {
             node.name: max(channels[t].noise for t in self._tensors(node)) for node in nodes
@@ -80,7 +81,7 @@ class Quantiser:
         target = self._scratch / "int8.onnx"
         with quiet():
             quantization.quantize_static(
-                copy.deepcopy(self._model),
+                self._correction.applied(lambda node: node.name in chosen),
                 target,
                 SimpleNamespace(get_next=lambda: next(batches, None)),
                 op_types_to_quantize=["Conv", "MatMul", "Gemm", *_BETWEEN_CONVOLUTIONS],
@@ -95,7 +96,7 @@ class Quantiser:
 
     def _candidates(self) -> list[NodeProto]:
         """A transformer's products with weights; or else the convolutions. Only the backbone's."""
-        nodes = leading_to([LOGITS], self._model.graph)
+        nodes = leading_to([LOGITS], self._model.graph.node)
         nodes = [node for node in nodes if not any(map(_OF_THE_HEAD.search, node.input))]
         if products := [n for n in nodes if n.op_type == "MatMul" and n.input[1] in self._weights]:
             return products

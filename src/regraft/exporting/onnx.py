@@ -4,7 +4,8 @@ import contextlib
 import io
 import logging
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from typing import Protocol
 
 import onnx
 import torch
@@ -99,14 +100,21 @@ def set_opset(model: onnx.ModelProto, opset: int) -> None:
     model.ir_version = onnx.helper.find_min_ir_version_for(model.opset_import)
 
 
-def leading_to(outputs: Sequence[str], graph: onnx.GraphProto) -> list[onnx.NodeProto]:
+class _Node(Protocol):
+    @property
+    def input(self) -> Iterable[Hashable]: ...
+    @property
+    def output(self) -> Iterable[Hashable]: ...
+
+
+def leading_to[N: _Node](outputs: Iterable[Hashable], nodes: Sequence[N]) -> list[N]:
     """The nodes that these outputs depend on, in their order."""
-    needed, nodes = set(outputs), []
-    for node in reversed(graph.node):
+    needed, kept = set(outputs), []
+    for node in reversed(nodes):
         if needed.intersection(node.output):
             needed.update(node.input)
-            nodes.append(node)
-    return nodes[::-1]
+            kept.append(node)
+    return kept[::-1]
 
 
 def _traced(

@@ -4,7 +4,7 @@ It is what trials have to beat, and all that a budget too short for trials can g
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from regraft.errors import InputError
@@ -171,9 +171,16 @@ def _loss(name: str, side: float) -> float:
 def _sizes(recipe: Recipe, entry: ModelEntry, work: Workload) -> set[tuple[int, int]]:
     if recipe.input.size or not entry.takes_any_size:
         return {recipe.input.size or entry.size}
-    native = native_side(recipe, work)
-    largest = max(native * 1.1, SIDE_FOR_SMALL_PICTURES if recipe.model.pretrained else _SIDES[0])
-    return {size_for(side, recipe, entry, work) for side in _SIDES if side <= largest}
+    return set(sizes_of(entry, _SIDES, recipe, work))
+
+
+def sizes_of(
+    entry: ModelEntry, sides: Iterable[int], recipe: Recipe, work: Workload
+) -> Iterator[tuple[int, int]]:
+    """For these sides, less those that enlarge the images for nothing."""
+    enlarged = SIDE_FOR_SMALL_PICTURES if recipe.model.pretrained else _SIDES[0]
+    largest = max(1.1 * native_side(recipe, work), enlarged)
+    return (size_for(side, recipe, entry, work) for side in sides if side <= largest)
 
 
 def size_for(side: float, recipe: Recipe, entry: ModelEntry, work: Workload) -> tuple[int, int]:

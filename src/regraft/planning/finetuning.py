@@ -36,7 +36,7 @@ def finetuned(
     fitting = fitted(
         recipe.changed(stages=recipe.stages[1:], head=recipe.head.changed(init="zeros"))
     )
-    needs_probe = teacher or probe.model.name == SMALL_MODEL  # to beat
+    needs_probe = any(isinstance(s, Train) and s.must_win for s in recipe.stages)  # to beat
     if fitting and (needs_probe or allowance.images(fitting) <= _MANY_IMAGES):
         fitting = fitted(recipe)
     if not fitting:

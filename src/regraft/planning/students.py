@@ -7,15 +7,16 @@ from collections.abc import Iterator
 
 from regraft.errors import InputError
 from regraft.flags import option, usage
+from regraft.networks.registry import find_model
 from regraft.planning import variants
 from regraft.planning.allowance import Allowance
-from regraft.planning.candidates import is_constrained
+from regraft.planning.candidates import is_constrained, sizes_of
 from regraft.planning.costs import Workload
 from regraft.planning.finetuning import epochs_of, finetuned, finetuning_recipe
 from regraft.planning.selection import Selection, has_weights
 from regraft.planning.trials import Trial
 from regraft.recipe.files import read_recipe
-from regraft.recipe.schema import DEFAULT_MODEL, Augment, Recipe, Teacher
+from regraft.recipe.schema import DEFAULT_MODEL, Augment, Model, Recipe, Teacher
 from regraft.recipe.trial_record import cost_of_size
 
 # A size must leave time for so many epochs, or for so many images to be seen.
@@ -123,7 +124,8 @@ def _teacher(student: Recipe, allowance: Allowance, work: Workload) -> Teacher |
 
 
 def _teachers(student: Recipe, work: Workload) -> Iterator[Teacher]:
-    for size in variants.sizes_of(DEFAULT_MODEL, _TEACHER_SIDES, student, work):
+    teacher = student.changed(model=Model(name=DEFAULT_MODEL))
+    for size in sizes_of(find_model(DEFAULT_MODEL), _TEACHER_SIDES, teacher, work):
         yield Teacher(name=DEFAULT_MODEL, size=size)
 
 

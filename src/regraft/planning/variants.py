@@ -5,13 +5,12 @@ for these images gives no candidate.
 """
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
 from regraft.images.framing import WHOLE_PICTURE
 from regraft.networks.registry import find_model, patch_size
 from regraft.planning.candidates import (
     LARGE_MODEL,
-    SIDE_FOR_SMALL_PICTURES,
     SMALL_MODEL,
     native_side,
     size_for,
@@ -133,14 +132,6 @@ def for_students(asked: Recipe, probe: Recipe, work: Workload) -> Iterator[Recip
         smaller = _at(side, asked, probe, work)
         if _LEAST_OF_THE_PROBES * _side(probe) <= _side(smaller) < _side(probe):
             yield smaller
-
-
-def sizes_of(
-    name: str, sides: Iterable[int], recipe: Recipe, work: Workload
-) -> Iterator[tuple[int, int]]:
-    """For another network on the same images, less those that enlarge them for nothing."""
-    largest = max(1.1 * native_side(recipe, work), SIDE_FOR_SMALL_PICTURES)
-    return (size_for(side, recipe, find_model(name), work) for side in sides if side <= largest)
 
 
 def _side(recipe: Recipe) -> float:

@@ -48,7 +48,7 @@ def find_related(scan: Scan, settings: Data) -> Related:
         return Related(duplicates.copies, certain, certain, False, tuple(evidence), ())
 
     with job("Finding related images", 1) as advance:
-        inferred = _split_by_split(_clues_of(scan), certain)
+        inferred = _split_by_split(clues_of(scan), certain)
         advance(1)
     for name, key in zip(listing.columns, column_keys(listing.columns), strict=True):
         if (
@@ -87,7 +87,7 @@ def _split_by_split(clues: Clues, certain: Rows) -> Inferred:
     return Inferred(np.unique(groups, return_inverse=True)[1], merges, found[0].collapsing)
 
 
-def _clues_of(scan: Scan) -> Clues:
+def clues_of(scan: Scan) -> Clues:
     listing, records = scan.listing, scan.records
     classes = np.zeros(len(listing), np.intp) if listing.multi_label else listing.labels
     looks = records["appearance"], records["sketch"], records["taken"]

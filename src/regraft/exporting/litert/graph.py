@@ -9,6 +9,7 @@ import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 from numpy.typing import ArrayLike, NDArray
 
+from regraft.exporting.onnx import leading_to
 from regraft.inference.litert_runtime import SIGNATURE
 
 type Shape = tuple[int, ...]
@@ -28,8 +29,8 @@ class Tensor:
 @dataclass
 class Operator:
     code: str  # as in `schema.BuiltinOperator`
-    inputs: Sequence[Tensor]
-    outputs: Sequence[Tensor]
+    input: Sequence[Tensor]  # named as in an ONNX node
+    output: Sequence[Tensor]
     options: Any
 
 
@@ -79,8 +80,8 @@ class Graph:
         metadata: Mapping[str, bytes],
     ) -> bytes:
         """With only the operators that the outputs need."""
-        operators = _leading_to(list(outputs.values()), self.operators)
-        used = (tensor for one in operators for tensor in (*one.inputs, *one.outputs))
+        operators = leading_to(outputs.values(), self.operators)
+        used = (tensor for one in operators for tensor in (*one.input, *one.output))
         index = {t: i for i, t in enumerate(dict.fromkeys((*inputs.values(), *used)))}
         names = {tensor: name for name, tensor in (*inputs.items(), *outputs.items())}
         codes, buffers = sorted({one.code for one in operators}), [schema.BufferT()]
@@ -121,15 +122,6 @@ class Graph:
         return bytes(builder.Output())
 
 
-def _leading_to(outputs: list[Tensor], operators: list[Operator]) -> list[Operator]:
-    needed, kept = set(outputs), []
-    for operator in reversed(operators):
-        if needed.intersection(operator.outputs):
-            needed.update(operator.inputs)
-            kept.append(operator)
-    return kept[::-1]
-
-
 def _operator_code(name: str) -> Any:
     code = getattr(schema.BuiltinOperator, name)
     return schema.OperatorCodeT(deprecatedBuiltinCode=min(code, _LAST_SHORT_CODE), builtinCode=code)
@@ -139,8 +131,8 @@ def _written(operator: Operator, code: int, index: Mapping[Tensor, int]) -> Any:
     kind = type(operator.options).__name__.removesuffix("T") if operator.options else "NONE"
     return schema.OperatorT(
         opcodeIndex=code,
-        inputs=[index[tensor] for tensor in operator.inputs],
-        outputs=[index[tensor] for tensor in operator.outputs],
+        inputs=[index[tensor] for tensor in operator.input],
+        outputs=[index[tensor] for tensor in operator.output],
         builtinOptionsType=getattr(schema.BuiltinOptions, kind),
         builtinOptions=operator.options,
     )

@@ -1,10 +1,11 @@
 """A `.tflite` file in int8, up to its logits if they bear it. LiteRT's quantiser does it."""
 
 import io
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import redirect_stderr
 
 import numpy as np
+import onnx
 from ai_edge_litert import schema_py_generated as schema
 from ai_edge_litert.tools.flatbuffer_utils import (
     convert_object_to_bytearray,
@@ -16,25 +17,33 @@ from litert_quantizer.recipe_manager import RecipeManager
 from litert_quantizer.utils.qsv_utils import min_max_update
 from numpy.typing import NDArray
 
+from regraft.exporting.bias_correction import BiasCorrection
 from regraft.exporting.int8 import NOVELTY_WEIGHTS, Rounding
 from regraft.exporting.litert.metadata import with_labels
 from regraft.exporting.litert.translation import AROUND_THEM, CONVOLUTIONS
-from regraft.exporting.onnx import quiet
+from regraft.exporting.onnx import leading_to, quiet
 from regraft.inference.litert_runtime import SIGNATURE, litert_predictor, spec_in
-from regraft.inference.onnx_runtime import PIXELS
+from regraft.inference.onnx_runtime import LOGITS, PIXELS
 from regraft.parallel import cores
 
 _TO_THE_LOGITS = f"{CONVOLUTIONS}|{AROUND_THEM}"
+_LARGEST_WEIGHT = 127
 
 
-def _tries(content: bytes, pixels: NDArray[np.uint8]) -> Iterator[tuple[str, bytes]]:
-    """No layer of the backbone stays in float: an accelerator would hand its work back there."""
-    if spec_in(content).architecture.for_chips:
-        yield (
-            "The backbone and the head",
-            _quantised(content, pixels, _TO_THE_LOGITS),
-        )
-    yield "The backbone", _quantised(content, pixels, CONVOLUTIONS)
+def rounding(source: onnx.ModelProto, translate: Callable[[onnx.ModelProto], bytes]) -> Rounding:
+    """For the file that `translate` makes of `source`."""
+
+    def tries(content: bytes, pixels: NDArray[np.uint8]) -> Iterator[tuple[str, bytes]]:
+        """None has a layer of the backbone in float: an accelerator would hand its work back."""
+        layers = leading_to([LOGITS], source.graph.node)
+        correction = BiasCorrection(source, pixels, _LARGEST_WEIGHT, layers)
+        if spec_in(content).architecture.for_chips:
+            corrected = translate(correction.applied(lambda _: True))
+            yield "The backbone and the head", _quantised(corrected, pixels, _TO_THE_LOGITS)
+        corrected = translate(correction.applied(lambda node: node.op_type == "Conv"))
+        yield "The backbone", _quantised(corrected, pixels, CONVOLUTIONS)
+
+    return Rounding(litert_predictor, tries, _with_novelty_scaled)
 
 
 def _quantised(content: bytes, pixels: NDArray[np.uint8], scopes: str) -> bytes:
@@ -60,6 +69,3 @@ def _with_novelty_scaled(content: bytes, factor: float) -> bytes:
     (tensor,) = (tensor for tensor in tensors if NOVELTY_WEIGHTS in tensor.Name().decode())
     model.Buffers(tensor.Buffer()).DataAsNumpy().view("<f4")[:] *= factor
     return bytes(changed)
-
-
-ROUNDING = Rounding(litert_predictor, _tries, _with_novelty_scaled)

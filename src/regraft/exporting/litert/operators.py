@@ -99,7 +99,7 @@ def _activation(code: str, node: Node) -> Result:
     """Inside the operator before it, where int8 then spends no levels on what is cut off."""
     tensor, before = node.given(), node.values.producers.get(node.inputs[0])
     if before and before.op_type in _TAKE_AN_ACTIVATION and node.values.uses[node.inputs[0]] == 1:
-        operator = next(one for one in reversed(node.graph.operators) if tensor in one.outputs)
+        operator = next(one for one in reversed(node.graph.operators) if tensor in one.output)
         if hasattr(operator.options, "fusedActivationFunction"):
             operator.options.fusedActivationFunction = getattr(ActivationFunctionType, code)
             return node.result(tensor)
@@ -352,7 +352,7 @@ def _top_k(node: Node) -> list[Result]:
         raise NotImplementedError
     largest = node.graph.add("TOPK_V2", [node.plain(), constant(node.shape[-1])], node.shape)
     places = Tensor("places", node.shape, is_index=True)
-    node.graph.operators[-1].outputs = [largest, places]
+    node.graph.operators[-1].output = [largest, places]
     return [largest, places]
 
 

@@ -29,9 +29,9 @@ def translated(
     pixels = Tensor(name, tuple(values.shapes[name][axis] for axis in TO_LAST))
     values.set(name, ChannelsLast(pixels))
 
-    scopes = {node.output[0]: AROUND_THEM for node in leading_to([LOGITS], source)}
+    scopes = {node.output[0]: AROUND_THEM for node in leading_to([LOGITS], source.node)}
     scopes |= dict.fromkeys(_of_the_convolutions(source), CONVOLUTIONS)
-    for node in leading_to(outputs, source):
+    for node in leading_to(outputs, source.node):
         values.graph.scope = scopes.get(node.output[0], "")
         if node.op_type not in OPERATORS:
             raise Untranslatable(node.op_type)
@@ -59,7 +59,7 @@ def _as_output(tensor: Tensor, graph: Graph) -> Tensor:
 def _of_the_convolutions(source: onnx.GraphProto) -> set[str]:
     """The results from the first convolution to the activation after the last."""
     convolved = [node.output[0] for node in source.node if node.op_type == "Conv"]
-    before = {node.output[0] for node in leading_to(convolved, source)}
+    before = {node.output[0] for node in leading_to(convolved, source.node)}
     inner = set[str]()
     for node in source.node:
         is_between = node.output[0] in before and inner.intersection(node.input)
