@@ -16,9 +16,9 @@ from onnxruntime import quantization
 
 from regraft.errors import InputError
 from regraft.events import job
-from regraft.exporting.bias_correction import BiasCorrection, drop_unused_constants
 from regraft.exporting.int8 import NOVELTY_WEIGHTS, Rounding
 from regraft.exporting.onnx import leading_to, quiet
+from regraft.exporting.weight_rounding import RoundedWeights, drop_unused_constants
 from regraft.inference.onnx_runtime import (
     LOGITS,
     PIXELS,
@@ -61,7 +61,7 @@ class Quantiser:
             if node.op_type == "MatMul":
                 self._smooth(node, channels)
         drop_unused_constants(self._model.graph)
-        self._correction = BiasCorrection(self._model, pixels, _LARGEST_WEIGHT, nodes)
+        self._rounded = RoundedWeights(self._model, nodes, pixels, _LARGEST_WEIGHT)
 
         self._noise = {
             node.name: max(channels[t].noise for t in self._tensors(node)) for node in nodes
@@ -81,7 +81,7 @@ class Quantiser:
         target = self._scratch / "int8.onnx"
         with quiet():
             quantization.quantize_static(
-                self._correction.applied(lambda node: node.name in chosen),
+                self._rounded.applied(lambda node: node.name in chosen),
                 target,
                 SimpleNamespace(get_next=lambda: next(batches, None)),
                 op_types_to_quantize=["Conv", "MatMul", "Gemm", *_BETWEEN_CONVOLUTIONS],

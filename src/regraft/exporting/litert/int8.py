@@ -17,11 +17,11 @@ from litert_quantizer.recipe_manager import RecipeManager
 from litert_quantizer.utils.qsv_utils import min_max_update
 from numpy.typing import NDArray
 
-from regraft.exporting.bias_correction import BiasCorrection
 from regraft.exporting.int8 import NOVELTY_WEIGHTS, Rounding
 from regraft.exporting.litert.metadata import with_labels
 from regraft.exporting.litert.translation import AROUND_THEM, CONVOLUTIONS
 from regraft.exporting.onnx import leading_to, quiet
+from regraft.exporting.weight_rounding import RoundedWeights
 from regraft.inference.litert_runtime import SIGNATURE, litert_predictor, spec_in
 from regraft.inference.onnx_runtime import LOGITS, PIXELS
 from regraft.parallel import cores
@@ -36,12 +36,12 @@ def rounding(source: onnx.ModelProto, translate: Callable[[onnx.ModelProto], byt
     def tries(content: bytes, pixels: NDArray[np.uint8]) -> Iterator[tuple[str, bytes]]:
         """None has a layer of the backbone in float: an accelerator would hand its work back."""
         layers = leading_to([LOGITS], source.graph.node)
-        correction = BiasCorrection(source, pixels, _LARGEST_WEIGHT, layers)
+        weights = RoundedWeights(source, layers, pixels, _LARGEST_WEIGHT)
         if spec_in(content).architecture.for_chips:
-            corrected = translate(correction.applied(lambda _: True))
-            yield "The backbone and the head", _quantised(corrected, pixels, _TO_THE_LOGITS)
-        corrected = translate(correction.applied(lambda node: node.op_type == "Conv"))
-        yield "The backbone", _quantised(corrected, pixels, CONVOLUTIONS)
+            rounded = translate(weights.applied(lambda _: True))
+            yield "The backbone and the head", _quantised(rounded, pixels, _TO_THE_LOGITS)
+        rounded = translate(weights.applied(lambda node: node.op_type == "Conv"))
+        yield "The backbone", _quantised(rounded, pixels, CONVOLUTIONS)
 
     return Rounding(litert_predictor, tries, _with_novelty_scaled)
 
