@@ -21,7 +21,7 @@ from regraft.inference.onnx_runtime import PIXELS, channels_first, open_session
 
 type Array = NDArray[Any]
 
-_PLACES = 256  # of each image, at which a layer's input is read
+_PLACES = 64  # of each image, at which a layer's input is read
 _BLOCK = 256  # weights make up for each other within so many; the work grows with its square
 _DAMPING = 0.01
 
