@@ -28,7 +28,7 @@ def test_every_keyword_is_a_flag_is_documented_and_sets_a_real_key(name):
     verb, command = getattr(regraft, name), get_command(build_app()).commands[name]
     flags = {flag for parameter in command.params for flag in parameter.opts}
     for keyword, parameter in inspect.signature(verb).parameters.items():
-        if keyword not in ("progress", "module"):
+        if keyword not in ("progress", "module", "callbacks"):
             assert (
                 flag_of(keyword) if parameter.kind == parameter.KEYWORD_ONLY else keyword
             ) in flags

@@ -1,3 +1,4 @@
+from . import events as events
 from .api.cache import cache as cache
 from .api.compare import compare as compare
 from .api.demo import demo as demo
@@ -15,6 +16,7 @@ from .api.preview import preview as preview
 from .api.recipes import recipes as recipes
 from .api.serve import serve as serve
 from .api.tune import tune as tune
+from .callbacks import StopTraining as StopTraining
 from .errors import InputError as InputError
 from .errors import RegraftError as RegraftError
 from .exporting.exporter import Export as Export

@@ -1,9 +1,10 @@
-"""Work reports what it does as events; the terminal and the history file are listeners."""
+"""Work reports what it does as events. The terminal, the history and callbacks listen to them."""
 
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 
 @dataclass(frozen=True)
@@ -23,20 +24,35 @@ class Progress:
 
 
 @dataclass(frozen=True)
+class RunStarted:
+    """The plan is made and is in the run folder. Training starts next, or is resumed."""
+
+    folder: Path
+
+
+@dataclass(frozen=True)
+class RunFinished:
+    """The model, its metrics and the report are in the run folder."""
+
+    folder: Path
+
+
+@dataclass(frozen=True)
 class RunningLoss:
-    """The mean training loss since the previous such event."""
+    """The mean training loss since the previous such event. `train.log_every` turns these on."""
 
     epoch: int
-    step: int
+    step: int  # counted from the start of the stage
     loss: float
+    stage: int
 
 
 @dataclass(frozen=True)
 class Epoch:
-    """The figures of one pass over the training images. A probe counts as epoch 0."""
+    """The metrics of one pass over the training images. A probe counts as epoch 0."""
 
-    stage: int
-    epoch: int
+    stage: int  # the first is 0
+    epoch: int  # counted from 1 in each stage
     train_loss: float
     train_accuracy: float
     validation_loss: float | None = None
@@ -62,7 +78,7 @@ class LiveTable:
     rows: list[tuple[str, ...]]
 
 
-Event = Note | Progress | RunningLoss | Epoch | LearningRate | LiveTable
+Event = Note | Progress | RunStarted | RunningLoss | Epoch | LearningRate | LiveTable | RunFinished
 Listener = Callable[[Event], None]
 
 _listeners: ContextVar[tuple[Listener, ...]] = ContextVar("listeners", default=())

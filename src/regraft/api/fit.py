@@ -1,17 +1,21 @@
 """`fit`: labelled images to a trained, scored classifier in a run folder."""
 
+from collections.abc import Iterable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Annotated
 
 from regraft import options
+from regraft.callbacks import calling, checked_callbacks
 from regraft.display.progress import showing_progress
+from regraft.events import Listener
 from regraft.options import Option, documented
 from regraft.runs import pipeline
 from regraft.runs.request import Request
 from regraft.runs.run import Run
 from regraft.runtime.launch import launch, torchrun_place
 from regraft.storage import PathLike
+from regraft.tracking import checked_trackers, logging_to
 
 
 @documented
@@ -29,7 +33,7 @@ def fit(
     ] = None,
     max_milliseconds: Annotated[
         float | None,
-        Option("MS", "The longest that it may take for an image here.", key="max_milliseconds"),
+        Option("MS", "The longest that one prediction may take here.", key="max_milliseconds"),
     ] = None,
     unlabelled: Annotated[
         PathLike | None,
@@ -58,22 +62,31 @@ def fit(
     settings: options.Settings = None,
     device: options.Device = None,
     devices: Annotated[
-        int | None, Option("N", "Share the work among so many GPUs, or processes on the CPU.")
+        int | None, Option("N", "Share the work among N GPUs, or processes on the CPU.")
+    ] = None,
+    log: Annotated[
+        str | Sequence[str] | None,
+        Option("NAME", "Log the run to tensorboard or mlflow.", "Or a list.", from_list=list),
     ] = None,
     resume: options.Resume = False,
+    callbacks: Iterable[Listener] | None = None,
     progress: bool = True,
 ) -> Run:
     """Train a classifier, score it on images that it has not seen, and save it.
 
     The run folder is `out`, or else the next free `runs/NAME-N`. Without a recipe, short trials
     choose the network, the head and whether to fine-tune. With `epochs`, it is a probe and then
-    fine-tuning. Progress is shown on stderr, unless `progress` is False.
+    fine-tuning. Progress is shown on stderr, unless `progress` is False. Each of `callbacks` is
+    called with every event of `regraft.events`, and may raise `regraft.StopTraining`.
 
     >>> run = regraft.fit("photos/")  # doctest: +SKIP
     >>> run.metrics.accuracy, run.predict("new.jpg")[0].label  # doctest: +SKIP
     (0.97, 'cat')
     """
     request = Request.of(fit, locals())
-    with showing_progress(progress and torchrun_place().is_main):
+    listeners, trackers = checked_callbacks(callbacks), checked_trackers(log)
+    if not torchrun_place().is_main:
+        progress, listeners, trackers = False, [], []
+    with showing_progress(progress), logging_to(trackers), calling(listeners):
         folder, _ = launch(partial(pipeline.run, request), devices, device)
     return Run(folder, request.module)

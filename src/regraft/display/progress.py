@@ -13,6 +13,7 @@ from rich.padding import Padding
 from rich.table import Table
 
 from regraft.display.text import console, plain, table
+from regraft.errors import InputError
 from regraft.events import Epoch, Event, LiveTable, Note, Progress, RunningLoss, listening
 
 _SECONDS_BETWEEN_LINES, _SECONDS_BETWEEN_DRAWINGS = 20, 0.5
@@ -21,6 +22,8 @@ _MOST_BOARD_ROWS = 15
 
 @contextmanager
 def showing_progress(enabled: bool = True) -> Iterator[None]:
+    if callable(enabled):
+        raise InputError("`progress` is True or False. Give a function to `fit` in `callbacks`.")
     if not enabled:
         yield
         return

@@ -54,10 +54,15 @@ def overlap(recipe: Recipe, key: str, other: str) -> bool:
 
 def differences(asked: Recipe, first: Recipe, planned: Recipe) -> list[str]:
     """The keys that `asked` fixes otherwise than both a run's `first` request and its plan."""
-    known = [dict(_leaves(as_document(recipe))) for recipe in (first, planned)]
+    known = flattened(first), flattened(planned)
     return [
-        key for key, value in _leaves(as_document(asked)) if all(k.get(key) != value for k in known)
+        key for key, value in flattened(asked).items() if all(k.get(key) != value for k in known)
     ]
+
+
+def flattened(recipe: Recipe) -> dict[str, Any]:
+    """Each setting that has a value, by its dotted key."""
+    return dict(_leaves(as_document(recipe)))
 
 
 def _parse_value(text: str) -> Any:

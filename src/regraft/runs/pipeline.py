@@ -6,7 +6,7 @@ from pathlib import Path
 from regraft import clock
 from regraft.data.lineage import Seen
 from regraft.errors import explaining_lack_of_memory
-from regraft.events import listening, only_progress
+from regraft.events import RunFinished, RunStarted, emit, listening, only_progress
 from regraft.runs import steps
 from regraft.runs.reporting import Stopwatch, report_run
 from regraft.runs.request import Request
@@ -65,6 +65,7 @@ def run(
         study = search.study if search else None
         stored = asked, context, Seen.of(scan, catalog, lineage, more), trials, study
         with steps.open_run(request.out, resumed, *stored) as folder:
+            emit(RunStarted(folder))
             at_random = steps.try_random_split(model, context, scan)
             if search:
                 outcome, context = search.run(context, folder, request.module, lineage.weights)
@@ -78,4 +79,5 @@ def run(
             scores = steps.score(outcome, context, lineage)
             results = outcome, scores, context, scan, related, at_random, stopwatch, study
             processes.on_main(report_run, folder, *results)
+    emit(RunFinished(folder))
     return folder, outcome.validation or outcome.unseen

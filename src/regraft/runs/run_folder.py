@@ -49,6 +49,7 @@ REQUEST, SEEN, PLANNING = "request.toml", "seen.npz", "planning.json"
 SEARCH, TRIALS, COMPARISON = "search.json", "trials", "comparison.json"
 REPORT, ONNX = "report.html", TARGETS["onnx"].file_name
 EXPORTED = "exported.json"  # the digests of MODEL and ONNX, if that is an exact export of it
+TENSORBOARD, MLFLOW_RUN = "tensorboard", "mlflow-run.txt"
 SAMPLES = "samples.npy"  # a few framed training images, for checking exports
 METRICS = "metrics.json"  # written last: a folder that has it is finished
 

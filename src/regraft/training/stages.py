@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 
+from regraft.callbacks import stop_is_asked
 from regraft.events import Note, emit
 from regraft.inference.decisions import calibrate
 from regraft.networks.classifier import Classifier
@@ -18,6 +19,7 @@ from regraft.training.stage import Stage
 from regraft.training.train_stage import TrainStage
 
 _STAGES: dict[type[StageSettings], type[Stage[Any]]] = {Probe: ProbeStage, Train: TrainStage}
+_STOPPED = "A callback stopped the training."
 
 
 @dataclass(frozen=True)
@@ -37,12 +39,16 @@ def stage_for(settings: StageSettings) -> Stage[Any]:
 def run_stages(start: Classifier, context: Context, checkpoints: Checkpoints) -> Outcome:
     """Each stage starts from the best model so far, and replaces it only by beating it."""
     stages, held = [stage_for(settings) for settings in context.plan.stages], None
+    group = context.device.group
     kept, state = checkpoints.load(start)
     if state.step:
         emit(Note(f"Resuming from step {state.step}."))
 
     for index, stage in list(enumerate(stages))[state.stage :]:
         if not (index == state.stage and state.step):  # unless it is being resumed
+            if index and group.any(stop_is_asked()):
+                del stages[index:]
+                break
             torch.manual_seed(context.plan.seed + index + 1)
             competes = index > 0 or (start.inherited_head and stage.settings.trains)
             baseline = context.validate(kept) if competes and stage.must_win else None
@@ -54,6 +60,9 @@ def run_stages(start: Classifier, context: Context, checkpoints: Checkpoints) ->
     if state.kept_stage >= 0:
         kept, unseen = stages[state.kept_stage].finish(kept, unseen, context)
     note = stages[-1].describe_result(state)
+    if stop_is_asked() and (state.stopped_early or len(stages) < len(context.plan.stages)):
+        emit(Note(_STOPPED))
+        note = f"{_STOPPED} {note}".strip()
     return Outcome(kept, note, unseen, validation, stages[-1].teachers_scores)
 
 

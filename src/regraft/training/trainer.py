@@ -9,6 +9,7 @@ from typing import NoReturn
 
 from torch import Tensor
 
+from regraft.callbacks import stop_is_asked
 from regraft.errors import Interrupted, NotFinite, RegraftError
 from regraft.events import Epoch, Note, RunningLoss, emit, job
 from regraft.flags import setting, usage
@@ -78,13 +79,17 @@ class Trainer:
 
                     epoch_ends = state.step % len(self.loader) == 0 or state.step == self.steps
                     if epoch_ends:
-                        self.learner.end_epoch(self.context)
                         self._end_epoch(epoch + 1, self.rate * factor)
-                    stops = self.group.any(bool(signals))
+                    is_asked = self.group.any(bool(signals) or stop_is_asked())
+                    stops = is_asked and self.group.any(bool(signals))
+                    if is_asked and not (stops or epoch_ends):  # a callback cuts this epoch short
+                        self._end_epoch(epoch + 1, self.rate * factor)
                     if stops or self.checkpoints.is_due(epoch_ends, stage.checkpoint_seconds):
                         self._save()
                     if stops:
                         self._stop(by_keyboard=signal.SIGINT in signals)
+                    if state.stopped_early:
+                        break
             if state.stopped_early:
                 advance(self.steps - state.step)
 
@@ -96,7 +101,7 @@ class Trainer:
             self._read_totals()
         if logs:
             loss, _, seen = state.window_totals
-            emit(RunningLoss(epoch, state.step, loss / seen))
+            emit(RunningLoss(epoch, state.step, loss / seen, state.stage))
             state.window_totals = no_totals()
 
     def _read_totals(self) -> None:
@@ -110,6 +115,7 @@ class Trainer:
 
     def _end_epoch(self, epoch: int, rate: float) -> None:
         state, stage = self.state, self.stage
+        self.learner.end_epoch(self.context)
         self._check_health()
         broadcast_buffers(self.learner.product, self.group)
         (loss, right, seen), state.epoch_totals = state.epoch_totals, no_totals()
@@ -125,6 +131,7 @@ class Trainer:
             )
         emit(figures)
 
+        state.stopped_early = self.group.any(stop_is_asked())
         if scores:
             self._judge(merit, scores.loss, epoch)
         is_last = state.stopped_early or state.step == self.steps
