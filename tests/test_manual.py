@@ -1,6 +1,7 @@
 """The examples in the README and the docs, run on a tiny network and a few pictures."""
 
 import re
+import runpy
 import shlex
 import shutil
 from functools import partial
@@ -16,7 +17,7 @@ from typer.testing import CliRunner
 
 import regraft
 from pictures import picture, write_classes
-from regraft.cli.app import build_app
+from regraft.cli.app import COMMANDS, build_app
 
 app = build_app()
 
@@ -28,7 +29,7 @@ BLOCKS = [
         block,
         id=f"{page.stem}-{number}",
         marks=[pytest.mark.slow]
-        * bool(re.search(r"regraft\.tune\(|--devices|--budget|tflite", block)),
+        * bool(re.search(r"^guide|regraft\.tune\(|--devices|--budget|tflite", page.stem + block)),
     )
     for page in PAGES
     for number, (language, block) in enumerate(
@@ -36,7 +37,7 @@ BLOCKS = [
             r"^```(console|python|toml)\n(.*?)^```", page.read_text(encoding="utf-8"), re.M | re.S
         )
     )
-    if language == "toml" or "regraft" in block
+    if (language == "toml" or "regraft" in block) and page.stem != "tutorial"
 ]
 # These need a download, a cluster, a GPU or a person, or take long. Their options are only parsed.
 OUT_OF_REACH = re.compile(
@@ -128,6 +129,22 @@ def python_names():
         "other": torch.utils.data.Subset(pairs, range(1, len(pairs), 2)),
         "frame": pd.DataFrame({"image": map(str, paths), "label": labels, "split": "train"}),
     }
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_each_help_ends_with_an_example_that_parses(name):
+    text = CliRunner().invoke(app, [name, "--help"], env={"COLUMNS": "200"}).stdout
+    examples = re.findall(rf"Example: regraft {name}(.*)", text)
+
+    assert examples
+    assert "<bool>" not in text
+    for example in examples:
+        get_command(app).commands[name].make_context(name, shlex.split(example.split(" > ")[0]))
+
+
+def test_the_python_reference_is_up_to_date():
+    page = runpy.run_path(str(ROOT / "scripts" / "python_page.py"))["page"]()
+    assert (ROOT / "docs" / "python.md").read_text(encoding="utf-8") == page
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)

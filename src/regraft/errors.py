@@ -39,7 +39,7 @@ class DiskFull(OSError, RegraftError):
 
 
 class UnreadableImage(InputError):
-    """A file or array is not a picture that can be decoded."""
+    """A file or array is not an image that can be decoded."""
 
 
 def is_out_of_memory(error: BaseException) -> bool:

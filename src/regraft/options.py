@@ -145,7 +145,7 @@ Size = Annotated[
     int | str | tuple[int, int] | None,
     Option("SIZE", "224, or height by width: 128x384.", "Or `(128, 384)`.", key="input.size"),
 ]
-Epochs = Annotated[int | None, Option("N", "Fine-tune for so many epochs.", key="train.epochs")]
+Epochs = Annotated[int | None, Option("N", "Fine-tune for N epochs.", key="train.epochs")]
 Seed = Annotated[
     int | None, Option("N", "Decides splits, starting weights, order and augmentation.", key="seed")
 ]
@@ -153,7 +153,7 @@ Metric = Annotated[
     MetricName | None,
     Option(
         "NAME",
-        f"What epochs and stages are chosen by: {', '.join(get_args(MetricName))}.",
+        f"The metric that chooses the best epoch and stage: {', '.join(get_args(MetricName))}.",
         key="metric",
     ),
 ]
@@ -203,7 +203,7 @@ MinAccuracy = Annotated[
     float | None,
     Option(
         "SHARE",
-        'Say "unsure" often enough to be this accurate otherwise.',
+        'Say "unsure" often enough for the other predictions to be this accurate.',
         key="decisions.min_accuracy",
     ),
 ]
@@ -222,7 +222,7 @@ Target = Annotated[
     targets.Target | None,
     Option(
         "NAME",
-        f"Keep to a model that can be exported as: {', '.join(targets.TARGETS)}.",
+        f"Choose a model that can be exported as: {', '.join(targets.TARGETS)}.",
         key="target",
     ),
 ]

@@ -10,7 +10,7 @@ from itertools import islice
 import joblib
 
 # Pillow frees the interpreter while it decodes, so threads serve until the Python around many
-# small pictures costs more than starting processes does.
+# small images costs more than starting processes does.
 _PROCESSES_FROM = 4000
 _CHUNK = 64
 _TASKS = 4  # that a thread gets at a time: handing over small images singly costs a fifth more

@@ -50,7 +50,7 @@ def export(
     ] = None,
     opset: Annotated[int | None, Option("N", f"{_OPSETS}.")] = None,
     int8: Annotated[
-        bool, Option("", "Smaller and faster, at the cost of at most a point.")
+        bool, Option("", "Use 8-bit numbers. The file is smaller, and loses at most a point.")
     ] = False,
     data: Annotated[Source | None, Option("DATA", "The run's images, if they have moved.")] = None,
     module: "nn.Module | None" = None,

@@ -1,4 +1,4 @@
-"""`predict`: labels for new pictures."""
+"""`predict`: labels for new images."""
 
 import os
 from collections.abc import Iterable, Iterator

@@ -21,7 +21,7 @@ def serve(
     port: Annotated[int, Option("N", "0 takes any that is free.")] = 8000,
     device: options.Device = None,
 ) -> None:
-    """Answer predictions over HTTP, with a page to try it on.
+    """Serve predictions over HTTP, with a page to try it on.
 
     It runs until it is stopped. It has no authentication, so by default only this machine can
     reach it.

@@ -1,13 +1,15 @@
 """The `regraft` command: its subcommands, and how errors become exit statuses."""
 
 import functools
+import inspect
 import io
 import os
 import sys
 from collections.abc import Callable, Iterable
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperCommand, TyperGroup
 
 import regraft
 from regraft.cli import commands
@@ -24,12 +26,32 @@ COMMANDS = (
 )
 
 
+class _PlainHelp:
+    def get_help_option(self, ctx: Any) -> Any:
+        """Typer would show `--help <bool>`."""
+        if option := super().get_help_option(ctx):  # type: ignore[misc]
+            option.metavar = ""
+        return option
+
+
+class _Command(_PlainHelp, TyperCommand):
+    pass
+
+
+class _Group(_PlainHelp, TyperGroup):
+    pass
+
+
 def build_app(names: Iterable[str] = COMMANDS) -> typer.Typer:
-    app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+    app = typer.Typer(
+        cls=_Group, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False
+    )
     app.callback()(_options)
     for name in names:
-        command = with_flags_of(getattr(regraft, name), getattr(commands, name))
-        app.command(name)(_with_exit_status(command))
+        printing = getattr(commands, name)
+        examples = [f"Example: {line}" for line in inspect.cleandoc(printing.__doc__).splitlines()]
+        command = with_flags_of(getattr(regraft, name), printing)
+        app.command(name, cls=_Command, epilog="\n\n".join(examples))(_with_exit_status(command))
     return app
 
 
@@ -41,7 +63,8 @@ def _print_version(wanted: bool) -> None:
 
 def _options(
     version: Annotated[
-        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+        bool,
+        typer.Option("--version", metavar="", callback=_print_version, help="Print the version."),
     ] = False,
 ) -> None:
     """Labelled images in; a fine-tuned classifier and an honest score out.

@@ -1,6 +1,7 @@
 """The commands. Each calls the Python function of its name, and prints the result.
 
 `**options` are that function's parameters, which `signatures.py` turns into flags.
+A command's docstring has the examples for its help, one on each line.
 """
 
 import sys
@@ -19,31 +20,40 @@ from regraft.recipe.reference import settings_page
 from regraft.report.wording import counted
 from regraft.runtime.launch import torchrun_place
 
-Json = Annotated[bool, typer.Option("--json", help="Print one JSON document on stdout.")]
+Json = Annotated[
+    bool, typer.Option("--json", metavar="", help="Print one JSON document on stdout.")
+]
 
 
 def demo(json: Json = False, **options: Any) -> None:
+    """regraft demo"""
     run = regraft.demo(**options)
     print_json(_document(run)) if json else show(summary.of_run(run, "regraft fit YOUR_PHOTOS/"))
 
 
 def label(json: Json = False, **options: Any) -> None:
+    """regraft label photos/ --out labels.csv"""
     tally = regraft.label(**options)
     print_json(asdict(tally)) if json else show(summary.of_tally(tally, options["out"]))
 
 
 def inspect(json: Json = False, **options: Any) -> None:
+    """regraft inspect photos/"""
     checkup = regraft.inspect(**options)
     print_json(checkup.model_dump()) if json else show(summary.of_checkup(checkup))
 
 
 def fit(json: Json = False, **options: Any) -> None:
+    """regraft fit photos/
+    regraft fit photos/ --budget 2m --min-recall defect=0.98
+    """
     run = regraft.fit(**options)
     if torchrun_place().is_main:
         print_json(_document(run)) if json else show(summary.of_run(run))
 
 
 def tune(json: Json = False, **options: Any) -> None:
+    """regraft tune photos/ --trials 20"""
     tuning = regraft.tune(**options)
     run, trials = tuning.run, [trial.model_dump() for trial in tuning.trials]
     best = {**tuning.best.model_dump(), "run": str(run.folder), "metrics": run.metrics.model_dump()}
@@ -51,12 +61,14 @@ def tune(json: Json = False, **options: Any) -> None:
 
 
 def compare(json: Json = False, **options: Any) -> None:
+    """regraft compare photos/ --model resnet18 --model convnext_tiny"""
     comparison = regraft.compare(**options)
     print_json(comparison.model_dump()) if json else show(summary.of_comparison(comparison))
     raise typer.Exit(any(candidate.error for candidate in comparison.models))
 
 
 def evaluate(json: Json = False, **options: Any) -> None:
+    """regraft evaluate runs/photos-1 photos/test/ --out results/"""
     metrics = regraft.evaluate(**options)
     print_json(metrics.model_dump()) if json else show(
         summary.of_evaluation(metrics, options["out"])
@@ -64,6 +76,7 @@ def evaluate(json: Json = False, **options: Any) -> None:
 
 
 def predict(json: Json = False, **options: Any) -> None:
+    """regraft predict runs/photos-1 new/ --csv predictions.csv"""
     from regraft.api.predict import predictions
 
     failed = False
@@ -76,6 +89,7 @@ def predict(json: Json = False, **options: Any) -> None:
 
 
 def embed(json: Json = False, **options: Any) -> None:
+    """regraft embed photos/ --out embeddings.npz"""
     if not options["out"]:
         raise InputError("Name the file to write, as in --out embeddings.npz.")
     found = regraft.embed(**options)
@@ -92,15 +106,18 @@ def embed(json: Json = False, **options: Any) -> None:
 
 
 def export(json: Json = False, **options: Any) -> None:
+    """regraft export runs/photos-1 --out model.onnx"""
     result = regraft.export(**options)
     print_json(asdict(result)) if json else show(summary.of_export(result))
 
 
 def serve(**options: Any) -> None:
+    """regraft serve runs/photos-1"""
     regraft.serve(**options)
 
 
 def models(json: Json = False, **options: Any) -> None:
+    """regraft models resnet18"""
     found = regraft.models(**options)
     if json:
         print_json(asdict(found[0]) if options["name"] else [asdict(model) for model in found])
@@ -116,10 +133,13 @@ def models(json: Json = False, **options: Any) -> None:
 
 
 def recipes(
-    settings: Annotated[bool, typer.Option("--settings", help="Describe every setting.")] = False,
+    settings: Annotated[
+        bool, typer.Option("--settings", metavar="", help="Describe every setting.")
+    ] = False,
     json: Json = False,
     **options: Any,
 ) -> None:
+    """regraft recipes finetune > my-recipe.toml"""
     found = regraft.recipes(**options)
     if settings:
         print_json({"markdown": settings_page()}) if json else print(settings_page(), end="")
@@ -133,6 +153,7 @@ def recipes(
 
 
 def cache(json: Json = False, **options: Any) -> None:
+    """regraft cache --clear"""
     found = regraft.cache(**options)
     if json:
         print_json(asdict(found))

@@ -153,9 +153,9 @@ def of_checkup(checkup: Checkup) -> Iterator[RenderableType]:
     yield from _some("Groups of related images", [_first_paths(paths) for paths in largest_first])
     yield from skipped_lines(checkup.skipped)
     for title, sets in (
-        ("Pictures that occur more than once", checkup.duplicates),
+        ("Images that occur more than once", checkup.duplicates),
         ("Of those, under different labels", checkup.conflicts),
-        ("Pictures or groups in more than one split", checkup.leaks),
+        ("Images or groups in more than one split", checkup.leaks),
     ):
         yield from _some(title, [_first_paths(paths) for paths in sets])
     poor = [f"{image.path}: {image.fault}" for image in checkup.poor_images]
@@ -166,7 +166,7 @@ def of_checkup(checkup: Checkup) -> Iterator[RenderableType]:
         if s.confidence >= _WORTH_A_LOOK
     )
     yield from _some(f"Suspect labels ({checkup.strong_suspects:,} strongly)", list(suspects))
-    yield plain(f"See the pictures: {Path(str(checkup.folder), 'report.html')}", "bold")
+    yield plain(f"See the images: {Path(str(checkup.folder), 'report.html')}", "bold")
 
 
 def of_comparison(comparison: Comparison) -> Iterator[RenderableType]:
@@ -189,7 +189,7 @@ def of_comparison(comparison: Comparison) -> Iterator[RenderableType]:
     ranked_by = f" {comparison.ranked_by.replace('_', ' ')}" if comparison.ranked_by else ""
     yield plain(
         f"{fitted[0].metric}, best first by validation{ranked_by}. Choose by that column, and the "
-        "next stays a fair figure. MB and ms are the ONNX file's, for one image on this CPU."
+        "next stays a fair score. MB and ms are the ONNX file's, for one image on this CPU."
     )
     yield from (plain(f"{c.name}: {c.error}", "red") for c in comparison.models if c.error)
     yield plain(f"The plot and each run are in {comparison.folder}", "bold")
@@ -214,7 +214,7 @@ def of_export(result: Export) -> Iterator[RenderableType]:
             )
             for name, figures in (("fp32", int8.fp32), ("int8", int8.int8))
         ]
-        yield table(("", "MB", "ms an image", f"On {int8.images:,} {int8.split} images"), rows)
+        yield table(("", "MB", "ms per image", f"On {int8.images:,} {int8.split} images"), rows)
         if int8.unknown_agreement is not None:
             yield plain(
                 f"They agree on “unknown” for {int8.unknown_agreement:.1%} of these images."
@@ -293,7 +293,7 @@ def _other_figures(metrics: Metrics) -> str:
     ends = " to ".join(map(percent, metrics.mean_recall_interval or ()))
     return (
         f"Balanced accuracy {percent(metrics.balanced_accuracy)}{ends and f' ({ends})'}.{of_five} "
-        f"Always answering the commonest class gives {percent(metrics.baseline)}."
+        f"Always predicting the commonest class gives {percent(metrics.baseline)}."
     )
 
 

@@ -1,1 +1,1 @@
-"""From a source of labelled pictures to a Catalog and its Pixels."""
+"""From a source of labelled images to a Catalog and its Pixels."""

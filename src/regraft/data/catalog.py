@@ -152,7 +152,7 @@ class Catalog:
 
     @classmethod
     def load(cls, path: Path) -> Catalog:
-        """Read a saved Catalog. It describes the pictures, and does not give access to them."""
+        """Read a saved Catalog. It describes the images, and does not give access to them."""
         with reading_stored(path):
             saved = json.loads(gzip.decompress(path.read_bytes()))
         if saved["format"] > FORMAT_VERSION:

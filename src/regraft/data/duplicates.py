@@ -21,12 +21,12 @@ from regraft.images.decoding import Size, decode
 from regraft.images.levels import Levels
 from regraft.parallel import parallel_map
 
-# Files that all pass for one picture, and are more than so many and than this share of their class,
+# Files that all pass for one image, and are more than so many and than this share of their class,
 # are what a fixed camera gives: as one group they would leave the class on one side of the split.
 MOST_COPIES, _MOST_OF_A_CLASS = 12, 0.1
 
 _PAIRS_AT_ONCE = 1000
-_COMPARED_SIDES = 24, 128  # the least and most pixels at which two pictures are compared
+_COMPARED_SIDES = 24, 128  # the least and most pixels at which two images are compared
 
 
 @dataclass(frozen=True)
@@ -130,7 +130,7 @@ def _same_picture(levels: Levels, case: tuple[Item, Item, NDArray[np.intp]]) -> 
 def _reduced(
     item: Item, size: Size, levels: Levels
 ) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
-    """The picture in grey at `size`, and the mean colour of each quarter."""
+    """The image in grey at `size`, and the mean colour of each quarter."""
     # Decoding at a reduced size shifts the far edge by up to a pixel, so that pixel must be small.
     image = decode(item.read(), lambda full: 3 * max(size[0] / full[0], size[1] / full[1]), levels)
     grey = image.convert("F").resize(size, Image.Resampling.BILINEAR)

@@ -1,4 +1,4 @@
-"""What a run remembers of the pictures that it and its ancestors saw, and of their splits."""
+"""What a run remembers of the images that it and its ancestors saw, and of their splits."""
 
 import json
 from dataclasses import dataclass
@@ -29,7 +29,7 @@ _NO_LABEL = -1  # the code of an image that a teacher labelled
 
 @dataclass(frozen=True)
 class Seen:
-    """Enough to know a picture again without the file: as it was, re-saved, or by its group."""
+    """Enough to know an image again without the file: as it was, re-saved, or by its group."""
 
     digests: Digests
     sketches: Sketches
@@ -38,7 +38,7 @@ class Seen:
     labels: NDArray[np.int64]  # see `label_codes`
     splits: Splits
     groups: dict[str, int]
-    complete: bool  # False if the weights began as ones that had seen unknown pictures
+    complete: bool  # False if the weights began as ones that had seen unknown images
     chose_on_validation: bool  # whether it or an ancestor made choices on that split
 
     @classmethod
@@ -70,7 +70,7 @@ class Seen:
         return self.digests[self.labels == _NO_LABEL]
 
     def splits_of(self, scan: Scan) -> Splits:
-        """The split that each scanned picture, or its group, was in; `NONE` for a new one.
+        """The split that each scanned image, or its group, was in; `NONE` for a new one.
 
         The scan's classes must be in the run's order. A look-alike with another label is new.
         """
@@ -159,7 +159,7 @@ class Seen:
     def _near_copies(
         self, sketches: Sketches, labels: NDArray[np.int64]
     ) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
-        """Indices among `sketches`, and of the old pictures that they are copies of."""
+        """Indices among `sketches`, and of the old images that they are copies of."""
         both, first_new = np.concatenate([self.sketches, sketches]), len(self.sketches)
         pairs = close_pairs(both)
         a, b = pairs.T
@@ -183,7 +183,7 @@ class Lineage:
 
     @property
     def unchecked(self) -> bool:
-        """Whether the starting weights may have learned pictures that nobody kept a list of."""
+        """Whether the starting weights may have learned images that nobody kept a list of."""
         return self.learned and not (self.seen and self.seen.complete)
 
     @property

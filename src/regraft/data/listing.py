@@ -1,4 +1,4 @@
-"""Listing: what every source gives, before any picture has been read."""
+"""Listing: what every source gives, before any image has been read."""
 
 import unicodedata
 from collections.abc import Hashable, Iterable, Mapping, Sequence
@@ -17,7 +17,7 @@ MOST_CLASSES, MOST_IMAGES = 10_000, 20_000_000
 
 
 class Split(IntEnum):
-    """Where a picture is found in two splits, the later of these keeps it."""
+    """Where an image is found in two splits, the later of these keeps it."""
 
     NONE = 0
     TRAIN = 1
@@ -73,7 +73,7 @@ class Listing:
     splits: NDArray[np.int8]
     groups: Sequence[str] | None = None
     skipped: tuple[Skipped, ...] = ()
-    source: str | None = None  # the DATA that lists it again; None for pictures in memory
+    source: str | None = None  # the DATA that lists it again; None for images in memory
     columns: Mapping[str, Rows] = field(default_factory=dict)  # a table's others, as `codes_of`
     # By class key: how many times commoner the class was before `data.limit` left images out.
     thinning: Mapping[str, float] = field(default_factory=dict)
@@ -143,7 +143,7 @@ class Listing:
                 f'Its own have names such as "{classes.names[0]}".'
             )
         if self.multi_label and not multi_label:
-            raise InputError("The data has several labels an image, and the model gives only one.")
+            raise InputError("The data has several labels per image, and the model gives only one.")
 
         classes = Classes(classes.keys + lacking.keys, classes.names + lacking.names)
         listing = self.relabelled(classes)

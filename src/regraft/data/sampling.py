@@ -18,7 +18,7 @@ _FIRST_FEW = 10
 
 @dataclass(frozen=True)
 class Typical:
-    """A picture of the median area and aspect ratio, and the mean size of a file."""
+    """An image of the median area and aspect ratio, and the mean size of a file."""
 
     height: float
     width: float
@@ -28,7 +28,7 @@ class Typical:
 
 
 def typical_picture(listing: Listing, samples: int = 200) -> Typical:
-    """From the headers of some pictures."""
+    """From the headers of some images."""
     found = []
     for item in spaced_items(listing, samples).values():
         with suppress(UnreadableImage):  # the scan names it

@@ -1,4 +1,4 @@
-"""The scan reads each picture once: to hash it, to prove that it decodes, and to cache it."""
+"""The scan reads each image once: to hash it, to prove that it decodes, and to cache it."""
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
@@ -44,7 +44,7 @@ RECORD = np.dtype(
     ]
 )
 
-_DECODER = 3, PIL.__version__  # raise the number when a picture would decode to other pixels
+_DECODER = 3, PIL.__version__  # raise the number when an image would decode to other pixels
 _DESCRIBED = Framing(48, 48)  # whatever the plan is, so that every plan finds the same groups
 _AHEAD_FEWEST, _AHEAD_MOST, _MOST_HELPERS = 200, 6000, 4  # images for each helper
 
@@ -163,7 +163,7 @@ def _record_of(framing: Framing, item: Item) -> bytes | None:
 
 
 def _examine(framing: Framing, item: Item) -> tuple[tuple[Any, ...], NDArray[np.uint8]] | str:
-    """A picture's record and pixels, or the reason why it has none."""
+    """An image's record and pixels, or the reason why it has none."""
     levels = framing.levels
     try:
         content = item.read()

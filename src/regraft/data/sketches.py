@@ -1,8 +1,8 @@
-"""Sketches: tiny grey versions of pictures, and finding the pairs that are nearly equal.
+"""Sketches: tiny grey versions of images, and finding the pairs that are nearly equal.
 
 Each sketch is hashed several times by the signs of random projections. Sorting by one hash puts
 similar sketches side by side, so comparing only neighbours takes time in proportion to N log N,
-however alike the pictures are.
+however alike the images are.
 """
 
 import numpy as np
@@ -14,7 +14,7 @@ SIDE = 12
 _TABLES, _NEIGHBOURS = 16, 4
 _MOST_BITS_APART = 22  # of 64, on a hash that the pair was not found by
 _MOST_APART = 6.0  # root mean square, in grey levels
-_KEPT = 3  # pairs for each picture, which bounds the cost of confirming them
+_KEPT = 3  # pairs for each image, which bounds the cost of confirming them
 _CHUNK = 20_000
 
 Sketches = NDArray[np.float16]
@@ -46,7 +46,7 @@ def close_pairs(sketches: Sketches) -> Pairs:
 
 
 def nearly_equal(a: Sketches, b: Sketches) -> NDArray[np.bool_]:
-    """A strict test for rows of sketches, for when the pictures themselves are not at hand."""
+    """A strict test for rows of sketches, for when the images themselves are not at hand."""
     spread, difference = a.std(axis=1, dtype=np.float32), a.astype(np.float32) - b
     return (np.abs(difference.mean(axis=1)) < 1.5) & (
         difference.std(axis=1) < np.minimum(0.15 * spread, 1.5)

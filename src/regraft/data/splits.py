@@ -35,7 +35,7 @@ def make_catalog(
     lineage: Lineage,
     planned_on: Set[str] = frozenset(),
 ) -> Catalog:
-    """Split a scan so that no group is on two sides, and each old picture stays where it was.
+    """Split a scan so that no group is on two sides, and each old image stays where it was.
 
     The paths that the plan was made on are not held out. The data's own held-out images may still
     have relatives in `train`: see `data/related/sharing.py` for what is then scored.
@@ -171,7 +171,7 @@ def _with_test_split(
     if only_probes and small and not planned_on and not _has_held_out(old):
         return old.copy()
 
-    # Pictures that were only ever scored out of fold have no side yet, unless weights hold them.
+    # Images that were only ever scored out of fold have no side yet, unless weights hold them.
     settled = (old != Split.NONE) & (_has_held_out(old) or lineage.learned)
     unsettled = np.where([path in planned_on for path in listing.paths], 0, FREE)
     placed = np.where(settled, old >= Split.VALIDATION, unsettled)
@@ -297,6 +297,6 @@ def _check_usable(catalog: Catalog, recipe: Recipe, lineage: Lineage) -> None:
                 f"{option('group')}."
             )
         raise InputError(
-            f"{listing.name} has fewer than three different pictures or groups, which is too "
+            f"{listing.name} has fewer than three different images or groups, which is too "
             f"few both to train on and to score. {advice}"
         )

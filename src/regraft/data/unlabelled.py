@@ -66,7 +66,7 @@ def sample_of(listing: Listing, most: int | None, seed: int) -> Listing:
 
 
 def apart_from_held_out(unlabelled: Scan, labelled: Scan, catalog: Catalog, settings: Data) -> Rows:
-    """One row of each new picture, unless it is related to a labelled one outside `train`."""
+    """One row of each new image, unless it is related to a labelled one outside `train`."""
     count, both = len(labelled.listing), _joined(labelled, unlabelled)
     is_held_out = np.zeros(len(both.listing), bool)
     is_held_out[:count] = catalog.listing.splits > Split.TRAIN

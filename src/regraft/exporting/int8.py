@@ -141,7 +141,7 @@ def _judged(before: Scores, after: Scores, spec: ModelSpec) -> tuple[bool, str]:
         - compute_metrics(after, spec.classes).headline
     )
     effect = (
-        f"on {len(old)} validation images {changed:.1%} of answers change, and the score by "
+        f"on {len(old)} validation images {changed:.1%} of predictions change, and the score by "
         f"{-100 * lost:+z.1f} points"
     )
 

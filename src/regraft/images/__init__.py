@@ -1,1 +1,1 @@
-"""Decoding and framing: how any picture becomes a fixed-size array."""
+"""Decoding and framing: how any image becomes a fixed-size array."""

@@ -54,7 +54,7 @@ _PHOTOMETRIC = ExifTags.Base.PhotometricInterpretation
 
 @dataclass(frozen=True)
 class Opened:
-    """A picture whose header has been read, by Pillow or as a Raster or both."""
+    """An image whose header has been read, by Pillow or as a Raster or both."""
 
     image: Image.Image | None
     raster: Raster | None
@@ -108,7 +108,7 @@ class Opened:
 
 @contextmanager
 def opened(picture: Picture) -> Iterator[Opened]:
-    """Open a picture without decoding it. Whatever fails in the block is an `UnreadableImage`."""
+    """Open an image without decoding it. Whatever fails in the block is an `UnreadableImage`."""
     try:
         if isinstance(picture, Image.Image):
             yield Opened(picture, raster_of_image(picture))
@@ -155,7 +155,7 @@ def decode(
     scale_needed: Callable[[Size], float] | None = None,
     levels: Levels = AS_SHOWN,
 ) -> Image.Image:
-    """Give the picture upright, in mode `L` or `RGB`.
+    """Give the image upright, in mode `L` or `RGB`.
 
     `scale_needed` maps the upright size to the fraction of it that the caller will keep. A JPEG
     file is then decoded at a reduced size, never below twice that, which is several times faster.
@@ -187,7 +187,7 @@ def _decoded_for_boxes(content: bytes, levels: Levels) -> Image.Image:
 
 
 def as_pixels(array: Any) -> NDArray[Any]:
-    """Check the shape of an array or tensor of one picture, and put its channels last."""
+    """Check the shape of an array or tensor of one image, and put its channels last."""
     if hasattr(array, "detach"):
         array = (array.float() if array.is_floating_point() else array).detach().cpu()
     pixels = np.asarray(array)
@@ -199,7 +199,7 @@ def as_pixels(array: Any) -> NDArray[Any]:
     is_picture = pixels.ndim == 2 or (pixels.ndim == 3 and pixels.shape[2] in (3, 4))
     if not is_picture or not pixels.size or pixels.dtype.kind not in "buif":
         raise UnreadableImage(
-            f"an array of shape {pixels.shape} and type {pixels.dtype} is not a picture; "
+            f"an array of shape {pixels.shape} and type {pixels.dtype} is not an image; "
             "give numbers as height × width, with 1, 3 or 4 channels"
         )
     return pixels
@@ -232,7 +232,7 @@ def _prepare_pillow() -> None:
 
 
 def _orientation(image: Image.Image) -> int:
-    with suppress(Exception):  # unreadable metadata never costs the picture
+    with suppress(Exception):  # unreadable metadata never costs the image
         return int(image.getexif().get(ExifTags.Base.Orientation, 1))
     return 1
 

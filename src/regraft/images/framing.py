@@ -1,4 +1,4 @@
-"""Framing: the one way from a picture to the array that a model sees."""
+"""Framing: the one way from an image to the array that a model sees."""
 
 from dataclasses import dataclass, replace
 from typing import Literal
@@ -21,11 +21,11 @@ WHOLE_PICTURE: Region = (0.0, 0.0, 1.0, 1.0)
 
 @dataclass(frozen=True)
 class Framing:
-    """Take `region` of the picture, then bring it to `height` × `width`.
+    """Take `region` of the image, then bring it to `height` × `width`.
 
     `stretch` keeps all of it and changes its shape; `pad` keeps all of it and adds black bars;
     `crop` resizes it to cover the size divided by `crop_fraction`, and keeps the centre.
-    `region` is left, top, right and bottom, as fractions of the upright picture.
+    `region` is left, top, right and bottom, as fractions of the upright image.
     `value_range` and `bands` are as in `Levels`.
     """
 
@@ -57,17 +57,17 @@ class Framing:
         return Levels(self.value_range, self.bands)
 
     def __call__(self, picture: Picture | Boxed) -> NDArray[np.uint8]:
-        """Decode and frame a picture, as `uint8` of shape (height, width, channels)."""
+        """Decode and frame an image, as `uint8` of shape (height, width, channels)."""
         return self.apply(decode(picture, self.scale_needed, self.levels))
 
     def scale_needed(self, size: Size) -> float:
-        """The largest factor by which either side of a picture of this size will be resized."""
+        """The largest factor by which either side of an image of this size will be resized."""
         left, top, right, bottom = self.region
         scales = self.width / (size[0] * (right - left)), self.height / (size[1] * (bottom - top))
         return max(scales) / (self.crop_fraction if self.fit == "crop" else 1)
 
     def apply(self, image: Image.Image) -> NDArray[np.uint8]:
-        """Frame a decoded picture."""
+        """Frame a decoded image."""
         if self.region != WHOLE_PICTURE:
             image = image.crop(self._region_box(image.size))
 

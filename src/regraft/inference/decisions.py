@@ -118,7 +118,7 @@ def _with_thresholds(scores: Scores, classes: Classes) -> Task:
 
 def _nothing_to_choose_on(name: str) -> InputError:
     return InputError(
-        f'No image of "{name}" is free to choose its threshold on. Add more different pictures or '
+        f'No image of "{name}" is free to choose its threshold on. Add more different images or '
         "groups of it."
     )
 
@@ -144,10 +144,10 @@ def check_decisions(needs: Decisions, catalog: Catalog) -> None:
     recall_needs(needs, catalog.classes)
     recall_option, accuracy_option = option("min_recall"), option("min_accuracy")
     if catalog.task.multi_label and (needs.unsure_below or needs.min_accuracy):
-        raise InputError(f'A multi-label model has no "unsure" answer. Use {recall_option}.')
+        raise InputError(f'A multi-label model never says "unsure". Use {recall_option}.')
     if needs.min_recall and needs.min_accuracy:
         raise InputError(
-            f"{recall_option} forces answers that {accuracy_option} would hold back, so both "
+            f"{recall_option} forces predictions that {accuracy_option} would hold back, so both "
             f"cannot be promised. Use one, or {recall_option} with {option('unsure_below')}."
         )
 
@@ -168,5 +168,5 @@ def check_images_for_needs(needs: Decisions, catalog: Catalog, trains: bool) -> 
             raise _nothing_to_choose_on(catalog.classes.names[index])
         if (count + 1) * (1 - recall) < 1 - 1e-9:
             where = " set aside by data.choice_fraction" if len(catalog.choice_rows) else ""
-            few = f'The {count} different pictures or groups of "{catalog.classes.names[index]}"'
+            few = f'The {count} different images or groups of "{catalog.classes.names[index]}"'
             emit(Note(f"{few}{where} are too few to promise a recall of {recall:g}."))

@@ -1,4 +1,4 @@
-"""Predictor: pictures in, named probabilities out."""
+"""Predictor: images in, named probabilities out."""
 
 import glob
 import os
@@ -26,14 +26,14 @@ Explain = Callable[[NDArray[np.uint8], Rows], Floats]
 
 @dataclass(frozen=True)
 class Prediction:
-    """The answer for one picture, or in `error` the reason why there is none.
+    """The prediction for one image. If the image cannot be read, `error` says why.
 
     A single-label model gives `label`, which is None if it is unsure, and `confidence` is that
-    label's probability. It need not be the likeliest: see `Task`. A multi-label model gives
-    `labels`, and `confidence` is that of its least certain yes or no. `probabilities` has the
-    likeliest class first, and `likeliest` is its name.
+    label's probability. A rare class may win without being the likeliest. A multi-label model
+    gives `labels`, and `confidence` is that of its least certain yes or no. `probabilities` has
+    the likeliest class first, and `likeliest` is its name.
 
-    A picture whose `novelty` is over 1 is unlike the training images. It is `unknown`, and has
+    An image whose `novelty` is over 1 is unlike the training images. It is `unknown`, and has
     no label. `novelty` is None for a model that makes no such check.
     """
 
@@ -48,6 +48,7 @@ class Prediction:
     novelty: float | None = None
 
     def as_json(self) -> dict[str, Any]:
+        """As `predict --json` prints it."""
         if self.error is not None:
             return {"path": self.path, "error": self.error}
         answer = {"label": self.label} if self.labels is None else {"labels": list(self.labels)}
@@ -57,24 +58,22 @@ class Prediction:
 
 
 class Predictor:
-    """A ModelSpec and a function from framed pixels to outputs. `regraft.load` makes one.
-
-    The outputs are laid out by `with_novelty`.
-    """
+    """A model that is ready to predict. `regraft.load` makes one."""
 
     def __init__(self, spec: ModelSpec, compute: Compute, explain: Explain | None = None) -> None:
         self.spec, self.compute, self.explain = spec, compute, explain
 
     @property
     def classes(self) -> tuple[str, ...]:
+        """The class names, in the order of the model's outputs."""
         return self.spec.classes
 
     def predict(
         self, pictures: Picture | Iterable[Picture], *, top: int | None = None
     ) -> list[Prediction]:
-        """One Prediction for each picture, in order.
+        """One Prediction for each image, in order.
 
-        A picture is a path, the bytes of a file, a Pillow image, or an RGB or grey array of shape
+        An image is a path, the bytes of a file, a Pillow image, or an RGB or grey array of shape
         (height, width[, channels]). A folder stands for the images under it. `top` keeps only so
         many of the probabilities.
 
@@ -101,7 +100,7 @@ class Predictor:
                     yield describe(self.spec, path, *next(answers), top=top)
 
     def answers(self, outputs: Floats) -> Iterator[tuple[Floats, Labels, float]]:
-        """Each image's probabilities, decision and novelty."""
+        """Each image's probabilities, decision and novelty, from the outputs of `compute`."""
         logits, novelty = logits_and_novelty(outputs)
         probabilities = self.spec.task.probabilities(logits)
         decisions = self.spec.task.decide(probabilities)
@@ -123,7 +122,7 @@ def describe(
     novelty: float,
     top: int | None = None,
 ) -> Prediction:
-    """Put names to one picture's probabilities, decision and novelty."""
+    """Put names to one image's probabilities, decision and novelty."""
     order = np.argsort(-probabilities, kind="stable")
     named = {spec.classes[index]: float(probabilities[index]) for index in order[:top]}
     unknown = novelty > UNKNOWN_ABOVE
@@ -146,7 +145,7 @@ def describe(
 
 
 def expand(pictures: Any) -> Iterator[Picture]:
-    """One picture or several, with each folder replaced by the images under it."""
+    """One image or several, with each folder replaced by the images under it."""
     for picture in [pictures] if _is_one_picture(pictures) else pictures:
         if isinstance(picture, str | os.PathLike) and os.path.isdir(picture):
             yield from image_files(picture)

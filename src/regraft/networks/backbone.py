@@ -111,7 +111,7 @@ class Backbone(nn.Module):
         return parts
 
     def mean_and_spread(self, values: Tensor, places: tuple[int, ...] = (2, 3)) -> list[Tensor]:
-        """How much a channel varies over the picture tells of texture, which its mean does not.
+        """How much a channel varies over the image tells of texture, which its mean does not.
 
         The spread is the standard deviation or, for chips, half the mean absolute deviation.
         """
@@ -180,7 +180,7 @@ class Backbone(nn.Module):
 
         if parts[0].ndim != 2:
             raise InputError(
-                "The model must give one vector an image, but gives shape "
+                "The model must give one vector per image, but gives shape "
                 f"{tuple(parts[0].shape[1:])}. End it with pooling and nn.Flatten()."
             )
         return parts

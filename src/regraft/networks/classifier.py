@@ -17,7 +17,7 @@ class Classifier(nn.Module):
     """From pixels of 0 to 255, of any type and shape (images, channels, height, width), to logits.
 
     Normalisation and calibration are inside. `spec.framing` brings a
-    picture to the right size, and `spec.task` turns logits into probabilities and predictions.
+    image to the right size, and `spec.task` turns logits into probabilities and predictions.
     """
 
     mean: Tensor

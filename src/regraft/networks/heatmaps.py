@@ -1,4 +1,4 @@
-"""Class activation maps: how much each place in a picture adds to a class's logit.
+"""Class activation maps: how much each place in an image adds to a class's logit.
 
 In a convolutional network, the last feature map and the tapped ones are each weighted by the
 positive part of the logit's gradient, and averaged (LayerCAM, Jiang et al. 2021). The gradient
@@ -102,7 +102,7 @@ def _of_maps(classifier: Classifier, images: Tensor, classes: Tensor) -> Iterato
         if product.ndim == 4:
             channels = 3 if getattr(backbone.net, "output_fmt", None) == "NHWC" else 1
             yield _above_average(product.sum(channels))
-        elif product.ndim == 3:  # tokens of a square picture, after any that stand for all of it
+        elif product.ndim == 3:  # tokens of a square image, after any that stand for all of it
             side = math.isqrt(product.shape[1])
             yield product.sum(2)[:, -side * side :].unflatten(1, (side, side))
 

@@ -184,7 +184,7 @@ def sizes_of(
 
 
 def size_for(side: float, recipe: Recipe, entry: ModelEntry, work: Workload) -> tuple[int, int]:
-    """The area of this side's square at the pictures' own shape, in whole patches or strides."""
+    """The area of this side's square at the images' own shape, in whole patches or strides."""
     height, width = (1, 1) if recipe.input.fit == "crop" else _used_part(recipe, work)
     stretch = math.sqrt(min(max(width / height, 1 / _WIDEST_ASPECT), _WIDEST_ASPECT))
     step = patch_size(entry.architecture) or 32

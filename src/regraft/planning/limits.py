@@ -48,7 +48,7 @@ def excess(recipe: Recipe, work: Workload) -> str | None:
         if time / _DOUBT <= limit < time * _DOUBT + _LEAST_MILLISECONDS:
             time = _SPARE * _milliseconds(network, entry.takes_any_size)
         if time > limit:
-            return f"would take about {time:,.1f} ms an image, and the limit is {limit:g}"
+            return f"would take about {time:,.1f} ms per image, and the limit is {limit:g}"
     return None
 
 

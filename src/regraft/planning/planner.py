@@ -238,7 +238,7 @@ def _first_trials(
 
 
 def _without_a_budget(recipe: Recipe, work: Workload, device: Device) -> Candidate:
-    """Epochs that were asked for take what they take, and shrink no picture.
+    """Epochs that were asked for take what they take, and shrink no image.
 
     Where even the quickest plan takes long, it is not worth having: twice its time is allowed.
     So is twice the time of reading the files, which on a GPU may be nearly all of a run.

@@ -95,7 +95,7 @@ class Data(Section):
     """Make each annotated box an example. Off: whole images, with the labels of their boxes.
     Unset: on, unless the images are in class folders."""
     near_duplicates: bool = True
-    """Also treat resized and re-saved copies as one picture."""
+    """Also treat resized and re-saved copies as one image."""
     class_names: str | None = None
     """A file of readable names for the labels: JSON, or text with one name a line."""
     limit: Count | None = None
@@ -112,7 +112,7 @@ class Data(Section):
     or every image scored out of fold if there are at most 2,000 and the only stage is a probe."""
     choose_on: Literal["train", "validation"] = "train"
     """Where epochs, stages and the temperature are chosen when the only other split is
-    `validation`. Choosing on it leaves no held-out figure. `test` is never used for choices."""
+    `validation`. Choosing on it leaves no held-out score. `test` is never used for choices."""
     choice_fraction: Fraction | None = None
     """The share of `train` set aside for choices when no validation split serves. Unset: 0.15,
     up to 10,000 images, if any stage has a choice to make, else none."""
@@ -161,13 +161,13 @@ class Head(Section):
 
 
 class Input(Section):
-    """How a picture becomes the network's input."""
+    """How an image becomes the network's input."""
 
     size: Size | None = None
-    """`224`, or height and width as `"128x384"`. Unset: the planner's, at the pictures' own
+    """`224`, or height and width as `"128x384"`. Unset: the planner's, at the images' own
     aspect ratio."""
     fit: Fit = "stretch"
-    """`stretch` and `pad` keep the whole picture; `crop` keeps its centre."""
+    """`stretch` and `pad` keep the whole image; `crop` keeps its centre."""
     crop_fraction: Share = 0.875
     """For `crop`: the part of the short side that is kept. 0.875 is 224 of 256."""
     region: Annotated[Region, AfterValidator(check_region)] = WHOLE_PICTURE
@@ -232,7 +232,7 @@ class Decisions(Section):
     min_recall: dict[str, Share] = {}
     """By class name, the share of its images that must be found, at the cost of false alarms."""
     min_accuracy: Share | None = None
-    """Answer "unsure" as often as it takes for the other answers to be right this often."""
+    """Say "unsure" as often as it takes for the other predictions to be right this often."""
     unsure_below: Share | None = None
     """Answer "unsure" when the predicted class has less than this probability."""
     unknown_rate: Annotated[float, Field(ge=0, le=0.25)] = 0.005

@@ -61,7 +61,7 @@ class Checkup(BaseModel):
     sizes: Sizes
     modes: dict[str, int]  # by Pillow's name
     skipped: tuple[Skipped, ...]
-    duplicates: list[list[str]]  # the paths of each picture that occurs more than once
+    duplicates: list[list[str]]  # the paths of each image that occurs more than once
     leaks: list[list[str]]  # those of them, and the groups, that are in several splits
     conflicts: list[list[str]]  # those of them that have different labels
     suspect_labels: list[Suspect]  # most suspect first
@@ -71,10 +71,11 @@ class Checkup(BaseModel):
     collapsing: tuple[str, ...] = ()  # the classes whose images nearly all seem to show one thing
     unusual: list[Unusual] = []  # the few that are least like the others, the most unusual first
     poor_images: list[PoorImage] = []  # only `inspect` looks for these
-    folder: str | None = None  # where its page and pictures are
+    folder: str | None = None  # where its page and images are
 
     @property
     def strong_suspects(self) -> int:
+        """How many labels are very likely wrong."""
         return sum(suspect.confidence >= STRONG_DOUBT for suspect in self.suspect_labels)
 
 

@@ -83,7 +83,7 @@ def charts_figure(charts: Sequence[Chart]) -> Figure:
 def comparison_figure(comparison: Comparison) -> Figure:
     """Accuracy with its interval, against latency and against file size."""
     timed = [candidate for candidate in comparison.models if candidate.milliseconds]
-    costs = {"milliseconds": "Milliseconds an image on this CPU", "megabytes": "ONNX file, MB"}
+    costs = {"milliseconds": "Milliseconds per image on this CPU", "megabytes": "ONNX file, MB"}
     with _figure([c.name for c in timed], 9, 3.9 + 0.1 * len(timed)) as (figure, letter):
         figure.set_layout_engine("constrained")
         panels = figure.subplots(1, 2, sharey=True)
@@ -114,7 +114,7 @@ def comparison_figure(comparison: Comparison) -> Figure:
 
 
 def tiles_figure(tiles: Sequence[Tile], columns: int = 8) -> Figure:
-    """Pictures in a grid, each above its lines of caption."""
+    """Images in a grid, each above its lines of caption."""
     columns = min(columns, len(tiles))
     rows = -(-len(tiles) // columns)
     width, gap = 1.9, 0.08

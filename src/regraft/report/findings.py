@@ -123,9 +123,7 @@ def about_accuracy(metrics: Metrics) -> Iterator[Finding]:
     finds_all = not metrics.multi_label and least > min(_POOR, 1 / scored + _WEAK_BY)
     if reached - (high - low) / 2 <= metrics.baseline < 1 and not finds_all:
         problem = "The model is not clearly better than guessing from the class frequencies."
-        yield Finding(
-            problem, f"Check that the labels show in the pictures. {advice}", serious=True
-        )
+        yield Finding(problem, f"Check that the labels show in the images. {advice}", serious=True)
     elif reached < _POOR:
         wrong = "Many" if metrics.multi_label else f"{1 - reached:.0%}"
         yield Finding(f"{wrong} of its best guesses are wrong.", advice, serious=reached < 0.5)
@@ -145,7 +143,7 @@ def about_model(metrics: Metrics, scores: Scores, history: Sequence[Epoch]) -> I
     elif metrics.role in (Role.USED_FOR_CHOICES, Role.TRAINED_ON):
         advice = "Score on images that had no part in the run before you rely on it."
         yield Finding(
-            "The figure is not from held-out images.", advice, metrics.role == Role.TRAINED_ON
+            "The score is not from held-out images.", advice, metrics.role == Role.TRAINED_ON
         )
 
     if not (metrics.decisions and metrics.decisions.unsure):  # which lowers every recall
@@ -195,7 +193,7 @@ def about_data(checkup: Checkup) -> Iterator[Finding]:
         )
     if checkup.leaks:
         yield Finding(
-            f"{counted(len(checkup.leaks), 'leak')}: the same picture or group in two splits.",
+            f"{counted(len(checkup.leaks), 'leak')}: the same image or group in two splits.",
             "Regraft does not let them raise its score; other tools would score too high.",
             section="related",
         )

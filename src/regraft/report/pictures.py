@@ -1,4 +1,4 @@
-"""The pictures that pages and figures show."""
+"""The images that pages and figures show."""
 
 import base64
 import io
@@ -93,7 +93,7 @@ def as_image(pixels: NDArray[np.uint8]) -> Image.Image:
 
 
 def with_heat(image: Image.Image, heat: Floats) -> Image.Image:
-    """The picture in dim grey, glowing where `heat` nears 1."""
+    """The image in dim grey, glowing where `heat` nears 1."""
     grey = 0.75 * np.asarray(image.convert("L"))[..., None]
     strength = heat[..., None]
     colour = _HEAT[0] + (_HEAT[1] - _HEAT[0]) * strength**2

@@ -1,4 +1,4 @@
-"""Predictions as pictures, for `predict --plot`."""
+"""Predictions as images, for `predict --plot`."""
 
 import os
 from collections.abc import Sequence
@@ -21,7 +21,7 @@ def check_plot_path(path: Path) -> None:
     """`--plot *.png` takes the first photo as its file, so only our own plots are overwritten."""
     if path.suffix.lower() not in _FORMATS:
         raise InputError(
-            f"{option('plot')} takes the name of a figure to write ({', '.join(_FORMATS)}), "
+            f"{option('plot')} takes the name of a plot to write ({', '.join(_FORMATS)}), "
             f'not "{path}".'
         )
     if path.exists() and _CREATOR.encode() not in path.read_bytes():
@@ -40,7 +40,7 @@ def plot_predictions(
         if prediction.unknown:
             lines = ["unknown", f"(likeliest: {prediction.likeliest})"]
         elif prediction.labels is None and prediction.label != likeliest[0][0]:
-            lines.insert(0, f"answer: {prediction.label or 'unsure'}")
+            lines.insert(0, f"predicted: {prediction.label or 'unsure'}")
         name = os.path.basename(prediction.path or "")
 
         if explain and predictor.explain:

@@ -14,9 +14,9 @@ _NOTABLE, _NOTABLE_WEIGHT, _MANY_CLASSES = 0.02, 2, 20
 ROLE_MEANINGS = {
     Role.HELD_OUT: "held out: they had no part in training or in any choice",
     Role.OUT_OF_FOLD: "each scored by a head that never saw it; the saved model learned from all",
-    Role.USED_FOR_CHOICES: "also used for choices, so the figure may be a little high",
+    Role.USED_FOR_CHOICES: "also used for choices, so the score may be a little high",
     Role.UNCHECKED: "unchecked: nothing tells whether it has seen them, or others of their groups",
-    Role.TRAINED_ON: "which the model learned from, so the figure says little about new ones",
+    Role.TRAINED_ON: "which the model learned from, so the score says little about new ones",
 }
 
 
@@ -90,10 +90,10 @@ def abstention(metrics: Metrics) -> str:
     cost = metrics.decisions
     if not (cost and cost.unsure):
         return ""
-    answers = f"It answers {1 - cost.unsure:.1%} of images"
+    answers = f"It gives a label to {1 - cost.unsure:.1%} of images"
     if cost.accuracy_when_sure is not None:
         answers += f", and {cost.accuracy_when_sure:.1%} of those rightly"
-    return f"{answers}. The figure counts “unsure” as a miss."
+    return f"{answers}. The score counts “unsure” as a miss."
 
 
 def unknown_share(metrics: Metrics) -> str:
@@ -251,7 +251,9 @@ def decision_costs(metrics: Metrics) -> Iterator[str]:
         )
         yield f"Answered as one of these classes, if not always the right one: {shares}."
     if cost.unsure_below:
-        rule = f"Under {cost.unsure_below:.3g} the answer is “unsure”: {cost.unsure:.1%} of images"
+        rule = (
+            f"Under {cost.unsure_below:.3g} the prediction is “unsure”: {cost.unsure:.1%} of images"
+        )
         right = percent(cost.accuracy_when_sure)
         yield f"{rule}; of the rest, {right} are right." if cost.unsure < 1 else f"{rule}."
     counting = ", counting “unsure” as a mistake" if cost.unsure_below else ""

@@ -63,7 +63,7 @@ class Parent:
         seen = read_seen(self.run) if self.run else None
         if learned and not seen:
             unknown = f"{self.weights.name} does not say which images it was trained on"
-            emit(Note(f'{unknown}, so the figures will be marked "unchecked".'))
+            emit(Note(f'{unknown}, so the scores will be marked "unchecked".'))
         classes = self.spec.class_list if self.spec else Lineage().classes
         catalog = Catalog.load(self.run / CATALOG) if self.run else None
         return Lineage(classes, seen, learned, self.weights, catalog)

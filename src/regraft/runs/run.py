@@ -42,15 +42,18 @@ class Run:
 
     @cached_property
     def metrics(self) -> Metrics:
+        """How well the model does on the images that it was scored on."""
         with reading_stored(self.folder / METRICS):
             return Metrics(**json.loads(read_text(self.folder / METRICS)))
 
     @cached_property
     def recipe(self) -> Recipe:
+        """Every setting, with those that the planner chose."""
         return read_recipe(self.folder / RECIPE)
 
     @cached_property
     def history(self) -> list[Epoch]:
+        """An `Epoch` for the probe and for each epoch of training."""
         return read_history(self.folder)
 
     @cached_property

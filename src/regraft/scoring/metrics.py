@@ -164,8 +164,8 @@ class Metrics(BaseModel):
 
     classes: tuple[str, ...]
     multi_label: bool
-    split: str
-    role: Role
+    split: str  # the one that was scored
+    role: Role  # whether its images were held out
     images: int
     accuracy: float  # for a multi-label task, of images with every label right
     accuracy_interval: tuple[float, float]
@@ -173,9 +173,9 @@ class Metrics(BaseModel):
     top5_accuracy: float | None
     mean_average_precision: float
     mean_average_precision_interval: tuple[float, float] | None = None
-    baseline: float  # the headline figure of a model that knows only the label frequencies
+    baseline: float  # the headline score of a model that knows only the label frequencies
     loss: float
-    ece: float
+    ece: float  # the calibration error
     macro: Means
     weighted: Means
     per_class: dict[str, ClassMetrics]
@@ -192,11 +192,12 @@ class Metrics(BaseModel):
 
     @property
     def macro_f1(self) -> float:
+        """The mean F1 of the classes."""
         return self.macro.f1
 
     @property
     def mean_recall_interval(self) -> Interval | None:
-        """The classes' intervals, combined as independent errors. Runs of format 1 have none."""
+        """The 95% interval of `balanced_accuracy`. Runs of format 1 have none."""
         known = [c for c in self.per_class.values() if c.recall_interval and c.recall is not None]
         if not known:
             return None
@@ -212,10 +213,11 @@ class Metrics(BaseModel):
 
     @property
     def headline_interval(self) -> Interval:
+        """The 95% interval of `headline`."""
         return self.mean_average_precision_interval or self.accuracy_interval
 
     def merit(self, name: MetricName) -> float:
-        """The named figure, signed so that more is better."""
+        """The named metric, signed so that more is better."""
         return -self.loss if name == "loss" else float(getattr(self, name))
 
 

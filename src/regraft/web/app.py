@@ -32,8 +32,8 @@ from regraft.web.previews import preview
 
 _REFUSALS: dict[int | str, dict[str, Any]] = {
     400: {"description": "The form is malformed."},
-    413: {"description": "The request, the number of files or a picture is too large."},
-    422: {"description": "A file is missing, or is not a picture."},
+    413: {"description": "The request, the number of files or an image is too large."},
+    422: {"description": "A file is missing, or is not an image."},
     503: {"description": "Too many requests are in progress."},
 }
 
@@ -45,7 +45,7 @@ _PREVIEW_SIDE = 400
 class Answer(BaseModel):
     """A single-label model gives `label`, null when unsure; a multi-label one gives `labels`.
 
-    A picture whose `novelty` is over 1 is unlike the training images: it is `unknown`, and has no
+    An image whose `novelty` is over 1 is unlike the training images: it is `unknown`, and has no
     label.
     """
 
@@ -75,7 +75,7 @@ def create_app(predictor: Predictor, hosts: list[str] | None = None) -> FastAPI:
 
     @app.post("/predict", response_model=list[Answer], responses=_REFUSALS)
     async def predict(
-        file: Annotated[list[UploadFile], File(description="One or more pictures.")],
+        file: Annotated[list[UploadFile], File(description="One or more images.")],
         top: Annotated[
             int | None, Query(ge=1, description="Give only so many probabilities.")
         ] = None,
@@ -101,7 +101,7 @@ def create_app(predictor: Predictor, hosts: list[str] | None = None) -> FastAPI:
 
     @app.get("/stats")
     async def stats() -> Stats:
-        """How many pictures were answered, and how many of them were unknown."""
+        """How many images were answered, and how many of them were unknown."""
         return counts.stats()
 
     @app.get("/health")

@@ -1,4 +1,4 @@
-"""Running the pictures of concurrent requests through the model together."""
+"""Running the images of concurrent requests through the model together."""
 
 import asyncio
 from concurrent.futures import ThreadPoolExecutor

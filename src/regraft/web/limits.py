@@ -9,8 +9,8 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 MAX_BYTES = 32_000_000  # of one request
 MAX_FILES = 32
-MAX_PIXELS = 64_000_000  # of one picture
-LARGE_PIXELS = 8_000_000  # pictures with more are decoded one at a time, unless they are JPEG
+MAX_PIXELS = 64_000_000  # of one image
+LARGE_PIXELS = 8_000_000  # images with more are decoded one at a time, unless they are JPEG
 MAX_REQUESTS = 64  # in progress at once
 UPLOAD_SECONDS = 60
 

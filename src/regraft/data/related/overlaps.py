@@ -1,4 +1,4 @@
-"""Windows that slide over one picture: the edge of one is the opposite edge of the next."""
+"""Windows that slide over one image: the edge of one is the opposite edge of the next."""
 
 from collections.abc import Iterator
 

@@ -21,7 +21,7 @@ from regraft.errors import InputError, did_you_mean
 from regraft.recipe.schema import Data
 from regraft.storage import PathLike
 
-# A path or name; a DataFrame; (pictures, labels); a torch Dataset; or those two by split.
+# A path or name; a DataFrame; (images, labels); a torch Dataset; or those two by split.
 Source = PathLike | Any
 
 

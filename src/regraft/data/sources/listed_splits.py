@@ -74,6 +74,6 @@ def with_listed_splits(in_folders: Listing, lists: Sequence[Found], settings: Da
 
 def _rows(listing: Listing, split: Split) -> list[tuple[str, str, Split]]:
     if listing.multi_label:
-        raise InputError("A list gives several labels an image, and the class folders give one.")
+        raise InputError("A list gives several labels per image, and the class folders give one.")
     pairs = zip(listing.paths, listing.labels.tolist(), strict=True)
     return [(os.path.normpath(path), listing.classes.keys[label], split) for path, label in pairs]

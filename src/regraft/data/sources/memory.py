@@ -16,10 +16,10 @@ from regraft.errors import InputError, UnreadableImage
 from regraft.events import job
 from regraft.images.decoding import as_pixels
 
-_KEPT_BYTES = 1_000_000_000  # of a Dataset's pictures; it is asked again for the rest
+_KEPT_BYTES = 1_000_000_000  # of a Dataset's images; it is asked again for the rest
 
 _USAGE = (
-    "Give a path, a DataFrame, (pictures, labels), a Dataset of (picture, label) pairs, "
+    "Give a path, a DataFrame, (images, labels), a Dataset of (image, label) pairs, "
     'or a dictionary such as {"train": ..., "test": ...} of those two.'
 )
 
@@ -33,7 +33,7 @@ def read_memory(data: Any) -> Listing:
             raise InputError(f'"{name}" is not a split. {_USAGE}')
 
         examples, names = _examples(part), _class_names(part)
-        with job("Listing pictures", len(examples)) as advance:
+        with job("Listing images", len(examples)) as advance:
             for index in range(len(examples)):
                 item, label = _example(examples, index, f"{split}/{index}")
                 room -= _bytes_in_memory(item)
@@ -44,7 +44,7 @@ def read_memory(data: Any) -> Listing:
                 advance(1)
 
     if not labels:
-        raise InputError("There are no pictures in the data.")
+        raise InputError("There are no images in the data.")
     classes, indices = _indexed(labels)
     items = LazyItems(_fetched, entries)
     return Listing("data", classes, paths, items, indices, np.array(splits, np.int8))
@@ -74,7 +74,7 @@ def _class_names(dataset: Any) -> Sequence[str] | None:
 
 
 def _examples(part: Any) -> Any:
-    """Something that gives a (picture, label) pair for each index."""
+    """Something that gives a (image, label) pair for each index."""
     is_pair = isinstance(part, tuple) and len(part) == 2 and not isinstance(part[0], tuple)
     for column in part if is_pair else [part]:
         if not (hasattr(column, "__len__") and hasattr(column, "__getitem__")):
@@ -86,14 +86,14 @@ def _examples(part: Any) -> Any:
 
     pictures, labels = (c.to_numpy().squeeze() if hasattr(c, "columns") else c for c in part)
     if len(pictures) != len(labels):
-        raise InputError(f"There are {len(pictures):,} pictures but {len(labels):,} labels.")
+        raise InputError(f"There are {len(pictures):,} images but {len(labels):,} labels.")
     return list(zip(pictures, labels, strict=True))
 
 
 def _example(examples: Any, index: int, path: str) -> tuple[Item, Any]:
     example = examples[index]
     if not (isinstance(example, tuple | list) and len(example) == 2):
-        raise InputError(f"{path} is not a (picture, label) pair. {_USAGE}")
+        raise InputError(f"{path} is not a (image, label) pair. {_USAGE}")
     try:
         item = _item(example[0])
         again = item if index >= 8 or isinstance(item, File) else _item(examples[index][0])
@@ -102,8 +102,8 @@ def _example(examples: Any, index: int, path: str) -> tuple[Item, Any]:
 
     if again is not item and item.identity() != again.identity():
         raise InputError(
-            "The Dataset gives another picture each time that it is asked. Take out its random "
-            "transforms: Regraft augments by itself, and must not score on augmented pictures."
+            "The Dataset gives another image each time that it is asked. Take out its random "
+            "transforms: Regraft augments by itself, and must not score on augmented images."
         )
     return item, example[1]
 

@@ -242,7 +242,7 @@ def _once_each(rows: list[_Row], lead: Sheet, skipped: list[Skipped]) -> list[_R
         raise InputError(
             f"{repeated:,} images have rows that agree and {len(disputed):,} rows that differ, as "
             f"{first.where} and {others[-1].where}. Are those opinions, or several labels? Keep "
-            "one row an image, or one for each of its labels."
+            "one row per image, or one for each of its labels."
         )
     if adds_labels and disputed:
         emit(Note(f"{len(disputed):,} images have rows with different labels: each adds one."))
