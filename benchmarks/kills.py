@@ -1,6 +1,6 @@
-"""SIGKILL at random moments of `fit --resume` and `export`, ten times a run.
+"""SIGKILL at random moments of `fit --resume` and `export`, about ten times per run.
 
-    python benchmarks/kills.py photos/ --kills 100
+    python benchmarks/kills.py photos/ --kills 100 --plan teacher
 
 Every finished run must have the model, figures and ONNX file of one that was left alone. Each
 begins with a cold cache. Runs are forked, so that no kill is spent on imports.
@@ -29,10 +29,18 @@ SETTINGS = {
     "train.layers": "layer2",
     "metric": "loss",
 }
+PLANS = {
+    "pooled": {},
+    "position": {"head.kind": "position"},
+    "patches": {"head.kind": "patches"},
+    "teacher": {"train.teacher.size": 70},
+}
 # Each run is killed after each of these jobs has begun, within so many seconds.
 MOMENTS = [
     *[("Reading images", 0.08)] * 2,
     *[("Extracting features", 0.3)] * 2,
+    ("Solving the head", 0.1),
+    ("Asking the teacher", 0.5),
     *[("Training", 1.0)] * 2,
     *[("Scoring test", 0.5)] * 2,
     *[("Exporting", 4.0)] * 2,
@@ -40,7 +48,7 @@ MOMENTS = [
 COMPARED = "model.safetensors", "metrics.json", "predictions.csv", "history.jsonl", "model.onnx"
 
 
-def work(data, folder, phase):
+def work(data, plan, folder, phase):
     def note(event):
         if isinstance(event, Progress):
             phase.value = (
@@ -49,18 +57,20 @@ def work(data, folder, phase):
 
     os.environ["REGRAFT_CACHE"], run = str(folder / "cache"), folder / "run"
     with listening(note):
-        options = {"model": "resnet18.tv_in1k", "size": 64, "epochs": 2, "settings": SETTINGS}
-        regraft.fit(data, out=run, resume=True, progress=False, **options)
+        options = {"model": "resnet18.tv_in1k", "size": 64, "epochs": 2}
+        regraft.fit(
+            data, out=run, resume=True, progress=False, settings=SETTINGS | PLANS[plan], **options
+        )
     phase.value = b"Exporting"
     if not (run / "model.onnx").exists():
         regraft.export(run, progress=False)
 
 
-def killed_in(data, folder, job, seconds):
+def killed_in(data, plan, folder, job, seconds):
     """Kill it so long after `job` begins. Gives what it was doing, or None if it had finished."""
     forking = multiprocessing.get_context("fork")
     phase = forking.Array("c", 64, lock=False)
-    process = forking.Process(target=work, args=(data, folder, phase))
+    process = forking.Process(target=work, args=(data, plan, folder, phase))
     process.start()
     while process.is_alive() and phase.value.decode() != job:
         time.sleep(0.001)
@@ -76,18 +86,20 @@ def results(folder):
     return [(folder / "run" / name).read_bytes() for name in COMPARED]
 
 
-def main(data, kills, seed):
+def main(data, plan, kills, seed):
     moments, phases, runs = random.Random(seed), Counter(), 0
     with tempfile.TemporaryDirectory() as scratch:
-        killed_in(data, Path(scratch), "", None)
+        killed_in(data, plan, Path(scratch), "", None)
         expected = results(Path(scratch))
 
     while phases.total() < kills:
         with tempfile.TemporaryDirectory() as scratch:
             for job, longest in MOMENTS:
-                phase = killed_in(data, Path(scratch), job, moments.uniform(0, longest))
+                if job == "Asking the teacher" and plan != "teacher":
+                    continue
+                phase = killed_in(data, plan, Path(scratch), job, moments.uniform(0, longest))
                 phases.update([phase] if phase else [])
-            killed_in(data, Path(scratch), "", None)
+            killed_in(data, plan, Path(scratch), "", None)
             assert results(Path(scratch)) == expected, "a killed run ended with another result"
             runs += 1
 
@@ -100,6 +112,7 @@ def main(data, kills, seed):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
+    parser.add_argument("--plan", choices=PLANS, default="pooled")
     parser.add_argument("--kills", type=int, default=100)
     parser.add_argument("--seed", type=int, default=0)
     main(**vars(parser.parse_args()))

@@ -41,7 +41,7 @@ BLOCKS = [
 ]
 # These need a download, a cluster, a GPU or a person, or take long. Their options are only parsed.
 OUT_OF_REACH = re.compile(
-    r"cifar10|fashion-mnist|imagenet/|--address|--devices 8|regraft serve|--budget 30m"
+    r"cifar10|fashion-mnist|imagenet/|shards/|--address|--devices 8|regraft serve|--budget 30m"
     r"|regraft label|labels\.csv|regraft tune"
 )
 
@@ -54,6 +54,7 @@ def _examples(finished_run, exported_file, photos):
     shutil.copytree(photos / "test" / "red", "new")
     picture("red", 5).save("new/a.jpg")
     picture("red", 5).save("a.jpg")
+    write_classes(Path("checks"), {"red": 3, "blue": 3}, first_seed=900)
     torch.save(timm.create_model("test_resnet").state_dict(), "old.pth")
     Path("space.toml").write_text('"train.lr" = [0.001, 0.002]')
 

@@ -62,6 +62,18 @@ def test_int8_may_not_lose_a_rare_class_unnoticed(finished_run):
     assert (is_good, "“green” is found less often" in effect) == (False, True)
 
 
+@pytest.mark.parametrize(
+    ("lost", "lead", "passes"), [(1, 0.1, True), (1, 5, False), (2, 0.1, False)]
+)
+def test_int8_may_lose_one_image_that_was_on_the_edge(finished_run, lost, lead, passes):
+    rows = np.arange(70)
+    before, after = (
+        Scores.of(Task(), Role.USED_FOR_CHOICES, rows, rows % 3, lead * np.eye(3)[answers % 3])
+        for answers in (rows, rows + (rows < lost))
+    )
+    assert int8._judged(before, after, finished_run.model.spec)[0] == passes
+
+
 def test_one_portable_file_without_local_paths(exported, finished_run):
     model = onnx.load(exported)
     onnx.checker.check_model(model, full_check=True)

@@ -72,6 +72,18 @@ def test_weights_make_up_for_each_other_on_new_images(block, monkeypatch):
     assert noise(seen) < 0.6 * noise(0 * seen)  # with blank images, each goes to its nearest step
 
 
+def test_a_convolution_and_its_activation_are_in_int8_together(exported_file, tmp_path):
+    pixels = np.random.default_rng(0).integers(0, 256, (4, 32, 32, 3), np.uint8)
+    quantiser = Quantiser(onnx.load(exported_file), pixels, tmp_path)
+    after = {name: node.name for name, node in quantiser._activations.items()}
+
+    assert after
+    for in_float in range(0, len(quantiser.layers), 3):
+        nodes = onnx.load_model_from_string(quantiser.quantised(in_float)).graph.node
+        merged = {after.get(name) for name in quantiser.layers[in_float:]}
+        assert not merged & {node.name for node in nodes}
+
+
 def test_the_quantiser_keeps_the_weights_that_the_biases_were_corrected_for(tmp_path):
     rng = np.random.default_rng(0)
     model, pixels = convolution(rng), rng.integers(0, 256, (4, 6, 6, 3), np.uint8)

@@ -47,17 +47,23 @@ def test_a_callback_hears_the_run_in_order_and_finds_its_files(fit, photos):
 )
 def test_a_stopped_run_is_finished_and_says_so(fit, photos, is_time, epochs, steps):
     heard = []
-    run = fit(photos, settings=TRAINS, callbacks=[stop_at(is_time), heard.append])
+    wild = TRAINS | {"train.lr": 0.1, "train.keep": "last"}
+    run = fit(photos, settings=wild, callbacks=[stop_at(is_time), heard.append])
     losses = [event for event in heard if isinstance(event, RunningLoss)]
 
     assert places(run) == [(0, 0), *((1, epoch + 1) for epoch in range(epochs))]
     assert steps is None or len(losses) == steps
-    assert run.model.spec.architecture.tuned == bool(epochs)
+    assert run.metrics.accuracy == 1  # the probe's, which these wild steps do not beat
     assert Note("A callback stopped the training.") in heard
     assert "A callback stopped" in Path(run.folder, "report.html").read_text("utf-8")
     assert regraft.evaluate(run, photos, progress=False).loss == pytest.approx(
         run.metrics.loss, abs=1e-3
     )
+
+
+def test_a_first_stage_that_is_stopped_keeps_what_it_has_learned(fit, photos):
+    run = fit(photos, recipe="retrain", settings=TRAINS, callbacks=[stop_at(lambda event: True)])
+    assert (places(run), run.model.spec.architecture.tuned) == ([(0, 1)], True)
 
 
 def test_a_callback_that_fails_leaves_a_run_to_resume(fit, photos):

@@ -42,6 +42,7 @@ def test_tensorboard_has_the_history_and_the_result_even_after_resuming(fit, pho
     assert b"    epochs = 2" in found.Tensors("recipe/text_summary")[0].tensor_proto.string_val[0]
 
 
+@pytest.mark.slow
 def test_mlflow_has_one_run_with_the_settings_the_history_and_the_result(fit, photos, mlflow):
     run = failed_and_resumed(fit, photos, log=["mlflow"], min_recall={"red": 0.5})
     (found,) = mlflow.search_runs(output_format="list")
@@ -54,14 +55,18 @@ def test_mlflow_has_one_run_with_the_settings_the_history_and_the_result(fit, ph
     assert found.data.metrics["held_out/accuracy"] == run.metrics.accuracy
 
 
-@pytest.mark.slow
-def test_an_open_mlflow_run_is_used_and_left_open(fit, photos, mlflow):
+def test_an_open_mlflow_run_gets_a_child_and_is_left_open(fit, photos, mlflow):
     with mlflow.start_run() as mine:
+        mlflow.log_param("seed", 42)
         run = fit(photos, log="mlflow")
         assert mlflow.active_run().info.run_id == mine.info.run_id
-    assert mlflow.get_run(mine.info.run_id).data.metrics["held_out/loss"] == run.metrics.loss
+    child = mlflow.get_run((run.folder / "mlflow-run.txt").read_text())
+
+    assert child.data.tags["mlflow.parentRunId"] == mine.info.run_id
+    assert child.data.metrics["held_out/loss"] == run.metrics.loss
 
 
+@pytest.mark.slow
 def test_an_mlflow_that_cannot_be_reached_is_refused_at_once(fit, photos, mlflow, monkeypatch):
     monkeypatch.setenv("MLFLOW_TRACKING_URI", "nonsense://store")
     with pytest.raises(regraft.InputError, match="MLFLOW_TRACKING_URI"):

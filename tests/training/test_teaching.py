@@ -119,8 +119,28 @@ def test_a_group_pattern_applies_to_unlabelled_files(taught):
                 folder.mkdir(parents=True, exist_ok=True)
                 seed = person + 100 * (split == "more")
                 picture(colour, seed).save(folder / f"p{person}-{colour}.png")
+    picture("red", 999).save("more/P13-back.png")  # which the pattern misses
     run = taught("data", {"data.guess_groups": False}, unlabelled="more", group=r"p\d+")
     assert len(seen_by(run).unlabelled) == 6
+
+
+@pytest.mark.parametrize("folder", ["", "{label}/"])
+def test_a_name_gives_a_held_out_thing_away_however_the_image_looks(taught, photos, folder):
+    def name(label, number, shot):  # numbering restarts in each class
+        return f"{'test' if number < 9 else 'train'}/{label}/{number // 2}x{shot}.png"
+
+    data = write_things(Path("data"), name, shots=range(3))
+    for seed, (label, number) in enumerate([("a", 2), ("b", 3), ("a", 4), ("b", 70), ("a", 71)]):
+        path = Path("more", folder.format(label=label), f"{number}x7.png")
+        path.parent.mkdir(parents=True, exist_ok=True)
+        view(500 + seed, 0).save(path)
+    assert len(seen_by(taught(data, unlabelled="more")).unlabelled) == 2
+
+
+def test_a_limit_is_filled_from_the_images_that_are_left(taught, photos):
+    more = shutil.copytree(photos / "test", more_photos(2) / "copies").parent
+    settings = {"data.unlabelled_limit": 5, "data.guess_groups": False}
+    assert len(seen_by(taught(photos, settings, unlabelled=more)).unlabelled) == 5
 
 
 def test_groups_from_a_column_cannot_be_kept_so_are_refused(taught, photos):

@@ -153,4 +153,6 @@ def _judged(before: Scores, after: Scores, spec: ModelSpec) -> tuple[bool, str]:
     if harm.max() > 0:
         return False, f"{effect}, but “{spec.classes[harm.argmax()]}” is found less often"
     is_stable = bool(changed <= _MOST_CHANGED * (1 + 10 * errors))
+    if round(lost * len(old), 6) <= 1:  # one image is luck, so the probabilities decide
+        lost = min(lost, float((before.probabilities - after.probabilities)[truth].mean()))
     return round(lost, 6) <= _MOST_LOST and is_stable, effect

@@ -3,6 +3,7 @@
 import copy
 import re
 import tempfile
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -55,6 +56,7 @@ class Quantiser:
         self._model, self._pixels, self._scratch = model, pixels, scratch
         self._weights = {tensor.name: tensor for tensor in self._model.graph.initializer}
         nodes = self._candidates()
+        self._activations = _activations_of(nodes, model.graph)
         tensors = {name for node in nodes for name in self._tensors(node)}
         channels = self._observe(tensors, nodes[0].op_type == "MatMul")
         for node in nodes:
@@ -77,6 +79,8 @@ class Quantiser:
             *self.layers[in_float:],
             *(n for n, noise in self._noise.items() if noise < limit),
         }
+        for name, activation in self._activations.items():
+            chosen = chosen | {activation.name} if name in chosen else chosen - {activation.name}
         batches = self._batches()
         target = self._scratch / "int8.onnx"
         with quiet():
@@ -116,7 +120,8 @@ class Quantiser:
     def _tensors(self, node: NodeProto) -> list[str]:
         """Those that quantising this node would round."""
         inputs = [name for name in node.input if name and name not in self._weights]
-        return inputs if node.op_type == "MatMul" else [*inputs, node.output[0]]
+        result = self._activations.get(node.name, node).output[0]
+        return inputs if node.op_type == "MatMul" else [*inputs, result]
 
     def _batches(self) -> Iterator[dict[str, NDArray[np.float32]]]:
         return ({PIXELS: channels_first(image[None])} for image in self._pixels)
@@ -159,6 +164,20 @@ class Quantiser:
         )
         node.input[:] = smoothed, scaled
         channels[smoothed] = _Channels(seen.largest / scale, seen.power / scale**2)
+
+
+def _activations_of(nodes: list[NodeProto], graph: onnx.GraphProto) -> dict[str, NodeProto]:
+    """By a node's name, the activation that alone reads its result.
+
+    The two are rounded as one. Alone, the node would spend its steps on values that are cut off.
+    """
+    reads = Counter(name for node in graph.node for name in node.input)
+    after = {node.input[0]: node for node in nodes if node.op_type in ("Relu", "Clip")}
+    return {
+        n.name: after[n.output[0]]
+        for n in nodes
+        if n.output[0] in after and reads[n.output[0]] == 1
+    }
 
 
 def _tries(content: bytes, pixels: NDArray[np.uint8]) -> Iterator[tuple[str, bytes]]:

@@ -41,17 +41,17 @@ class RoundedWeights:
         if layers:
             _observe(model, layers, pixels)
         self._model = model
-        self._rounded = {layer.node.name: layer.rounded(largest) for layer in layers}
+        self._rounded = {layer.node.output[0]: layer.rounded(largest) for layer in layers}
 
     def applied(self, is_rounded: Callable[[NodeProto], bool]) -> onnx.ModelProto:
         """A copy in float, in which these layers have rounded weights and biases to match."""
         model = copy.deepcopy(self._model)
         for node in model.graph.node:
-            if node.name in self._rounded and is_rounded(node):
-                names = f"{node.name}_weight", f"{node.name}_bias"  # layers may share the old ones
+            if (result := node.output[0]) in self._rounded and is_rounded(node):
+                names = f"{result}_weight", f"{result}_bias"  # layers may share the old ones
                 node.input[1:] = names
                 model.graph.initializer.extend(
-                    map(numpy_helper.from_array, self._rounded[node.name], names, strict=True)
+                    map(numpy_helper.from_array, self._rounded[result], names, strict=True)
                 )
         drop_unused_constants(model.graph)
         return model
@@ -100,8 +100,8 @@ class _Layer:
                 steps[..., block], is_largest[..., block], covariance, largest
             )
 
-        weights = steps * step
-        shift = ((weights - self._weights) @ mean[..., None]).ravel()
+        weights, means = np.multiply(steps, step, out=steps), mean[..., None].astype(np.float32)
+        shift = ((weights - self._weights) @ means).ravel()
         return weights.reshape(self._shape), (self._bias - shift).astype(np.float32)
 
     def _windows(self, image: Array, rng: np.random.Generator) -> Array:
@@ -119,8 +119,11 @@ class _Layer:
 def _can_round(node: NodeProto, constants: dict[str, onnx.TensorProto]) -> bool:
     if node.op_type not in ("Conv", "Gemm") or not constants.keys() >= set(node.input[1:]):
         return False
-    has_outputs_first = any(a.name == "transB" and a.i for a in node.attribute)
-    return has_outputs_first or len(constants[node.input[1]].dims) == 4
+    options = {a.name: helper.get_attribute_value(a) for a in node.attribute}
+    if node.op_type == "Gemm":
+        return bool(options.get("transB"))  # so that its weights have the outputs first
+    is_padded_as_stated = options.get("auto_pad", b"NOTSET") == b"NOTSET"
+    return is_padded_as_stated and len(constants[node.input[1]].dims) == 4
 
 
 def _observe(model: onnx.ModelProto, layers: list[_Layer], pixels: Array) -> None:

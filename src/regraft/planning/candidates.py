@@ -120,7 +120,8 @@ def _refusal(recipe: Recipe, name: str | None, work: Workload) -> InputError:
     smaller = SMALL_MODEL + (f" cut to depth {small.model.depth}" if small.model.depth else "")
     if problem := _least_excess(small, work):
         or_size = f", or give a smaller {option('size')}" if recipe.input.size else ""
-        return InputError(f"Even {smaller} {problem}. Raise the limit{or_size}.")
+        yours = f"{name} does not fit. " if name and name != SMALL_MODEL else ""
+        return InputError(f"{yours}Even {smaller} {problem}. Raise the limit{or_size}.")
 
     given = option("model") + ("" if recipe.plan_stages else f" and any {option('recipe')}")
     return InputError(

@@ -8,6 +8,7 @@ import numpy as np
 from regraft.data.listing import Listing, Split
 from regraft.data.sampling import Typical, typical_picture
 from regraft.data.splits import OUT_OF_FOLD_UP_TO, TEST_FRACTION
+from regraft.data.unlabelled import searched_for
 from regraft.networks.layers import ALL, HEAD
 from regraft.networks.registry import ModelEntry, find_model
 from regraft.parallel import cores
@@ -105,7 +106,8 @@ class Workload:
         )
         work = Work(training, pixels, self.classes, pace, self.device, repeats, recipe.head.kind)
         more = self.unlabelled_in(recipe)
-        alone += more * (2 * self._per_file(pixels) + _DESCRIBE_PER_FILE + _RELATE_PER_FILE)
+        searched = min(searched_for(more), self.unlabelled) if more else 0
+        alone += searched * (2 * self._per_file(pixels) + _DESCRIBE_PER_FILE + _RELATE_PER_FILE)
         for stage in recipe.stages:
             teacher = stage.teacher if isinstance(stage, Train) else None
             cost = stage_for(stage).cost(replace(work, images=training + more) if teacher else work)

@@ -27,7 +27,7 @@ from regraft.data.scan import Scan, scan_rows, scanning_ahead
 from regraft.data.sources import Source, read_source
 from regraft.data.sources.imagenet import WNID
 from regraft.data.splits import make_catalog, with_trainable_classes
-from regraft.data.unlabelled import apart_from_held_out, list_unlabelled, sample_of
+from regraft.data.unlabelled import apart_from_held_out, list_unlabelled, sample_of, searched_for
 from regraft.errors import InputError
 from regraft.events import Note, emit, listening
 from regraft.exporting.exporter import exporter_for
@@ -260,9 +260,10 @@ def scan_unlabelled(
     """Those that the plan's teacher may label: none is related to a held-out image."""
     if not (unlabelled and plan.teachers):
         return None
-    chosen = sample_of(unlabelled, plan.data.unlabelled_limit, plan.seed)
+    most = searched_for(plan.data.unlabelled_limit or len(unlabelled))
+    chosen = unlabelled.take(sample_of(np.arange(len(unlabelled)), most, plan.seed))
     scanned = _scan_whole(chosen, plan, processes)
-    rows = processes.on_main(apart_from_held_out, scanned, labelled, catalog, plan.data)
+    rows = processes.on_main(apart_from_held_out, scanned, labelled, catalog, plan.data, plan.seed)
     listing, records = scanned.listing.take(rows), scanned.records[rows]
     return replace(scanned, listing=listing, records=records) if len(rows) else None
 

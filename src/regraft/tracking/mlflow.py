@@ -3,6 +3,7 @@
 import os
 from collections.abc import Mapping
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -16,13 +17,16 @@ from regraft.runs.run_folder import MLFLOW_RUN
 from regraft.storage import read_text, write_text
 
 os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")  # it is read when MLflow is imported
+# With MLflow's own values, a failing server holds the training up for four minutes or more.
+os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "2")
+os.environ.setdefault("MLFLOW_HTTP_REQUEST_TIMEOUT", "15")
 
 import mlflow
 
 
 class _Mlflow:
     def __init__(self) -> None:
-        self._is_ours = False  # and not a run that the caller has opened
+        self._is_open = False
         try:
             mlflow.search_experiments(max_results=1)
         except Exception as error:  # those of its database drivers too
@@ -34,9 +38,11 @@ class _Mlflow:
     def start(self, folder: Path) -> None:
         record = folder / MLFLOW_RUN
         earlier = read_text(record) if record.is_file() else None
-        run = mlflow.active_run()
-        if not run:
-            run, self._is_ours = _resumed(earlier) or mlflow.start_run(run_name=folder.name), True
+        start_run = partial(mlflow.start_run, nested=mlflow.active_run() is not None)
+        run = None
+        with suppress(mlflow.MlflowException):  # it was deleted, or logged to another server
+            run = earlier and start_run(earlier)
+        run, self._is_open = run or start_run(run_name=folder.name), True
         if run.info.run_id != earlier:  # a parameter cannot be logged again with another value
             write_text(record, run.info.run_id)
             mlflow.log_params(_parameters(read_recipe(folder)))
@@ -47,14 +53,8 @@ class _Mlflow:
         mlflow.log_metrics(dict(values), step)
 
     def close(self, has_finished: bool) -> None:
-        if self._is_ours:
+        if self._is_open:
             mlflow.end_run("FINISHED" if has_finished else "FAILED")
-
-
-def _resumed(run_id: str | None) -> Any:
-    """None if it has been deleted, or was logged to another server."""
-    with suppress(mlflow.MlflowException):
-        return run_id and mlflow.start_run(run_id)
 
 
 def _parameters(recipe: Recipe) -> dict[str, Any]:

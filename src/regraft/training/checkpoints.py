@@ -37,6 +37,7 @@ class TrainerState:
     stage: int = 0
     step: int = 0  # of this stage
     stopped_early: bool = False
+    stopped_by_callback: bool = False  # and then no later stage runs
     epoch_totals: list[float] = field(default_factory=no_totals)
     window_totals: list[float] = field(default_factory=no_totals)  # of the running loss
     best: tuple[float, float] | None = None  # this stage's highest (merit, -loss)

@@ -46,7 +46,7 @@ def run_stages(start: Classifier, context: Context, checkpoints: Checkpoints) ->
 
     for index, stage in list(enumerate(stages))[state.stage :]:
         if not (index == state.stage and state.step):  # unless it is being resumed
-            if index and group.any(stop_is_asked()):
+            if index and (state.stopped_by_callback or group.any(stop_is_asked())):
                 del stages[index:]
                 break
             torch.manual_seed(context.plan.seed + index + 1)
@@ -60,7 +60,7 @@ def run_stages(start: Classifier, context: Context, checkpoints: Checkpoints) ->
     if state.kept_stage >= 0:
         kept, unseen = stages[state.kept_stage].finish(kept, unseen, context)
     note = stages[-1].describe_result(state)
-    if stop_is_asked() and (state.stopped_early or len(stages) < len(context.plan.stages)):
+    if state.stopped_by_callback or len(stages) < len(context.plan.stages):
         emit(Note(_STOPPED))
         note = f"{_STOPPED} {note}".strip()
     return Outcome(kept, note, unseen, validation, stages[-1].teachers_scores)

@@ -131,7 +131,8 @@ class Trainer:
             )
         emit(figures)
 
-        state.stopped_early = self.group.any(stop_is_asked())
+        if self.group.any(stop_is_asked()):
+            self._cut_short()
         if scores:
             self._judge(merit, scores.loss, epoch)
         is_last = state.stopped_early or state.step == self.steps
@@ -146,6 +147,14 @@ class Trainer:
             snapshot.calibrate(calibrate(None, self.context.plan, self.context.catalog))
             name = f"stage-{state.stage}-epoch-{epoch}.safetensors"
             save_classifier(snapshot, self.checkpoints.folder / name)
+
+    def _cut_short(self) -> None:
+        """Weights from the middle of a schedule may be poor, so they must beat the kept ones."""
+        state = self.state
+        state.stopped_early = state.stopped_by_callback = True
+        has_rival = state.kept_stage >= 0 or self.kept.inherited_head
+        if state.baseline is None and has_rival and (scores := self.context.validate(self.kept)):
+            state.baseline = self.context.merit(scores)
 
     def _validate(self) -> Scores | None:
         try:
