@@ -184,6 +184,7 @@ def test_a_signal_saves_mid_epoch_and_resuming_gives_identical_weights(
 
 
 @pytest.mark.skipif(os.name == "nt", reason="needs SIGKILL")
+@pytest.mark.slow
 def test_a_run_killed_at_random_moments_ends_with_identical_weights(fit, photos):
     whole = fit(photos, recipe=EVERYTHING, epochs=5, settings={"train.checkpoint_seconds": 0})
     command = [

@@ -229,6 +229,7 @@ def test_it_serves_only_its_own_images_to_its_own_page():
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="it sends signals")
+@pytest.mark.slow
 def test_the_command_survives_kills_reads_the_images_and_changes_none(tiny_resnet):
     (write_heap(50) / "broken.png").write_text("not an image")
     images = {path: path.read_bytes() for path in Path("heap").iterdir()}
