@@ -20,7 +20,7 @@ Functions that take long show their progress on stderr, unless you give `progres
 
 
 def page() -> str:
-    public = [getattr(regraft, name) for name in sorted(regraft.__all__)]
+    public = [getattr(regraft, name) for name in sorted(vars(regraft)["__all__"])]
     parts = [_OPENING, "## Functions"]
     for function in filter(inspect.isfunction, public):
         parts += [f"### {function.__name__}", *_function(function)]
