@@ -1,6 +1,5 @@
 """Turning a graph's heavy layers to int8, with ONNX Runtime's static quantiser."""
 
-import copy
 import re
 import tempfile
 from collections import Counter
@@ -16,16 +15,14 @@ from onnx import NodeProto, numpy_helper
 from onnxruntime import quantization
 
 from regraft.errors import InputError
-from regraft.events import job
 from regraft.exporting.int8 import NOVELTY_WEIGHTS, Rounding
 from regraft.exporting.onnx import leading_to, quiet
-from regraft.exporting.weight_rounding import RoundedWeights, drop_unused_constants
+from regraft.exporting.weight_rounding import RoundedWeights, drop_unused_constants, inner_values
 from regraft.inference.onnx_runtime import (
     LOGITS,
     PIXELS,
     channels_first,
     onnx_predictor,
-    open_session,
 )
 from regraft.scoring.task import Floats
 
@@ -127,24 +124,19 @@ class Quantiser:
         return ({PIXELS: channels_first(image[None])} for image in self._pixels)
 
     def _observe(self, wanted: set[str], channels_last: bool) -> dict[str, _Channels]:
-        names, watched = sorted(wanted), copy.deepcopy(self._model)
-        watched.graph.output.extend(onnx.ValueInfoProto(name=name) for name in names)
-        session = open_session(watched.SerializeToString())
-
+        names = sorted(wanted)
         found = dict.fromkeys(names, _Channels(np.zeros(1), np.zeros(1)))
-        with job("Calibrating", len(self._pixels)) as advance:
-            for batch in self._batches():
-                for name, value in zip(names, session.run(names, batch), strict=True):
-                    rows = (
-                        value.reshape(-1, value.shape[-1])
-                        if channels_last
-                        else value.reshape(value.shape[1], -1).T
-                    )
-                    found[name] = _Channels(
-                        np.maximum(found[name].largest, np.abs(rows).max(axis=0)),
-                        found[name].power + np.square(rows).mean(axis=0) / len(self._pixels),
-                    )
-                advance(1)
+        for values in inner_values(self._model, names, self._pixels, "Calibrating"):
+            for name, value in zip(names, values, strict=True):
+                rows = (
+                    value.reshape(-1, value.shape[-1])
+                    if channels_last
+                    else value.reshape(value.shape[1], -1).T
+                )
+                found[name] = _Channels(
+                    np.maximum(found[name].largest, np.abs(rows).max(axis=0)),
+                    found[name].power + np.square(rows).mean(axis=0) / len(self._pixels),
+                )
         return found
 
     def _smooth(self, node: NodeProto, channels: dict[str, _Channels]) -> None:

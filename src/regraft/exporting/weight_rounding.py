@@ -7,7 +7,7 @@ A quantiser then finds the weights on its steps already.
 """
 
 import copy
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -57,6 +57,19 @@ class RoundedWeights:
         return model
 
 
+def inner_values(
+    model: onnx.ModelProto, names: list[str], pixels: Array, title: str
+) -> Iterator[list[Array]]:
+    """These tensors of the graph, for one image at a time."""
+    watched = copy.deepcopy(model)
+    watched.graph.output.extend(onnx.ValueInfoProto(name=name) for name in dict.fromkeys(names))
+    session = open_session(watched.SerializeToString())
+    with job(title, len(pixels)) as advance:
+        for image in pixels:
+            yield session.run(names, {PIXELS: channels_first(image[None])})
+            advance(1)
+
+
 def drop_unused_constants(graph: onnx.GraphProto) -> None:
     used = {name for node in graph.node for name in node.input}
     for index in reversed(range(len(graph.initializer))):
@@ -69,7 +82,7 @@ class _Layer:
 
     def __init__(self, node: NodeProto, weights: Array, bias: Array | float = 0.0) -> None:
         self.node, self._shape, self._bias = node, weights.shape, bias
-        self._options = {a.name: helper.get_attribute_value(a) for a in node.attribute}
+        self._options = _attributes(node)
         groups, width = self._options.get("group", 1), weights[0].size
         self._weights = weights.reshape(groups, -1, width)
         self._blocks = np.array_split(np.arange(width), -(-width // _BLOCK))
@@ -116,10 +129,14 @@ class _Layer:
         return windows[np.unravel_index(places, windows.shape[:2])]
 
 
+def _attributes(node: NodeProto) -> dict[str, Any]:
+    return {a.name: helper.get_attribute_value(a) for a in node.attribute}
+
+
 def _can_round(node: NodeProto, constants: dict[str, onnx.TensorProto]) -> bool:
     if node.op_type not in ("Conv", "Gemm") or not constants.keys() >= set(node.input[1:]):
         return False
-    options = {a.name: helper.get_attribute_value(a) for a in node.attribute}
+    options = _attributes(node)
     if node.op_type == "Gemm":
         return bool(options.get("transB"))  # so that its weights have the outputs first
     is_padded_as_stated = options.get("auto_pad", b"NOTSET") == b"NOTSET"
@@ -127,15 +144,10 @@ def _can_round(node: NodeProto, constants: dict[str, onnx.TensorProto]) -> bool:
 
 
 def _observe(model: onnx.ModelProto, layers: list[_Layer], pixels: Array) -> None:
-    names, watched = [layer.node.input[0] for layer in layers], copy.deepcopy(model)
-    watched.graph.output.extend(onnx.ValueInfoProto(name=name) for name in dict.fromkeys(names))
-    session, rng = open_session(watched.SerializeToString()), np.random.default_rng(0)
-    with job("Rounding weights", len(pixels)) as advance:
-        for image in pixels:
-            inputs = session.run(names, {PIXELS: channels_first(image[None])})
-            for layer, given in zip(layers, inputs, strict=True):
-                layer.observe(given, rng)
-            advance(1)
+    names, rng = [layer.node.input[0] for layer in layers], np.random.default_rng(0)
+    for inputs in inner_values(model, names, pixels, "Rounding weights"):
+        for layer, given in zip(layers, inputs, strict=True):
+            layer.observe(given, rng)
 
 
 def _whole(steps: Array, is_fixed: Array, covariance: Array, largest: int) -> Array:
