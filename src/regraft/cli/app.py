@@ -49,7 +49,8 @@ def build_app(names: Iterable[str] = COMMANDS) -> typer.Typer:
     app.callback()(_options)
     for name in names:
         printing = getattr(commands, name)
-        examples = [f"Example: {line}" for line in inspect.cleandoc(printing.__doc__).splitlines()]
+        lines = (inspect.getdoc(printing) or "").splitlines()
+        examples = [f"Example: {line}" for line in lines]
         command = with_flags_of(getattr(regraft, name), printing)
         app.command(name, cls=_Command, epilog="\n\n".join(examples))(_with_exit_status(command))
     return app
